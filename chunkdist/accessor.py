@@ -1,0 +1,68 @@
+"""The ``.dist`` attribute of pandas, dask and xarray objects."""
+
+from types import MethodType, ModuleType
+from typing import Any
+
+from wrapt import register_post_import_hook
+
+import chunkdist
+
+NAME = "dist"
+OWNERS = {
+    "pandas": ["DataFrame"],
+    "dask.dataframe": ["DataFrame"],
+    "xarray": ["DataArray", "Dataset"],
+}
+
+
+class Verbs:
+    """chunkdist's verbs: ``obj.dist.verb(...)`` is ``chunkdist.verb(obj, ...)``."""
+
+    def __init__(self, data: Any) -> None:
+        self._data = data
+
+    def __dir__(self) -> list[str]:
+        return [name for name in chunkdist.__all__ if name.islower()]
+
+    def __getattr__(self, name: str) -> MethodType:
+        if name not in dir(self):
+            raise AttributeError(f".dist has no verb {name!r}; it has {', '.join(dir(self))}.")
+        return MethodType(getattr(chunkdist, name), self._data)
+
+
+def _own(data: Any) -> Any:
+    """What ``data.dist`` would be without chunkdist, or None."""
+    try:
+        return getattr(data, "__dict__", {})[NAME]
+    except KeyError:
+        pass
+    try:
+        return data.__getattr__(NAME)
+    except AttributeError:
+        return None
+
+
+class Accessor:
+    """Gives way to a column, variable or coordinate named ``dist``, as stock accessors do not."""
+
+    def __get__(self, data: Any, owner: type | None = None) -> Any:
+        if data is None:
+            return Verbs
+        own = _own(data)
+        return Verbs(data) if own is None else own
+
+    def __set__(self, data: Any, value: Any) -> None:
+        if NAME not in getattr(data, "columns", ()):
+            raise AttributeError(f"Cannot set .{NAME}; assign with obj[{NAME!r}] = ... instead.")
+        data[NAME] = value
+
+
+def _attach(module: ModuleType) -> None:
+    for owner in OWNERS[module.__name__]:
+        setattr(getattr(module, owner), NAME, Accessor())
+
+
+def register() -> None:
+    """Add ``.dist`` to each library, now or whenever it is imported."""
+    for module in OWNERS:
+        register_post_import_hook(_attach, module)
