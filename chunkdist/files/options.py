@@ -1,0 +1,30 @@
+"""What a user can say about an input file."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Options:
+    """One field for each command-line option of the same name, unless noted."""
+
+    format: str | None = None
+    storage_options: dict[str, Any] | None = None
+    variable: Sequence[str] | None = None
+    # The rest concern CSV only.
+    columns: Sequence[str] | None = None
+    label: str | None = None
+    numeric_only: bool = False
+    mixed: bool = False  # Text and dates are features too, as for gower.
+    text: Sequence[str] | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    na_values: Sequence[str] | None = None
+    skip_rows: int | None = None
+    header: bool | None = None
+    keep_total: bool = False
+    scratch: str | None = None
+    out: str | None = None
+    role: str = "input"  # Keeps apart the staged copies of two inputs to one job.

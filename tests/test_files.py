@@ -1,0 +1,138 @@
+"""Binary formats open lazily, with the right values."""
+
+from contextlib import ExitStack
+
+import fsspec
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+import zarr
+from numpy.testing import assert_array_equal
+
+from chunkdist import files
+from chunkdist.files import arrays, parquet
+
+VALUES = np.arange(60.0).reshape(20, 3) ** 1.5
+
+
+def read(path, **options):
+    return files.read(str(path), files.Options(**options), ExitStack())
+
+
+@pytest.mark.parametrize(
+    "values", [VALUES, np.asfortranarray(VALUES), VALUES.astype(">f4"), VALUES.astype("u1")]
+)
+def test_npy_layouts(tmp_path, monkeypatch, values):
+    monkeypatch.setattr(arrays, "BLOCK_BYTES", 50)
+    np.save(tmp_path / "2.npy", values[:7])
+    np.save(tmp_path / "10.npy", np.array(values[7:], order="K"))
+    got = read(tmp_path)
+    assert got.npartitions >= 2
+    assert_array_equal(got, values)
+
+
+def test_npy_refusals(tmp_path):
+    np.save(tmp_path / "pickle.npy", np.array([[{}]]))
+    with pytest.raises(ValueError, match="object"):
+        read(tmp_path / "pickle.npy")
+    np.save(tmp_path / "cut.npy", VALUES)
+    (tmp_path / "cut.npy").write_bytes((tmp_path / "cut.npy").read_bytes()[:-8])
+    with pytest.raises(ValueError, match="cut off"):
+        read(tmp_path / "cut.npy")
+
+
+def test_parquet_in_natural_order(tmp_path):
+    folder = tmp_path / "parts [1]"
+    folder.mkdir()
+    for n in (10, 2, 1):
+        pd.DataFrame({"x": [n], "v": [[n, 0.5]]}).to_parquet(folder / f"part{n}.parquet")
+    (folder / "_SUCCESS").touch()
+    got = read(folder).compute()
+    assert got["x"].tolist() == [1, 2, 10]
+    assert list(got["v"].iloc[2]) == [10, 0.5]
+
+
+def test_parquet_files_must_agree(tmp_path):
+    pd.DataFrame({"x": [1]}).to_parquet(tmp_path / "a.parquet")
+    pd.DataFrame({"x": [0.5], "y": [2]}).to_parquet(tmp_path / "b.parquet")
+    with pytest.raises(ValueError, match="'y'"):
+        read(tmp_path).compute()
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize("name", ["d.nc", "d.zarr"])
+def test_variables_are_decoded_and_chosen(tmp_path, name):
+    values = np.array([[0.5, np.nan], [1.5, 2]])
+    dataset = xr.Dataset({"a": (("site", "t"), values), "b": (("site", "t"), -values)})
+    packed = {"a": {"dtype": "i2", "scale_factor": 0.5, "_FillValue": -99}}
+    save = dataset.to_netcdf if name == "d.nc" else dataset.to_zarr
+    save(tmp_path / name, encoding=packed)
+    got = read(tmp_path / name, variable=["a"])
+    assert got.chunks
+    assert_array_equal(got, values)
+    assert list(read(tmp_path / name, variable=["a", "b"])) == ["a", "b"]
+    for variable in (None, ["c"]):
+        with pytest.raises(ValueError, match=r"--variable.*\['a', 'b'\]"):
+            read(tmp_path / name, variable=variable)
+    if name == "d.zarr":
+        with pytest.raises(ValueError, match="decoding"):
+            read(tmp_path / name / "a")
+
+
+def test_netcdf_files_join_on_their_coordinates(tmp_path):
+    array = xr.DataArray(VALUES, {"t": range(20)}, ("t", "site"), name="v")
+    array[:5].to_netcdf(tmp_path / "a.nc")
+    array[5:].to_netcdf(tmp_path / "b.nc")
+    xr.testing.assert_equal(read(tmp_path / "*.nc").compute(), array)
+
+
+def test_plain_zarr(tmp_path):
+    zarr.save_array(tmp_path / "array", VALUES)
+    zarr.save_group(str(tmp_path / "group.zarr"), v=VALUES, w=-VALUES)
+    assert_array_equal(read(tmp_path / "array")[:], VALUES)
+    assert_array_equal(read(tmp_path / "group.zarr", variable=["w"])[:], -VALUES)
+
+
+def test_unknown_input(tmp_path):
+    with pytest.raises(FileNotFoundError, match="No files"):
+        read(tmp_path / "*.csv")
+    with pytest.raises(FileNotFoundError, match=r"absent\.csv"):
+        read(tmp_path / "absent.csv")
+    (tmp_path / "t.xlsx").write_text("x\n1\n")
+    with pytest.raises(ValueError, match="--format"):
+        read(tmp_path / "t.xlsx")
+    assert read(tmp_path / "t.xlsx", format="csv").compute()["x"].tolist() == [1]
+    (tmp_path / "t.csv").touch()
+    with pytest.raises(ValueError, match="several kinds"):
+        read(tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+def test_every_format_by_url(tmp_path, s3):
+    bucket, storage = s3
+    frame = pd.DataFrame(VALUES, columns=list("abc"))
+    dataset = xr.Dataset({"v": (("site", "t"), VALUES)})
+    frame.to_csv(tmp_path / "t.csv.gz", index=False)
+    frame.to_parquet(tmp_path / "t.parquet")
+    np.save(tmp_path / "t.npy", VALUES)
+    dataset.to_netcdf(tmp_path / "t.nc")
+    dataset.to_zarr(tmp_path / "t.zarr")
+    zarr.save_array(tmp_path / "plain.zarr", VALUES)
+    fs, root = fsspec.url_to_fs(f"{bucket}/formats", **storage)
+    fs.put(f"{tmp_path}/", root, recursive=True)
+    for path in tmp_path.iterdir():
+        got = read(f"{bucket}/formats/{path.name}", storage_options=storage)
+        assert_array_equal(np.asarray(got), VALUES, err_msg=path.name)
+
+
+@pytest.mark.parametrize(
+    "index", [pd.RangeIndex(1, 21), pd.RangeIndex(20, name="id"), pd.Index([*"ab"] * 10, name="id")]
+)
+def test_parquet_labels_survive_splitting(tmp_path, monkeypatch, index):
+    monkeypatch.setattr(parquet, "PARTITION_BYTES", 1)
+    frame = pd.DataFrame(VALUES, index, list("abc"))
+    frame.to_parquet(tmp_path / "t.parquet", row_group_size=7)
+    got = read(tmp_path / "t.parquet", columns=["a", "c"])
+    assert got.npartitions == 3
+    pd.testing.assert_frame_equal(got.compute(), frame[["a", "c"]], check_index_type=False)
