@@ -1,0 +1,142 @@
+"""Loops over one block of rows. A value that is not finite is missing, and is skipped."""
+
+import math
+
+import numpy as np
+
+from chunkdist.kernels.jit import jit, jit_sums
+
+RUN = 256  # Long sums go in runs, so that rounding error does not grow with their length.
+
+
+@jit
+def _inverse_unit(largest: float) -> float:
+    """A power of two that brings `largest` near 1, exactly."""
+    return math.ldexp(1.0, -max(math.frexp(largest)[1], -1000))
+
+
+@jit_sums
+def _weighted_sum(row: np.ndarray, weights: np.ndarray, square: bool) -> float:
+    total = 0.0
+    for start in range(0, len(row), RUN):
+        run, run_weights, part = row[start : start + RUN], weights[start : start + RUN], 0.0
+        for k in range(len(run)):
+            part += run_weights[k] * (run[k] * run[k] if square else run[k])
+        total += part
+    return total
+
+
+@jit
+def unit_rows(values: np.ndarray, w: np.ndarray, centre: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Rows scaled to length 1, after centring if asked, with zeros for a row of no length.
+
+    Also returns four notes for each row: its total weight, its mean as origin + offset, and
+    its root mean square about that mean.
+    """
+    unit, notes = np.empty(values.shape), np.zeros((4, len(values)))
+    weights, roots, ones = np.empty(len(w)), np.sqrt(w), np.ones(len(w))
+    for i in range(len(values)):
+        raw, row, low, high = values[i], unit[i], np.inf, -np.inf
+        for k in range(len(row)):
+            used = abs(raw[k]) < np.inf and w[k] > 0
+            row[k], weights[k] = (raw[k], w[k]) if used else (0.0, 0.0)
+            low, high = min(low, row[k] if used else low), max(high, row[k] if used else high)
+        weight = _weighted_sum(ones, weights, False)
+        scale = _inverse_unit(max(-low, high)) if weight else 1.0
+        row *= scale
+        origin = offset = 0.0
+        if centre and weight:
+            # The rounded mean leaves a remainder, which a second sum finds.
+            mean = _weighted_sum(row, weights, False) / weight
+            origin = min(max(mean, low * scale), high * scale)
+            row -= origin
+            offset = _weighted_sum(row, weights, False) / weight
+            row -= offset
+        length = math.sqrt(_weighted_sum(row, weights, True))
+        factor = 1 / length if length else 0.0
+        for k in range(len(row)):
+            row[k] = row[k] * roots[k] * factor if abs(raw[k]) < np.inf else np.nan
+        if weight:
+            notes[:, i] = weight, origin / scale, offset / scale, length / math.sqrt(weight) / scale
+    return unit, notes
+
+
+@jit
+def average_ranks(values: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """Ranks from 1 along each row, given its argsort; equal values share their mean rank."""
+    ranks = np.full(values.shape, np.nan)
+    for i in range(len(values)):
+        row, by_size, start = values[i], order[i], 0
+        while start < len(row) and not np.isnan(row[by_size[start]]):
+            stop = start + 1
+            while stop < len(row) and row[by_size[stop]] == row[by_size[start]]:
+                stop += 1
+            for k in range(start, stop):
+                ranks[i, by_size[k]] = (start + stop + 1) / 2
+            start = stop
+    return ranks
+
+
+@jit
+def close_rank_gaps(ranks: np.ndarray) -> None:
+    """Rank again, in place and without sorting, rows of ranks that have lost some entries."""
+    for row in ranks:
+        up_to = np.zeros(2 * len(row) + 1, np.int64)
+        for rank in row:
+            if not np.isnan(rank):
+                up_to[int(2 * rank)] += 1
+        up_to = np.cumsum(up_to)
+        for k, rank in enumerate(row):
+            if not np.isnan(rank):
+                row[k] = (up_to[int(2 * rank) - 1] + up_to[int(2 * rank)] + 1) / 2
+
+
+@jit
+def column_extents(values: np.ndarray) -> np.ndarray:
+    """Count, least, greatest and a rough mean of each column."""
+    found = np.zeros((4, values.shape[1]))
+    count, low, high, mean = found[0], found[1], found[2], found[3]
+    low[:], high[:], share = np.inf, -np.inf, 1 / max(len(values), 1)
+    for i in range(len(values)):
+        for k in range(values.shape[1]):
+            value = values[i, k]
+            present = abs(value) < np.inf
+            count[k] += present
+            mean[k] += value * share if present else 0.0
+            low[k] = value if present & (value < low[k]) else low[k]
+            high[k] = value if present & (value > high[k]) else high[k]
+    mean *= len(values) / np.maximum(count, 1)
+    return found
+
+
+@jit
+def column_deviations(
+    values: np.ndarray, origin: np.ndarray, scale: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """(values - origin) * scale with zeros for gaps, and each column's sum and sum of squares."""
+    deviations, start = np.empty(values.shape), origin * scale
+    sums, squares = np.zeros(len(origin)), np.zeros(len(origin))
+    for i in range(len(values)):
+        for k in range(len(origin)):
+            value = values[i, k]
+            deviation = value * scale[k] - start[k] if abs(value) < np.inf else 0.0
+            deviations[i, k] = deviation
+            sums[k] += deviation
+            squares[k] += deviation * deviation
+    return deviations, sums, squares
+
+
+@jit
+def with_norms(rows: np.ndarray, factor: float, limit: float, out: np.ndarray) -> np.ndarray:
+    """Write ``[factor * row, 1, 1]`` and return each squared norm; past `limit`, zeros and inf."""
+    features = rows.shape[1]
+    norms, ones = np.empty(len(rows)), np.ones(features)
+    for i in range(len(rows)):
+        norms[i] = _weighted_sum(rows[i], ones, True)
+        if norms[i] < limit:
+            for k in range(features):
+                out[i, k] = factor * rows[i, k]
+        else:
+            out[i], norms[i] = 0, np.inf
+        out[i, features:] = 1
+    return norms
