@@ -32,14 +32,12 @@ class Verbs:
 
 def _own(data: Any) -> Any:
     """What ``data.dist`` would be without chunkdist, or None."""
-    try:
-        return getattr(data, "__dict__", {})[NAME]
-    except KeyError:
-        pass
-    try:
-        return data.__getattr__(NAME)
-    except AttributeError:
-        return None
+    if NAME in getattr(data, "__dict__", ()):
+        return vars(data)[NAME]
+    for kind in ("columns", "coords", "data_vars", "dims"):
+        if hasattr(type(data), kind) and NAME in getattr(data, kind):
+            return data[NAME]
+    return getattr(data, "attrs", {}).get(NAME) if hasattr(type(data), "coords") else None
 
 
 class Accessor:

@@ -1,0 +1,81 @@
+"""Check a metric's parameters, and align labelled ones to the features."""
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from chunkdist.containers.table import Axis, matching
+
+
+def _by_name(
+    values: np.ndarray, names: pd.Index, axis: int, features: Axis, option: str
+) -> np.ndarray:
+    wanted = pd.RangeIndex(features.size) if features.index is None else features.index
+    if wanted.nlevels > names.nlevels:  # One number for each variable of a Dataset.
+        outer = wanted.get_level_values(0)
+        matching(names, outer.unique(), option, "the data")
+        return values.take(names.get_indexer(outer), axis)
+    order = matching(names, wanted, option, "the data")
+    return values if order is None else values.take(order, axis)
+
+
+def _broadcast(array: Any, features: Axis, option: str) -> np.ndarray:
+    if foreign := [dim for dim in array.dims if dim not in features.dims]:
+        raise ValueError(
+            f"{option} has dimension {foreign[0]!r}, but the features lie along "
+            f"{list(features.dims)}. Drop it, or add it to dim=."
+        )
+    for dim in array.dims:
+        if dim in array.indexes and dim in features.coords:
+            order = matching(
+                array.indexes[dim], features.coords[dim].to_index(), option, "the data"
+            )
+            array = array if order is None else array.isel({dim: order})
+    sizes = dict(zip(features.dims, features.shape or ()))
+    return array.variable.to_base_variable().set_dims(sizes).to_numpy().ravel()
+
+
+def _aligned(value: Any, features: Axis, option: str, ndim: int) -> np.ndarray:
+    if hasattr(value, "dims"):
+        if ndim == 1 and (
+            features.coords or set(value.dims) <= set(features.dims) or value.ndim > 1
+        ):
+            value = _broadcast(value, features, option)
+        elif value.ndim == ndim and value.indexes:
+            value = value.to_pandas()
+    value = value.compute() if hasattr(value, "compute") else value
+    value = pd.Series(value) if isinstance(value, Mapping) else value
+    values = np.asarray(value)
+    if values.dtype.kind not in "biuf":
+        raise TypeError(f"{option} must hold real numbers, not {values.dtype}.")
+    if values.ndim == ndim:
+        for axis, names in enumerate(getattr(value, "axes", ())):
+            values = _by_name(values, names, axis, features, option)
+    if values.shape != (features.size,) * ndim:
+        raise ValueError(
+            f"{option} has shape {values.shape}, and the data have {features.size} features. "
+            f"Give it shape {(features.size,) * ndim}."
+        )
+    if not np.isfinite(values).all():
+        raise ValueError(f"{option} holds {values[~np.isfinite(values)][0]}. Give finite numbers.")
+    return np.array(values, float, order="C")
+
+
+def checked(name: str, value: Any, features: Axis) -> Any:
+    """`p`, `w`, `V` or `VI` as the metric takes it."""
+    if name == "p":
+        if isinstance(value, bool) or not isinstance(value, Real) or not float(value) >= 1:
+            raise ValueError(f"p={value!r} is not allowed. Give a number from 1 to np.inf.")
+        return float(value)
+    values = _aligned(value, features, name, 2 if name == "VI" else 1)
+    if name == "w" and not values.any():
+        raise ValueError("Every weight in w is zero. Give at least one feature a positive weight.")
+    if name != "VI" and (bad := values < 0 if name == "w" else values <= 0).any():
+        rule = "Weights cannot be negative" if name == "w" else "Variances must be positive"
+        raise ValueError(
+            f"{name} is {values[bad][0]} for feature {features.name(bad.argmax())}. {rule}."
+        )
+    return values
