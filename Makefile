@@ -1,0 +1,31 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: demo test lint notebooks benchmarks
+
+demo: $(VENV)/.sklearn
+	$(BIN)/python docs/demo.py
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -n 2 --dist worksteal
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# Saves each notebook with its output. SMALL=1 runs them on less data, and saves nothing.
+notebooks: $(VENV)/.dev
+	CHUNKDIST_SMALL=$(SMALL) PATH="$(abspath $(BIN)):$$PATH" \
+		$(BIN)/jupyter-execute $(if $(SMALL),,--inplace) notebooks/*.ipynb
+
+benchmarks: $(VENV)/.bench
+	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/scale.py
+
+# One stamp for each extra that has been installed.
+$(VENV)/.%: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@
