@@ -1,0 +1,228 @@
+import sys
+import tracemalloc
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from scipy.spatial.distance import cdist
+
+import chunkdist
+from chunkdist import plot
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*left out of the statistics")
+
+
+@pytest.fixture(autouse=True)
+def figures():
+    plt.switch_backend("agg")
+    yield
+    plt.close("all")
+
+
+@pytest.fixture
+def frame():
+    values = np.random.default_rng(0).standard_normal((24, 3))
+    return pd.DataFrame(values, [f"${n}^$" for n in range(24)], ["x", "y", "z"])
+
+
+@pytest.fixture
+def grid(frame):
+    coords = {"lat": np.array([0.1, 0.2, 0.3, 0.4], "f4"), "lon": np.arange(6) * 10}
+    return xr.DataArray(frame.to_numpy().reshape(4, 6, 3).copy(), coords, ("lat", "lon", "time"))
+
+
+def image(ax):
+    return ax.images[0].get_array().filled(np.nan)
+
+
+def scale(ax):
+    return ax.images[0].colorbar.ax.get_ylabel()
+
+
+def texts(artists):
+    return [each.get_text() for each in artists]
+
+
+def line(ax, label):
+    return next(each for each in ax.lines if label in each.get_label())
+
+
+def pixel_means(values, pixels):
+    table = pd.DataFrame(values).replace(np.inf, np.nan).stack()
+    bins = [table.index.get_level_values(n) * pixels // values.shape[n] for n in (0, 1)]
+    return table.groupby(bins).mean().unstack().reindex(range(pixels)).to_numpy()
+
+
+def test_heatmap_shows_values_and_literal_labels(frame):
+    ax = plt.subplots()[1]
+    assert plot.heatmap(frame.dist.pairwise(other=frame[:3]), ax=ax) is ax
+    ax.figure.canvas.draw()  # Fails if "$0^$" is read as a formula.
+    np.testing.assert_allclose(image(ax), cdist(frame, frame[:3]))
+    assert texts(ax.get_yticklabels()) == list(frame.index)
+    assert texts(ax.get_xticklabels()) == list(frame.index[:3])
+
+
+@pytest.mark.parametrize("chunks", [None, (7, 5), (1, 40), ((0, 30, 0, 23), (40,))])
+def test_pixels_are_means_of_finite_values(chunks, monkeypatch):
+    monkeypatch.setattr(plot, "PIECE", 130)
+    values = np.random.default_rng(0).random((53, 40))
+    values[:7, :5], values[20], values[33, 8] = np.nan, np.nan, np.inf
+    ax = plot.heatmap(da.from_array(values, chunks) if chunks else values, pixels=9)
+    np.testing.assert_allclose(image(ax), pixel_means(values, 9))
+    assert np.isnan(image(ax)[0, 0])
+    assert scale(ax) == "mean distance"
+
+
+@pytest.mark.parametrize("form", ["memory", "lazy", "stored", "unchunked"])
+def test_heatmap_of_a_grid(grid, frame, form, tmp_path):
+    options = {"memory": {}, "lazy": {"chunks": 4}}.get(form, {"out": tmp_path / "d.zarr"})
+    result = grid.dist.pairwise("pearson", dim="time", **options)
+    if form == "unchunked":
+        result = xr.open_zarr(tmp_path / "d.zarr", chunks=None)["similarity"]
+    ax = plot.heatmap(result, pixels=5)
+    np.testing.assert_allclose(image(ax), pixel_means(np.corrcoef(frame), 5), atol=1e-12)
+    assert texts(ax.get_xticklabels())[5:7] == ["0.1, 50", "0.2, 0"]
+    assert (ax.get_ylabel(), ax.get_xlabel()) == ("lat, lon", "lat_other, lon_other")
+
+
+def test_lazy_labels(frame):
+    table = dd.from_pandas(frame.reset_index(names="id"), npartitions=3)
+    result = table.dist.pairwise(label="id", memory="2kB")
+    assert result["id_label"].chunks
+    assert texts(plot.heatmap(result).get_xticklabels()) == list(frame.index)
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_multiindex_labels(frame, stored, tmp_path):
+    frame.index = pd.MultiIndex.from_product([["a", "b"], pd.date_range("2020", periods=12)])
+    frame.iloc[13] = 50
+    matrix = frame.dist.pairwise(out=tmp_path / "d.zarr" if stored else None)
+    scores = frame.dist.outliers(out=tmp_path / "s.parquet" if stored else None)
+    assert texts(plot.heatmap(matrix).get_yticklabels())[13] == "b, 2020-01-02"
+    assert texts(plot.outliers(scores, worst=1).texts) == ["b, 2020-01-02"]
+
+
+def test_similarities_get_diverging_colours(frame):
+    positive = np.array([[1, 0.5], [0.5, 1]])
+    for result, kind, expected in [
+        (frame.dist.pairwise(), None, "distance"),
+        (frame.dist.pairwise("pearson", other=frame[3:9]), None, "similarity"),
+        (positive, None, "similarity"),
+        (positive, "distance", "distance"),
+        (positive[:1], "similarity", "similarity"),
+        (xr.DataArray(positive, name="distance"), None, "distance"),
+        (xr.DataArray(positive[:1], name="similarity"), None, "similarity"),
+    ]:
+        ax = plot.heatmap(result, kind=kind)
+        assert scale(ax) == expected
+        assert (ax.images[0].get_clim() == (-1, 1)) == (expected == "similarity")
+    shown = plot.heatmap(positive, cmap="gray", vmin=0).images[0]
+    assert (shown.cmap.name, shown.get_clim()) == ("gray", (0, 1))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine_similarity"])
+def test_cluster_order_keeps_labels_with_values(metric):
+    rows = [[9, 1], [1, 9], [np.nan, 0], [8, 1], [1, 7], [9, 2]]
+    result = pd.DataFrame(rows, ["a1", "b1", "gap", "a2", "b2", "a3"]).dist.pairwise(metric)
+    ax = plot.heatmap(result, cluster=True)
+    order = texts(ax.get_yticklabels())
+    assert "".join(name[0] for name in order) in ("gaaabb", "gbbaaa")
+    np.testing.assert_array_equal(image(ax), result.loc[order, order])
+
+
+def test_a_large_matrix_is_never_whole_in_memory():
+    result = da.ones((4000, 4000), chunks=500).map_blocks(np.copy)
+    ax = plt.subplots()[1]
+    tracemalloc.start()
+    try:
+        with dask.config.set(scheduler="synchronous"):
+            plot.heatmap(result, ax=ax, pixels=50)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < result.nbytes / 4
+    np.testing.assert_array_equal(image(ax), np.ones((50, 50)))
+
+
+@pytest.mark.parametrize("form", ["pandas", "dask", "stored"])
+def test_outliers_marks_flags_gaps_and_infinities(frame, form, tmp_path):
+    reference = frame.assign(still=0.0)
+    new = reference.copy()
+    new.iloc[3, 0], new.iloc[20, 1], new.iloc[11, 3] = np.nan, 30, 1
+    expected = new.dist.outliers(reference=reference)
+    options = {"pandas": {}, "dask": {"chunks": 2}, "stored": {"out": tmp_path / "s.parquet"}}
+    ax = plt.subplots()[1]
+    result = new.dist.outliers(reference=reference, **options[form])
+    assert plot.outliers(result, ax=ax, worst=2) is ax
+    ax.figure.canvas.draw()
+    assert texts(ax.texts) == ["$11^$", "$20^$"]
+    assert list(line(ax, "infinite").get_xdata()) == [11]
+    np.testing.assert_allclose(line(ax, "2 flagged").get_xydata(), [[20, expected.iloc[20, 0]]])
+    usual = expected["distance"].drop(new.index[[3, 11, 20]])
+    np.testing.assert_allclose(ax.lines[0].get_ydata(), usual)
+    assert line(ax, "cut-off").get_ydata()[0] == pytest.approx(usual.max())
+    assert "1 with gaps" in ax.get_xlabel()
+
+
+@pytest.mark.parametrize("chunks", [None, 4])
+def test_outliers_of_a_grid(grid, chunks):
+    grid[2, 4], grid[0, 1] = 40, np.nan
+    ax = plot.outliers(grid.dist.outliers(dim="time", chunks=chunks), worst=1)
+    assert texts(ax.texts) == ["0.3, 40"]
+    assert ax.texts[0].xy[0] == 16
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_many_rows_are_thinned_but_extremes_stay(lazy, monkeypatch):
+    monkeypatch.setattr(plot, "PIECE", 30_000)
+    distance = np.random.default_rng(0).uniform(2, 3, 300_000)
+    distance[[5, 123_456, 299_999]] = [7, 9, 8]
+    scores = pd.DataFrame({"distance": distance, "outlier": distance > 3})
+    ax = plot.outliers(dd.from_pandas(scores, npartitions=10) if lazy else scores, worst=3)
+    assert texts(ax.texts) == ["123456", "299999", "5"]
+    assert sorted(line(ax, "3 flagged").get_xdata()) == [5, 123_456, 299_999]
+    assert line(ax, "cut-off").get_ydata()[0] == distance[distance <= 3].max()
+    x, y = ax.lines[0].get_data()
+    assert len(x) < 25_000
+    np.testing.assert_array_equal(distance[x], y)
+
+
+@pytest.mark.parametrize("distance", [[], [np.nan], [0.0], [np.inf], [1, 1e300]])
+def test_degenerate_values_still_draw(distance):
+    distance = np.array(distance)
+    ax = plot.outliers(pd.DataFrame({"distance": distance, "outlier": distance > 1}))
+    ax.figure.canvas.draw()
+    assert len(ax.texts) == (~np.isnan(distance)).sum()
+    if len(distance) == 1:
+        plot.heatmap(distance[None], cluster=True).figure.canvas.draw()
+
+
+def test_refusals_leave_no_figure(frame):
+    matrix, scores = frame.dist.pairwise(), frame.dist.outliers()
+    for error, message, function, result, options in [
+        (ValueError, "5,000 rows.*5,001", plot.heatmap, da.ones((5001, 5001)), {"cluster": True}),
+        (ValueError, "24 × 3", plot.heatmap, matrix.iloc[:, :3], {"cluster": True}),
+        (ValueError, "symmetric", plot.heatmap, matrix[::-1], {"cluster": True}),
+        (ValueError, "'pearson'", plot.heatmap, matrix, {"kind": "pearson"}),
+        (ValueError, "pixels=0", plot.heatmap, matrix, {"pixels": 0}),
+        (ValueError, "empty", plot.heatmap, np.empty((0, 3)), {}),
+        (ValueError, "worst=-1", plot.outliers, scores, {"worst": -1}),
+        (TypeError, "pairwise", plot.heatmap, scores, {}),
+        (TypeError, "pairwise", plot.heatmap, chunkdist.nearest(frame, 1), {}),
+        (TypeError, "outliers", plot.outliers, matrix, {}),
+    ]:
+        with pytest.raises(error, match=message):
+            function(result, **options)
+    assert not plt.get_fignums()
+
+
+@pytest.mark.parametrize("function", [plot.heatmap, plot.outliers])
+def test_a_missing_extra_is_named(function, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
+    with pytest.raises(ImportError, match="'plot' extra"):
+        function(np.eye(2))
