@@ -13,6 +13,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from fsspec import AbstractFileSystem
+from tqdm import tqdm
 
 from chunkdist.files import staging
 from chunkdist.files.cells import FORMS, GAPS, Schema, Survey
@@ -24,6 +25,8 @@ def read_csv(fs: AbstractFileSystem, paths: list[str], options: Options, cleanup
     """Read the text once, now: no column's type is known until its last cell has been seen."""
     stage = staging.Stage(paths[0], options, cleanup)
     survey = None
+    hidden = None if options.progress is None else not options.progress
+    bar = cleanup.enter_context(tqdm(desc="CSV", unit=" rows", disable=hidden, delay=2))
     for path in paths:
         rows = Rows(fs, path, options)
         places = _places(rows, options)
@@ -36,9 +39,11 @@ def read_csv(fs: AbstractFileSystem, paths: list[str], options: Options, cleanup
             cells = pc.utf8_trim_whitespace(pa.array(text, pa.string()).take(where.ravel()))
             survey.add(cells, path, lines)
             stage.add(cells)
+            bar.update(len(lines))
+    bar.close()
     if survey is None or not stage.parts:
         raise ValueError(f"{paths[0]} has a header but no rows.")
-    if options.header is None and not (options.columns or options.label):
+    if options.header is None and not (options.columns or options.label in places):
         _require_header(rows, survey)
     schema = survey.schema(rows.delimiter)
     if "" in schema.kinds and not options.label:
@@ -58,7 +63,10 @@ def _places(rows: Rows, options: Options) -> dict[str, int]:
     exact = {name: n for n, name in enumerate(names)}
     folded = {_fold(name): n for n, name in enumerate(names)}
     spellings = Counter(map(_fold, names))
-    asked = [*filter(None, [options.label]), *(options.columns or ())]
+    asked = list(options.columns or ())
+    # As in the library, a second input may do without the label.
+    if options.label and (options.role == "input" or spellings[_fold(options.label)]):
+        asked.append(options.label)
     for name in [*asked, *(options.text or ())]:
         if name in exact:
             continue

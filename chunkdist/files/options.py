@@ -25,6 +25,7 @@ class Options:
     skip_rows: int | None = None
     header: bool | None = None
     keep_total: bool = False
+    progress: bool | None = None
     scratch: str | None = None
     out: str | None = None
     role: str = "input"  # Keeps apart the staged copies of two inputs to one job.

@@ -24,7 +24,8 @@ def _name(path: str) -> PurePosixPath:
 
 
 def compression(path: str) -> str | None:
-    return infer_compression(_name(path).name)
+    method = infer_compression(_name(path).name)
+    return None if method == "zip" else method  # fsspec would read just an archive's first file.
 
 
 def _format(path: str) -> str | None:
