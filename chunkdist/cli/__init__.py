@@ -1,0 +1,81 @@
+"""The ``chunkdist`` command. Heavy imports wait until a job runs, so that help is instant."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from chunkdist.cli import options
+
+EXAMPLES = """\b
+Examples:
+  chunkdist pairwise samples.csv --label name
+  chunkdist within stores.csv --metric haversine --columns lat,lon --threshold 5
+  chunkdist outliers 'readings/*.csv.gz' --numeric-only --out scores.parquet
+  chunkdist pairwise sst.nc --dim time --metric pearson --workers 4 --out r.zarr
+  chunkdist nearest s3://bucket/embeddings/ -k 10 --metric cosine \\
+      --scheduler tcp://head:8786 --out s3://bucket/knn.parquet
+"""
+
+
+@click.group(epilog=EXAMPLES, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="chunkdist")
+def main() -> None:
+    """Exact distances and similarities for data too big for memory.
+
+    INPUT is Parquet, CSV, Zarr, NetCDF or .npy: a file, folder, glob or URL. The result goes
+    to standard output as CSV, or to --out. A stopped job with --out resumes when run again.
+    """
+
+
+def _verb(name: str, summary: str, example: str, own: list[Callable]) -> None:
+    def command(**given: Any) -> None:
+        from chunkdist.cli.job import run
+
+        run(name, given)
+
+    for option in reversed([click.argument("input"), *own, *options.COMMON]):
+        command = option(command)
+    main.command(name, help=summary, epilog=f"\b\nExample:\n  chunkdist {name} {example}")(command)
+
+
+_verb(
+    "pairwise",
+    "The distance between every pair of rows.",
+    "samples.csv --label name --metric cosine",
+    options.METRIC,
+)
+_verb(
+    "nearest",
+    "The k closest rows to each row.",
+    "vectors.parquet -k 10 --out knn.parquet",
+    [options.K, *options.METRIC],
+)
+_verb(
+    "within",
+    "The pairs of rows at least as close as a threshold.",
+    "stores.csv --metric haversine --threshold 5",
+    [options.THRESHOLD, *options.METRIC],
+)
+_verb(
+    "outliers",
+    "Each row's Mahalanobis distance from the centre.",
+    "readings.csv --numeric-only --robust",
+    options.OUTLIERS,
+)
+
+
+@main.command()
+def metrics() -> None:
+    """List the metrics, with their kind, parameters and formula."""
+    from chunkdist.metrics import REGISTRY
+
+    table = [("metric", "kind", "parameters", "formula")]
+    for name, metric in REGISTRY.items():
+        kind = "similarity" if metric.similarity else "distance"
+        formula = metric.formula if name == metric.name else f"same as {metric.name}"
+        table.append((name, kind, ",".join(metric.parameters) or "-", formula))
+    widths = [max(map(len, column)) for column in zip(*table)]
+    for row in table:
+        # As bytes, since the formulas' signs are missing from some locales' encodings.
+        click.echo("  ".join(map(str.ljust, row, widths)).rstrip().encode())

@@ -1,0 +1,103 @@
+"""How a job talks and ends: messages without secrets, exit codes, signals."""
+
+import atexit
+import os
+import re
+import signal
+import sys
+import threading
+import traceback
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import click
+
+REFUSALS = (ValueError, TypeError, MemoryError, OSError, ImportError)
+GRACE_SECONDS = 5
+
+
+class Stopped(BaseException):
+    """A signal arrived. Not an Exception, so that no retry loop swallows it."""
+
+
+@contextmanager
+def supervised(given: dict[str, Any]) -> Iterator[None]:
+    """Turn warnings into plain lines, and errors and signals into exit codes."""
+    secrets = list(_secrets(given["storage_options"] or {}))
+
+    def say(message: object, *_: Any) -> None:
+        text = redact(_as_options(str(message), given))
+        for secret in secrets:
+            text = text.replace(secret, "***")
+        click.echo(text, err=True)
+
+    with warnings.catch_warnings(), _signals():
+        warnings.showwarning = say  # type: ignore[assignment]
+        try:
+            yield
+        except Stopped as stop:
+            say("Stopped. Run the same command to resume." if given["out"] else "Stopped.")
+            sys.exit(128 + stop.args[0])
+        except Exception as error:
+            if isinstance(error, BrokenPipeError) and not given["out"]:
+                raise  # The reader has had enough; click ends quietly.
+            if given["traceback"]:
+                say(traceback.format_exc())
+            refused = isinstance(error, REFUSALS)
+            say(f"Error: {error}" if refused else f"Error: {type(error).__name__}: {error}")
+            sys.exit(2 if refused else 1)
+
+
+def redact(text: str) -> str:
+    """Hide the logins and signatures that URLs can carry."""
+    text = re.sub(r"://[^/\s]*@", "://***@", text)
+    return re.sub(r"(://[^\s?]*)\?[^\s'\"]*=[^\s'\"]*", r"\1?***", text)
+
+
+def _secrets(options: dict[str, Any]) -> Iterator[str]:
+    for name, value in options.items():
+        if isinstance(value, dict):
+            yield from _secrets(value)
+        elif re.search("key|secret|token|pass|auth|credential|connection", name.lower()):
+            yield from [value] if isinstance(value, str) and len(value) > 3 else []
+
+
+def _as_options(message: str, given: dict[str, Any]) -> str:
+    """The library's remedies are keywords: ``nan_policy="omit"`` becomes ``--nan-policy omit``."""
+
+    def option(match: re.Match[str]) -> str:
+        return f"--{match[1].replace('_', '-')} {match[2] or match[3] or ''}".strip()
+
+    names = "|".join(name for name in given if len(name) > 2)
+    return re.sub(rf"""(?<![^\s(`])({names})=(?:True|["']([^"']*)["']|(\d+))?""", option, message)
+
+
+@contextmanager
+def _signals() -> Iterator[None]:
+    def stop(number: int, frame: object) -> None:
+        for name in (signal.SIGINT, signal.SIGTERM):  # A second signal ends it outright.
+            signal.signal(name, signal.SIG_DFL)
+        # Running tasks cannot be interrupted, and Python waits for their threads at exit.
+        timer = threading.Timer(GRACE_SECONDS, _abandon, [128 + number])
+        timer.daemon = True
+        timer.start()
+        raise Stopped(number)
+
+    def restore(name: signal.Signals, handler: Any) -> None:
+        if signal.getsignal(name) is stop:
+            signal.signal(name, handler)
+
+    with ExitStack() as stack:
+        for name in (signal.SIGINT, signal.SIGTERM):
+            stack.callback(restore, name, signal.signal(name, stop))
+        yield
+
+
+def _abandon(status: int) -> None:
+    # Exit handlers remove scratch folders, but dask's would first wait for its threads.
+    join = threading.Thread.join
+    threading.Thread.join = lambda self, timeout=0: join(self, timeout)  # type: ignore
+    atexit._run_exitfuncs()
+    os._exit(status)

@@ -1,0 +1,107 @@
+"""The options. Each is named after the keyword, or the field of ``files.Options``, that it sets."""
+
+import csv
+import json
+from collections.abc import Callable
+from typing import Any
+
+import click
+from click import Choice, IntRange, option
+
+
+def _names(text: str) -> list[str]:
+    """Split at commas; a name that holds one goes in double quotes."""
+    return [name.strip() for name in next(csv.reader([text], skipinitialspace=True))]
+
+
+def _numbers(text: str) -> Any:
+    try:
+        return json.loads(text if text.lstrip().startswith(("[", "{")) else f"[{text}]")
+    except ValueError:
+        raise ValueError(f"""{text!r} is neither 1,2,0.5 nor JSON such as {{"x": 2}}.""") from None
+
+
+def _mapping(text: str) -> dict[str, Any]:
+    try:
+        return dict(json.loads(text))
+    except (ValueError, TypeError):  # The text may hold a password, so it is not quoted.
+        raise ValueError('expected a JSON object, such as {"anon": true}.') from None
+
+
+def _delimiter(text: str) -> str:
+    text = {"tab": "\t", r"\t": "\t", "space": " "}.get(text, text)
+    if len(text) != 1:
+        raise ValueError(f"{text!r} is not one character, 'tab' or 'space'.")
+    return text
+
+
+def _rows(text: str) -> int | str:
+    return text if text == "auto" else int(text)
+
+
+def _listed(name: str, help: str) -> Callable:
+    return option(name, type=_names, metavar="A,B", help=help)
+
+
+def _flag(name: str, help: str) -> Callable:
+    return option(name, is_flag=True, help=help)
+
+
+K = option("-k", "--k", type=IntRange(1), required=True, help="Neighbours for each row.")
+THRESHOLD = option(
+    "--threshold", type=float, required=True, help="Largest distance, or smallest similarity."
+)
+METRIC = [
+    option("--metric", default="euclidean", show_default=True, help="See `chunkdist metrics`."),
+    option("--other", metavar="INPUT", help="Compare with these rows, not with each other."),
+    option("-p", "--p", type=float, help="The power of minkowski."),
+    option("-w", "--w", type=_numbers, metavar="1,2", help="Weights, in order or as JSON by name."),
+    option("--V", "V", type=_numbers, metavar="1,2", help="Variances for seuclidean, likewise."),
+    option("--VI", "VI", type=_numbers, metavar="JSON", help="Inverse covariance for mahalanobis."),
+    option("--between", type=Choice(["rows", "columns"]), help="What to compare; default rows."),
+    option("--min-periods", type=IntRange(1), help="Fewest shared features, when omitting gaps."),
+]
+OUTLIERS = [
+    option("--alpha", type=float, help="Share of clean rows to flag; default 0.025."),
+    _flag("--robust", "Use the minimum covariance determinant."),
+    option("--reference", metavar="INPUT", help="Take the centre and covariance from these rows."),
+]
+COMMON = [
+    _listed("--columns", "The feature columns."),
+    option("--label", metavar="COLUMN", help="The column that names the rows."),
+    _flag("--numeric-only", "Leave out columns that are not numbers."),
+    _listed("--variable", "NetCDF, Zarr: the variable or variables to read."),
+    _listed("--dim", "NetCDF, Zarr: the feature dimensions."),
+    option("--nan-policy", type=Choice(["propagate", "omit", "raise"]), help="Default propagate."),
+    option("--dtype", type=Choice(["float32", "float64"]), help="Precision of the result."),
+    option("--out", metavar="PATH", help="Store the result: .zarr for pairwise, else .parquet."),
+    _flag("--overwrite", "Replace an earlier chunkdist result at --out."),
+    option("--memory", metavar="SIZE", help="Working memory for each process, such as 2GB."),
+    option("--chunks", type=_rows, metavar="ROWS", help="Rows in a block."),
+    option("--scratch", metavar="PATH", help="Where to stage input; default beside --out."),
+    option("--workers", type=IntRange(1), metavar="N", help="Start a local dask cluster."),
+    option("--scheduler", metavar="ADDRESS", help="Join a running dask cluster."),
+    option(
+        "--storage-options",
+        type=_mapping,
+        metavar="JSON",
+        envvar="CHUNKDIST_STORAGE_OPTIONS",
+        show_envvar=True,
+        help="fsspec's options for URLs.",
+    ),
+    option("--progress/--no-progress", default=None, help="Default: on a terminal only."),
+    option(
+        "--format",
+        type=click.Choice(["csv", "parquet", "zarr", "netcdf", "npy"]),
+        help="Default: by file name.",
+    ),
+    option("--delimiter", type=_delimiter, metavar="CHAR", help="CSV: the separator, or 'tab'."),
+    option("--decimal", type=Choice([".", ","]), help="CSV: the decimal mark."),
+    option("--encoding", metavar="NAME", help="CSV: such as cp1252 or utf-16; default utf-8."),
+    _listed("--na-values", "CSV: further spellings of a gap."),
+    _listed("--text", "CSV: columns that are text, however they look."),
+    option("--skip-rows", type=IntRange(0), metavar="N", help="CSV: lines above the header."),
+    option("--header/--no-header", default=None, help="CSV: whether a line names the columns."),
+    _flag("--keep-total", "CSV: a last row named Total is data."),
+    _flag("--traceback", "Show where an error arose, for a bug report."),
+]
