@@ -72,7 +72,7 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         """The distances from each row of `X` to its neighbours among the training rows."""
         check_is_fitted(self)
         given = self.metric_params or {}
-        options = {
+        options: dict[str, Any] = {
             name: given[name] for name in ("nan_policy", "min_periods", "memory") if name in given
         }
         options |= (

@@ -4,7 +4,8 @@ import sys
 from importlib import import_module
 from typing import Any
 
-from chunkdist.containers.table import Selection, Table
+from chunkdist.containers.selection import Selection
+from chunkdist.containers.table import Table
 
 # A library that was never imported cannot have made the input, so none is imported to ask.
 KINDS = [

@@ -2,12 +2,13 @@
 
 from typing import Any
 
-import dask.array as da
 import numpy as np
 import pandas as pd
+from dask.base import is_dask_collection
 
 from chunkdist.containers.features import numbers
-from chunkdist.containers.table import Axis, Selection, Table, float_type
+from chunkdist.containers.selection import Selection
+from chunkdist.containers.table import Axis, Table, float_type
 from chunkdist.engine.scan import Source
 
 
@@ -17,9 +18,12 @@ def _from_objects(values: np.ndarray) -> np.ndarray:
 
 def numeric(values: Any) -> Any:
     """The array, refused unless it holds real numbers."""
-    is_dask = isinstance(values, da.Array)
     if values.dtype == object:
-        return values.map_blocks(_from_objects, dtype=float) if is_dask else _from_objects(values)
+        return (
+            values.map_blocks(_from_objects, dtype=float)
+            if is_dask_collection(values)
+            else _from_objects(values)
+        )
     if values.dtype.kind not in "biuf":
         raise TypeError(
             f"The array holds {values.dtype}, not real numbers. Convert it first; for text, "

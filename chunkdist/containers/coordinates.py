@@ -10,12 +10,12 @@ from chunkdist.containers.table import Axis
 from chunkdist.engine.calls import Call, to_array
 from chunkdist.engine.plan import spans
 from chunkdist.engine.rows import Rows
+from chunkdist.engine.scan import GATHERED_LABELS, is_row_number
 
 SUFFIX = "_other"
 LABEL_CHUNK = 2**18
-LONGEST_COUNTER = 10**7  # Row numbers past this are not stored: xarray would load them on opening.
 
-Side = tuple[Axis, Rows]
+Side = tuple[Axis, Rows | None]
 
 
 def plain(labels: pd.Index) -> np.ndarray:
@@ -46,7 +46,7 @@ def _levels(index: pd.Index, dim: str) -> list[str]:
     return [f"{dim}_{n}" if name is None else str(name) for n, name in enumerate(index.names)]
 
 
-def _side(axis: Axis, rows: Rows, rename: Any, stored: bool) -> xr.Coordinates:
+def _side(axis: Axis, rows: Rows | None, rename: Any, stored: bool) -> xr.Coordinates:
     dims, index = tuple(map(rename, axis.dims)), axis.index
     if axis.coords or len(dims) != 1:
         variables = {
@@ -57,10 +57,11 @@ def _side(axis: Axis, rows: Rows, rename: Any, stored: bool) -> xr.Coordinates:
         }
         return xr.Coordinates(variables)
     if index is None:
-        lazy = (
-            {rename(f"{axis.dims[0]}_label"): (dims, _lazy_labels(rows))} if rows.has_labels else {}
-        )
-        return xr.Coordinates(lazy)
+        if rows is None or not rows.has_labels:
+            return xr.Coordinates()
+        # Too many to gather. On disk, xarray would load a coordinate named after its dimension.
+        name = rename(f"{axis.dims[0]}_label") if stored else dims[0]
+        return xr.Coordinates({name: xr.Variable(dims, _lazy_labels(rows))}, indexes={})
     if isinstance(index, pd.MultiIndex):
         index = index.set_names([rename(name) for name in _levels(index, axis.dims[0])])
         if not stored:
@@ -68,8 +69,7 @@ def _side(axis: Axis, rows: Rows, rename: Any, stored: bool) -> xr.Coordinates:
         return xr.Coordinates({n: (dims, plain(index.get_level_values(n))) for n in index.names})
     if not stored:
         return xr.Coordinates({dims[0]: index.rename(dims[0])})
-    counts = isinstance(index, pd.RangeIndex) and index.equals(pd.RangeIndex(len(index)))
-    if counts and len(index) > LONGEST_COUNTER:
+    if len(index) > GATHERED_LABELS and is_row_number(index):  # xarray would load them all.
         return xr.Coordinates()
     zone = {"time_zone": str(index.tz)} if getattr(index, "tz", None) else {}
     return xr.Coordinates({dims[0]: (dims, plain(index), zone)})

@@ -1,6 +1,7 @@
 """Turn a DataFrame's columns into numbers."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from operator import length_hint
 from typing import Any, Literal
 
@@ -10,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.api.types import infer_dtype, is_list_like
 
+from chunkdist.containers.table import float_type
 from chunkdist.engine.rows import Part
 
 Kind = Literal["number", "flag", "list", "date", "ordered", "nominal"]
@@ -30,6 +32,10 @@ class Column:
     """The type of its numbers."""
     width: int = 1
     categories: tuple[Any, ...] = ()
+
+    @property
+    def is_nominal(self) -> bool:
+        return self.kind in ("nominal", "flag")
 
     @property
     def names(self) -> list[Any]:
@@ -158,14 +164,40 @@ class Layout:
     columns: list[Column]
     positions: list[int]
     label: Any
-    dtype: np.dtype
+    order: np.ndarray | None = None
+    """Of the features, if not as the columns give them."""
 
-    def values(self, frame: pd.DataFrame) -> np.ndarray:
-        if self.positions != list(range(frame.shape[1])):
-            frame = frame.iloc[:, self.positions]
-        if all(isinstance(each, np.dtype) and each.kind in "biuf" for each in set(frame.dtypes)):
-            return frame.to_numpy(self.dtype)
-        parts = [encode(column, frame.iloc[:, n]) for n, column in enumerate(self.columns)]
+    @cached_property
+    def types(self) -> list[np.dtype]:
+        return [column.dtype for column in self.columns for _ in range(column.width)]
+
+    @cached_property
+    def dtype(self) -> np.dtype:
+        return float_type(self.types)
+
+    @cached_property
+    def has_lists(self) -> bool:
+        return any(column.kind == "list" for column in self.columns)
+
+    def takes_all(self, frame: pd.DataFrame) -> bool:
+        return self.positions == list(range(len(frame.columns)))
+
+    def values(self, frame: pd.DataFrame, part: slice = slice(None)) -> np.ndarray:
+        """The numbers for some of the features."""
+        if self.has_lists or self.order is not None:
+            values = self._numbers(frame, slice(None))
+            return values[:, part if self.order is None else self.order[part]]
+        return self._numbers(frame, part)
+
+    def _numbers(self, frame: pd.DataFrame, part: slice) -> np.ndarray:
+        columns = self.columns[part]
+        own = frame.iloc[:, part if self.takes_all(frame) else self.positions[part]]
+        is_plain = all(isinstance(t, np.dtype) and t.kind in "biuf" for t in set(own.dtypes))
+        if is_plain and all(column.kind in ("number", "flag") for column in columns):
+            return own.to_numpy(self.dtype)
+        if self.has_lists:  # So that a message can name a row.
+            own = own.set_axis(self.labels(frame))
+        parts = [encode(column, own.iloc[:, n]) for n, column in enumerate(columns)]
         return np.hstack(parts, dtype=self.dtype) if parts[1:] else np.asarray(parts[0], self.dtype)
 
     def labels(self, frame: pd.DataFrame) -> pd.Index:
@@ -173,4 +205,4 @@ class Layout:
         return frame.index if self.label is None else pd.Index(frame[self.label], copy=True)
 
     def __call__(self, frame: pd.DataFrame) -> Part:
-        return Part(self.values(frame.set_axis(labels := self.labels(frame))), labels)
+        return Part(self.values(frame), self.labels(frame))

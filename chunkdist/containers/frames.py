@@ -1,8 +1,7 @@
 """pandas and dask DataFrames."""
 
-from collections.abc import Hashable
+import re
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
 from itertools import compress
 from typing import Any, Self
 
@@ -10,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from chunkdist.containers import features
-from chunkdist.containers.coordinates import data_array
-from chunkdist.containers.features import NUMERIC, Column, Layout
-from chunkdist.containers.table import Axis, Selection, Table, float_type, listing
+from chunkdist.containers.features import Layout
+from chunkdist.containers.selection import Selection, as_list, following, require, usable
+from chunkdist.containers.table import Axis, Table
 from chunkdist.engine.scan import Source
 from chunkdist.engine.strips import Strips
 
@@ -25,17 +24,18 @@ class FrameTable(Table):
         if isinstance(values, np.ndarray):
             return super().reordered(order)
         if self.source.is_frame:
-            source = replace(self.source, split=_Reordered(self.source.split, order))
+            source = replace(self.source, split=replace(self.source.split, order=order))  # type: ignore[type-var]
         elif self.transposed:
             source = replace(self.source, values=replace(values, frame=values.frame.iloc[order]))
         else:
-            source = replace(
-                self.source, values=replace(values, split=_Reordered(values.split, order))
-            )
+            layout = replace(values.layout, order=order)
+            source = replace(self.source, values=replace(values, layout=layout))
         return self.with_order(source, order)
 
     def matrix(self, values: Any, name: str, sides: Any) -> Any:
         if self.lazy:
+            from chunkdist.containers.coordinates import data_array  # xarray is slow to import.
+
             return data_array(values, name, sides)
         values = super().matrix(values, name, sides)
         return pd.DataFrame(values, self.samples.index, sides[1][0].index, copy=False)
@@ -47,11 +47,12 @@ class FrameTable(Table):
         return self.scores(table)[name]
 
     def scores(self, table: Strips) -> Any:
-        index, divisions = self.samples.index, None
-        if table.lazy and index is not None and index.nlevels == 1 and index.dtype != "category":
-            if index.is_monotonic_increasing and index.is_unique:
-                divisions = tuple(index[[*(span.start for _, span, _ in table.grid), -1]])
-        return table.frame(divisions)
+        index = self.samples.index
+        if not table.lazy or index is None or index.nlevels > 1 or index.dtype == "category":
+            return table.frame()
+        edges = [*(span.start for _, span, _ in table.grid), -1]
+        is_sorted = index.is_monotonic_increasing and index.is_unique
+        return table.frame(tuple(index[edges]) if is_sorted else None)
 
     def statistic(self, values: np.ndarray) -> Any:
         names = self.features.index
@@ -59,71 +60,15 @@ class FrameTable(Table):
 
 
 @dataclass(frozen=True, eq=False)
-class _Reordered:
-    split: Any
-    order: np.ndarray
-
-    def __call__(self, frame: pd.DataFrame) -> Any:
-        part = self.split(frame)
-        return part._replace(values=part.values[:, self.order])
-
-
-@dataclass(frozen=True, eq=False)
 class _Sliceable:
     """A DataFrame that gives numbers for just the rows asked for."""
 
     frame: pd.DataFrame
-    split: Any
+    layout: Layout
     shape: tuple[int, int]
 
     def __getitem__(self, key: tuple[slice, slice]) -> np.ndarray:
-        return self.split(self.frame.iloc[key[0]]).values[:, key[1]]
-
-
-def require(wanted: list[Any], available: Any, option: str) -> None:
-    for name in wanted:
-        if name not in available:
-            close = get_close_matches(str(name), [str(each) for each in available], 1)
-            hint = (
-                f"Did you mean {close[0]!r}?" if close else f"There are {listing(list(available))}."
-            )
-            raise ValueError(f"{option} names {name!r}, which is not a column. {hint}")
-
-
-def as_list(names: Any) -> list[Any]:
-    return [names] if isinstance(names, str) or not np.iterable(names) else list(names)
-
-
-def usable(columns: list[Column | Any], selection: Selection) -> list[bool]:
-    """Which of these described columns are features. Others are refused, unless that is waived."""
-    takes_all = selection.mixed and not selection.transposed and not selection.numeric_only
-    fit = [takes_all or column.kind in NUMERIC for column in columns]
-    if not all(fit) and not selection.numeric_only:
-        raise TypeError(
-            f"Not numeric: {listing([c.name for c, ok in zip(columns, fit) if not ok])}. Choose "
-            "features with columns=, leave these out with numeric_only=True, name rows by one "
-            "with label=, or use the metric 'gower'. (dask reads lists and decimals as text "
-            "unless its option 'dataframe.convert-string' is False.)"
-        )
-    if not any(fit):
-        raise ValueError("The data have no numeric columns to use as features.")
-    return fit
-
-
-def following(
-    column: Column, encoding: dict[Hashable, Column] | None, values: Any = None
-) -> Column:
-    """The column as it was encoded before, so that equal values get equal numbers."""
-    before = (encoding or {}).get(column.name, column)
-    if before.kind in NUMERIC and column.kind in NUMERIC:
-        return column
-    is_empty = values is not None and values.isna().all()
-    if before.kind == column.kind or before.kind in ("ordered", "nominal") or is_empty:
-        return before
-    raise TypeError(
-        f"Column {column.name!r} holds a {column.kind} value here and a {before.kind} in the "
-        "other data. Give both the same type."
-    )
+        return self.layout.values(self.frame.iloc[key[0]], key[1])
 
 
 def _first_values(frame: Any, names: list[Any]) -> dict[Any, pd.Series]:
@@ -139,82 +84,85 @@ def _first_values(frame: Any, names: list[Any]) -> dict[Any, pd.Series]:
     return found
 
 
+def _refuse_lists_as_text(frame: Any, names: list[Any]) -> None:
+    for name, values in _first_values(frame, names).items():
+        if values.dropna()[:1].astype(str).str.match(r"\[\s*-?\d.*\]$", flags=re.DOTALL).any():
+            raise TypeError(
+                f"Column {name!r} holds lists that have become text. If dask did that, set "
+                "dask.config.set({'dataframe.convert-string': False}) before making the DataFrame."
+            )
+
+
 def _as_frame(series: Any, selection: Selection) -> tuple[Any, Selection]:
     """A second input that is a Series is one sample; otherwise it is one column."""
     if selection.like is None or selection.transposed:
         return series.to_frame(), replace(selection, columns=None, label=None)
     series = series if isinstance(series, pd.Series) else series.compute()
-    if selection.like.features.index is not None and series.name in (selection.like.encoding or ()):
-        if (
-            series.dtype == object
-            and features.describe(series.name, series.dtype, series).kind == "list"
-        ):
+    if series.name in (selection.like.encoding or ()):
+        column = features.describe(series.name, series.dtype, series)
+        if column.kind == "list":
             return series.to_frame(), selection
     return series.to_frame().T.infer_objects(), selection
+
+
+def _layout(frame: Any, selection: Selection) -> Layout:
+    label, names, in_memory = selection.label, frame.columns, isinstance(frame, pd.DataFrame)
+    if label is not None and label not in names:
+        if selection.like is None and label != frame.index.name:
+            require([label], names, "label=")
+        label = None
+    dtypes, listed, positions = frame.dtypes.tolist(), names.tolist(), list(range(len(names)))
+    if selection.columns is not None:
+        require(wanted := as_list(selection.columns), names, "columns=")
+        positions = names.get_indexer_for(wanted).tolist()
+    positions = [n for n in positions if label is None or listed[n] != label]
+    if selection.numeric_only:
+        positions = [n for n in positions if dtypes[n].kind != "c"]
+    unclear = [n for n in positions if features.needs_values(dtypes[n])]
+    if in_memory:
+        shown = {n: frame.iloc[:, n] for n in (positions if selection.mixed else unclear)}
+    else:
+        found = _first_values(frame, [listed[n] for n in unclear])
+        shown = {n: found[listed[n]] for n in unclear}
+    columns = [features.describe(listed[n], dtypes[n], shown.get(n)) for n in positions]
+    if selection.mixed:
+        columns = [
+            following(c, selection.encoding, shown.get(n)) for c, n in zip(columns, positions)
+        ]
+    if not in_memory and not selection.mixed and not selection.numeric_only:
+        _refuse_lists_as_text(frame, [c.name for c in columns if c.kind == "nominal"])
+    fit = usable(columns, selection)
+    return Layout(list(compress(columns, fit)), list(compress(positions, fit)), label)
 
 
 def unwrap(frame: Any, selection: Selection) -> Table:
     selection.refuse("a DataFrame", "dim")
     if frame.ndim == 1:
         frame, selection = _as_frame(frame, selection)
-    label, names, in_memory = selection.label, frame.columns, isinstance(frame, pd.DataFrame)
-    if label is not None and label not in names:
-        if selection.like is None and label != frame.index.name:
-            require([label], names, "label=")
-        label = None
-    positions = list(range(len(names)))
-    if selection.columns is not None:
-        require(wanted := as_list(selection.columns), names, "columns=")
-        positions = names.get_indexer_for(wanted).tolist()
-    positions = [n for n in positions if label is None or names[n] != label]
-
-    dtypes, listed = frame.dtypes.tolist(), names.tolist()
-    if selection.numeric_only:
-        positions = [n for n in positions if dtypes[n].kind != "c"]
-    unclear = [n for n in positions if features.needs_values(dtypes[n])]
-    if in_memory:
-        shown = {n: frame.iloc[:, n] for n in unclear}
-    else:
-        found = _first_values(frame, [listed[n] for n in unclear])
-        shown = {n: found[listed[n]] for n in unclear}
-    columns = [features.describe(listed[n], dtypes[n], shown.get(n)) for n in positions]
-    if selection.mixed and selection.encoding:
-        cells = [frame.iloc[:, n] if in_memory else None for n in positions]
-        columns = [
-            following(column, selection.encoding, each) for column, each in zip(columns, cells)
-        ]
-    fit = usable(columns, selection)
-    columns, positions = (list(compress(each, fit)) for each in (columns, positions))
-    types = [column.dtype for column in columns for _ in range(column.width)]
-    layout = Layout(columns, positions, label, float_type(types))
-
-    if in_memory:
+    layout = _layout(frame, selection)
+    columns, label, types = layout.columns, layout.label, layout.types
+    names = frame.columns if layout.takes_all(frame) else frame.columns[layout.positions]
+    if isinstance(frame, pd.DataFrame):
         index, shape = layout.labels(frame), (len(frame), len(types))
-        values: Any = _Sliceable(frame, layout, shape)
-        values = layout(frame).values if shape[0] * shape[1] <= CONVERTED_AT_ONCE else values
+        small = shape[0] * shape[1] <= CONVERTED_AT_ONCE
+        values = layout.values(frame) if small else _Sliceable(frame, layout, shape)
         source = Source(values, layout.dtype, len(types))
         down = Axis((_dim(index.name, "row"),), (len(frame),), index)
     else:
         # Selecting first lets dask read only these columns.
-        needed = list(dict.fromkeys([listed[n] for n in positions] + [label] * (label is not None)))
-        layout = replace(layout, positions=[needed.index(listed[n]) for n in positions])
-        source = Source(
-            frame if needed == listed else frame[needed], layout.dtype, len(types), layout
-        )
+        needed = pd.Index([*names, *[label] * (label is not None)], tupleize_cols=False).unique()
+        layout = replace(layout, positions=needed.get_indexer(names.to_flat_index()).tolist())
+        chosen = frame if list(needed) == list(frame.columns) else frame[list(needed)]
+        source = Source(chosen, layout.dtype, len(types), layout)
         down = Axis((_dim(frame.index.name if label is None else label, "row"),), None)
-    if any(column.kind == "list" for column in columns):
+    if layout.has_lists:
         names = pd.Index([name for column in columns for name in column.names], tupleize_cols=False)
-    else:
-        names = names if positions == list(range(len(names))) else names[positions]
     across = Axis((_dim(names.name, "column"),), (len(names),), names)
-    nominal = np.repeat(
-        [c.kind in ("nominal", "flag") for c in columns], [c.width for c in columns]
-    )
-    samples, feature_axis = (across, down) if selection.transposed else (down, across)
-    return FrameTable(
-        source, samples, feature_axis, types, not in_memory, selection.transposed,
-        False if selection.transposed else nominal, {column.name: column for column in columns},
-    )  # fmt: skip
+    lazy, encoding = source.is_frame, {column.name: column for column in columns}
+    if selection.transposed:
+        return FrameTable(source, across, down, types, lazy, transposed=True)
+    nominal = np.repeat([c.is_nominal for c in columns], [c.width for c in columns])
+    return FrameTable(source, down, across, types, lazy, nominal=nominal, encoding=encoding)
 
 
 def _dim(name: Any, default: str) -> str:

@@ -11,8 +11,8 @@ import xarray as xr
 from chunkdist.containers import features
 from chunkdist.containers.arrays import numeric
 from chunkdist.containers.coordinates import SUFFIX, data_array
-from chunkdist.containers.frames import as_list, following, require, usable
-from chunkdist.containers.table import Axis, Selection, Table, float_type
+from chunkdist.containers.selection import Selection, as_list, following, require, usable
+from chunkdist.containers.table import Axis, Table, float_type
 from chunkdist.engine.scan import Source
 from chunkdist.engine.strips import Strips
 
@@ -65,7 +65,7 @@ class GridTable(Table):
             return xr.DataArray(
                 values.reshape(self.features.shape or ()), self.features.coords, self.features.dims
             )
-        return data_array(values, "covariance", ((self.features, None),) * 2)  # type: ignore[arg-type]
+        return data_array(values, "covariance", ((self.features, None),) * 2)
 
 
 def _axis(array: xr.DataArray, dims: list[Any]) -> Axis:
@@ -128,7 +128,7 @@ def unwrap(data: Any, selection: Selection) -> Table:
         data = data.swap_dims({data[selection.label].dims[0]: selection.label})
     if unknown := [dim for dim in dims if dim not in data.dims]:
         raise ValueError(f"dim={unknown[0]!r} is not a dimension. Choose from {list(data.dims)}.")
-    columns = []
+    columns: list[features.Column] = []
     if isinstance(data, xr.Dataset):
         data, columns = _stack(data, dims, selection)
         dims = [VARIABLE, *dims]
@@ -159,7 +159,7 @@ def unwrap(data: Any, selection: Selection) -> Table:
     if columns and not selection.transposed:
         each = math.prod(data.sizes[dim] for dim in dims[1:])
         types = [column.dtype for column in columns for _ in range(each)]
-        nominal = np.repeat([column.kind in ("nominal", "flag") for column in columns], each)
+        nominal = np.repeat([column.is_nominal for column in columns], each)
     source = Source(values, float_type([values.dtype]), across.size)
     encoding = {column.name: column for column in columns}
     return GridTable(source, samples, across, types, bool(data.chunks), False, nominal, encoding)

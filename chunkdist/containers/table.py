@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from chunkdist.engine.rows import Rows
 from chunkdist.engine.scan import Source
 from chunkdist.engine.strips import Strips
 
@@ -20,29 +19,6 @@ class Neighbors(NamedTuple):
 
     distances: Any
     indices: Any
-
-
-@dataclass(frozen=True)
-class Selection:
-    """Which parts of a container to use, and how."""
-
-    columns: Any = None
-    label: Any = None
-    numeric_only: bool = False
-    transposed: bool = False
-    dim: Any = None
-    mixed: bool = False
-    """Whether text, dates and categories may be features."""
-    like: "Table | None" = None
-    """For a second input, the first."""
-    encoding: Any = None
-    """How columns of the same names became numbers before."""
-
-    def refuse(self, container: str, *options: str) -> None:
-        """Options that mean nothing for the first input are mistakes."""
-        for option in options:
-            if self.like is None and getattr(self, option) is not None:
-                raise ValueError(f"{option}= does not apply to {container}. Leave it out.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,13 +87,15 @@ class Table:
         each = np.array([np.finfo(t if t.kind == "f" else float).eps for t in self.types], float)
         return np.broadcast_to(each.max() if self.transposed else each, self.features.size)
 
-    def counted(self, rows: Rows) -> Self:
-        """With what the first pass found out about the source's rows."""
-        name = "features" if self.transposed else "samples"
-        axis = getattr(self, name)
-        if axis.shape is not None:
-            return self
-        return replace(self, **{name: replace(axis, shape=(len(rows),), index=rows.index)})  # type: ignore[arg-type]
+    @property
+    def down(self) -> Axis:
+        """The axis of the source's own rows."""
+        return self.features if self.transposed else self.samples
+
+    def counted(self, length: int, index: pd.Index | None) -> Self:
+        """With the number and labels of the source's rows, as the first pass found them."""
+        axis = replace(self.down, shape=(length,), index=index)
+        return replace(self, features=axis) if self.transposed else replace(self, samples=axis)
 
     def reordered(self, order: np.ndarray) -> Self:
         """With the features in this order."""

@@ -11,7 +11,6 @@ from contextlib import nullcontext
 from typing import Any, TypeVar
 
 import dask
-import dask.array as da
 import dask.base
 import dask.threaded
 import numpy as np
@@ -106,7 +105,8 @@ def blocks_of(collection: Any) -> tuple[np.ndarray, bool]:
     delayed = np.asarray(collection.to_delayed(), object)
     keys = [each.key for each in delayed.flat]
     graph, needs = cull(dict(delayed.flat[0].dask), list(flatten(keys, list)))
-    order, joins = toposort(graph, dependencies=needs), {}
+    order = toposort(graph, dependencies=needs)
+    joins: dict[Any, bool] = {}
     for key in order:
         joins[key] = len(needs[key]) > 1 or any(joins[each] for each in needs[key])
     feeds: dict[Any, Any] = {key: number for number, key in enumerate(keys)}
@@ -117,8 +117,10 @@ def blocks_of(collection: Any) -> tuple[np.ndarray, bool]:
     return np.array([Block(key, graph) for key in keys]).reshape(delayed.shape), independent
 
 
-def to_array(calls: Sequence[Call], chunks: tuple[tuple[int, ...], ...], dtype: Any) -> da.Array:
+def to_array(calls: Sequence[Call], chunks: tuple[tuple[int, ...], ...], dtype: Any) -> Any:
     """A dask array whose blocks, in C order, are these calls' results."""
+    import dask.array as da  # Slow to import, and in-memory jobs never need it.
+
     name, graph = f"chunkdist-{uuid.uuid4().hex}", graph_of(calls)
     for index, call in zip(itertools.product(*(range(len(each)) for each in chunks)), calls):
         graph[(name, *index)] = Task((name, *index), _same, TaskRef(call.key))

@@ -34,6 +34,12 @@ def _write(
         parquet.close()
 
 
+def _read(part: Place, job: str, columns: list[str] | None = None) -> pd.DataFrame:
+    """`job` tells dask this result from an earlier one at the same path."""
+    with part.fs.open(part.path) as file:
+        return pd.read_parquet(file, columns=columns)
+
+
 class ParquetStore(Store):
     suffix = ".parquet"
 
@@ -71,7 +77,11 @@ class ParquetStore(Store):
     def read(self) -> Any:
         import dask.dataframe as dd  # Slow to import, and many jobs never need it.
 
-        return dd.read_parquet(self.out.path, filesystem=self.out.fs)
+        # dask's own reader would take brackets or a star in the path for a pattern.
+        parts = [self.out / _name(number) for number in range(len(self.manifest["plan"]))]
+        with self.out.fs.open(parts[0].path) as file:
+            empty = pq.read_schema(file).empty_table().to_pandas()
+        return dd.from_map(_read, parts, args=[self.manifest["ordered"]], meta=empty)
 
 
 STORE = ParquetStore

@@ -27,9 +27,7 @@ class Place:
         url = os.fspath(url)
         if url.startswith(("s3://", "s3a://")):
             require("s3fs", "s3")
-        # Workers write here too, so a remembered listing would be stale.
-        options = {"use_listings_cache": False, **(storage_options or {})} if "://" in url else {}
-        fs, path = fsspec.url_to_fs(url, **options)
+        fs, path = fsspec.url_to_fs(url, **(storage_options or {}) if "://" in url else {})
         return cls(
             fs, os.path.realpath(path) if isinstance(fs, LocalFileSystem) else path.rstrip("/")
         )
@@ -49,10 +47,11 @@ class Place:
         return Place(self.fs, self.path.rpartition("/")[0] or "/")
 
     def exists(self) -> bool:
+        self.fs.invalidate_cache()  # Workers write here too, so a remembered listing is stale.
         return bool(self.fs.exists(self.path))
 
     def read(self, start: int | None = None, stop: int | None = None) -> bytes:
-        return self.fs.cat_file(self.path, start, stop)
+        return self.fs.cat_file(self.path, start=start, end=stop)
 
     def write(self, content: bytes) -> None:
         with self.writing() as file:
@@ -84,7 +83,8 @@ class Place:
 
     def sizes(self) -> dict[str, int]:
         """Every file below this folder."""
-        found = {}
+        found: dict[str, int] = {}
+        self.fs.invalidate_cache()
         for folder, _, files in self.fs.walk(self.path, detail=True):
             inside = folder[len(self.path) + 1 :]
             found |= {f"{inside}/{name}".strip("/"): info["size"] for name, info in files.items()}

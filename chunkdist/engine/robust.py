@@ -37,8 +37,8 @@ def _sample(rows: Rows, complete: int, plan: Plan, runner: Runner) -> np.ndarray
     """One row from each of many equal stretches, so that sorted data is sampled fairly."""
     wanted = max(min(SAMPLE_ROWS, SAMPLE_CELLS // plan.features), 20 * plan.features)
     count = min(len(rows), wanted * len(rows) // complete)
-    edges = np.arange(count + 1) * (len(rows) / count) // 1
-    positions = np.random.default_rng(0).integers(edges[:-1], np.r_[edges[1:-1], len(rows)])
+    edges = np.linspace(0, len(rows), count + 1).astype(int)
+    positions = np.random.default_rng(0).integers(edges[:-1], edges[1:])
     calls = []
     for cut in task_cuts(rows, 0, plan):
         inside = positions[slice(*np.searchsorted(positions, [cut.start, cut.stop]))]
@@ -70,7 +70,7 @@ def robust_moments(
         if fit.whitening.rank < rank:
             lost = classical.whitening.used & ~fit.whitening.used
             raise ValueError(
-                f"In half of the rows or more, {name(lost.argmax())} is constant or follows "
+                f"In half of the rows or more, column {name(lost.argmax())} is constant or follows "
                 "exactly from other columns, so the robust covariance is singular. Leave that "
                 "column out with columns=, drop repeated rows, or use robust=False."
             )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,7 +55,7 @@ def _overlap(a: range, b: range) -> range:
 
 def as_float(values: Any, dtype: np.dtype) -> np.ndarray:
     if isinstance(values, np.ma.MaskedArray):
-        return values.astype(dtype).filled(np.nan)
+        return np.ma.filled(values.astype(dtype), np.nan)
     return np.asarray(values, dtype)
 
 
@@ -143,10 +144,8 @@ class Rows:
         return bool(self._labels)
 
     @property
-    def index(self) -> pd.Index | None:
-        """The labels, if they are all in this process."""
-        at_hand = all(isinstance(piece.source, pd.Index) for piece in self._labels)
-        return self.labels() if at_hand else None
+    def in_memory(self) -> bool:
+        return all(isinstance(piece.source, np.ndarray) for piece in self._values)
 
     @property
     def longest_piece(self) -> int:
@@ -159,10 +158,9 @@ class Rows:
         if self.streamed:
             starts = ((p.features if axis else p.rows) or own for p in self._values)
             edges |= {max(each.start - own.start, 0) for each in starts}
-        ordered = sorted(edges)
         return [
             span
-            for start, stop in zip(ordered, ordered[1:])
+            for start, stop in pairwise(sorted(edges))
             for span in spans(stop, -((start - stop) // -((start - stop) // most)), start)
         ]
 

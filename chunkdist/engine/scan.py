@@ -19,9 +19,11 @@ from dask.base import is_dask_collection
 from chunkdist.engine.calls import Call, Runner, blocks_of, tree
 from chunkdist.engine.fingerprint import Fingerprint
 from chunkdist.engine.plan import Plan
-from chunkdist.engine.rows import Part, Piece, Rows, as_float, emptied
+from chunkdist.engine.rows import Part, Piece, Rows, as_float, emptied, join_labels
 from chunkdist.engine.scratch import Scratch
 from chunkdist.engine.survey import Questions, Survey, survey_rows, task_cuts
+
+GATHERED_LABELS = 2_000_000
 
 
 @dataclass(eq=False)
@@ -52,9 +54,12 @@ class Source:
         return not self.is_dask and not self.remote
 
     @property
-    def size_hint(self) -> float:
-        """Rows; for a guess, a partition has many."""
+    def likely_length(self) -> int:
         return self.length or 100_000 * self._blocks[0].size
+
+    @property
+    def most_bytes(self) -> float:
+        return (self.length or np.inf) * self.columns * self.dtype.itemsize
 
     @property
     def length(self) -> int | None:
@@ -101,28 +106,32 @@ def _ranges(sizes: Any) -> list[range]:
 
 @dataclass(frozen=True)
 class Keeping:
-    """Limits in bytes for one piece: to be gathered, and to be left where it is."""
+    """What to do with a source's pieces, by the size in bytes of all of them."""
 
     gather: float
+    """Up to this they are brought to the calling process."""
     leave: float
-    gather_labels: float
+    """Up to this they are left, to be read again. Past it they are staged."""
     scratch: Scratch | None
     fingerprint: bool
 
 
 class Seen(NamedTuple):
+    """One piece. Its `values` and `labels` are gathered, staged, or None if left."""
+
     shape: tuple[int, ...]
     values: Any
-    labels: Any
-    """Like `values`: gathered, staged, or None if left."""
-    no_labels: pd.Index | None
-    """An empty index of the labels' type."""
-    checksum: int | None
-    fingerprint: Fingerprint | None
+    labels: Any = None
+    shown: pd.Index | None = None
+    """Its labels, if they are few or take no room."""
+    no_labels: pd.Index | None = None
+    checksum: int | None = None
+    fingerprint: Fingerprint | None = None
 
 
 class Scanned(NamedTuple):
     rows: Rows
+    labels: pd.Index | None
     survey: Survey | None
     fingerprint: Fingerprint | None
 
@@ -135,12 +144,17 @@ def _as_range(labels: pd.Index) -> pd.Index:
     return labels
 
 
-def _checksum(part: Part) -> int:
-    return zlib.crc32(np.ascontiguousarray(part.values).data) if part.values.size else 0
+def is_row_number(labels: Any) -> bool:
+    counting = labels is not None and labels.name is None and labels.dtype == np.int64
+    return counting and labels.equals(pd.RangeIndex(len(labels)))
+
+
+def _checksum(values: np.ndarray) -> int:
+    return zlib.crc32(np.ravel(values, "K").data)
 
 
 def _unchanged(part: Part, shape: tuple[int, ...], checksum: int | None) -> Part:
-    if part.values.shape != shape or checksum not in (None, _checksum(part)):
+    if part.values.shape != shape or (checksum is not None and checksum != _checksum(part.values)):
         raise ValueError(
             "A partition of the input changed since the first pass, so its rows and labels "
             "would no longer match. Call again if the files were rewritten; if the input is "
@@ -149,104 +163,87 @@ def _unchanged(part: Part, shape: tuple[int, ...], checksum: int | None) -> Part
     return part
 
 
-def _see(
-    part: Part, dtype: np.dtype, keep: Keeping, questions: Questions | None, plan: Plan
-) -> tuple[Seen, Survey | None]:
+def _see(part: Part, dtype: np.dtype, keep: Keeping, pieces: int) -> Seen:
     values, labels = part
-    if type(values) is not np.ndarray:
-        values = as_float(values, dtype)
-    gather, stage = values.nbytes <= keep.gather, values.nbytes > keep.leave and keep.scratch
-    kept = values if gather else stage.put_values(values) if stage else None
-    kept_labels: Any = None
-    if labels is not None:
-        labels = _as_range(labels)
-        if (
-            isinstance(labels, pd.RangeIndex)
-            or labels.memory_usage(deep=True) <= keep.gather_labels
-        ):
-            kept_labels = labels
-        elif keep.scratch and (stage or gather):
-            kept_labels = keep.scratch.put_labels(labels)
-    checksum = (
-        _checksum(part) if labels is not None and (kept is None or kept_labels is None) else None
+    if not values.size:
+        return Seen(values.shape, None)
+    values = values if type(values) is np.ndarray else as_float(values, dtype)
+    size, scratch = values.nbytes * pieces, keep.scratch
+    kept: Any = None
+    if size <= keep.gather:
+        kept = values.copy(order="K") if values.base is not None else values
+    elif scratch and size > keep.leave:
+        kept = scratch.put_values(values)
+    seen = Seen(values.shape, kept)
+    if keep.fingerprint:
+        seen = seen._replace(fingerprint=Fingerprint.of(values, labels))
+    if labels is None:
+        return seen
+    labels, kept_labels = _as_range(labels), None
+    if labels.memory_usage(deep=True) * pieces <= keep.gather:
+        kept_labels = labels
+    elif scratch and kept is not None:
+        kept_labels = scratch.put_labels(labels)
+    few = isinstance(labels, pd.RangeIndex) or len(labels) * pieces <= GATHERED_LABELS
+    return seen._replace(
+        labels=kept_labels,
+        shown=labels if few else None,
+        no_labels=emptied(labels),
+        checksum=_checksum(values) if kept is None or kept_labels is None else None,
     )
-    fingerprint = Fingerprint.of(values, labels) if keep.fingerprint and values.size else None
-    seen = Seen(
-        values.shape,
-        kept,
-        kept_labels,
-        None if labels is None else emptied(labels),
-        checksum,
-        fingerprint,
-    )
+
+
+def _see_and_ask(
+    part: Part, dtype: np.dtype, keep: Keeping, pieces: int, questions: Questions | None, plan: Plan
+) -> tuple[Seen, Survey | None]:
+    seen = _see(part, dtype, keep, pieces)
     if questions is None:
         return seen, None
-    if not len(values):
-        return seen, Survey.of(as_float(values, dtype), questions)
-    return seen, survey_rows(Rows.of(values, dtype), questions, plan)
+    if not len(part.values):
+        return seen, Survey.of(as_float(part.values, dtype), questions)
+    return seen, survey_rows(Rows.of(part.values, dtype), questions, plan)
 
 
 def scan(
-    source: Source,
-    plan: Plan,
-    runner: Runner,
-    *,
-    reused: bool,
-    scratch: Scratch | None,
-    durable: bool = False,
-    labels: pd.Index | None = None,
-    fingerprint: bool = False,
-    questions: Questions | None = None,
+    source: Source, keep: Keeping, questions: Questions | None, plan: Plan, runner: Runner
 ) -> Scanned:
-    """Read every piece once.
-
-    `reused` says that many tasks will need each piece, and `durable` that all must be staged.
-    Known `labels` join the `fingerprint`. The `questions` are answered on the way if each piece holds whole rows.
-    """
-    parts, budget = source.parts(plan), plan.budget
-    gather, leave = budget.gathered / parts.size, budget.kept / parts.size if reused else np.inf
-    if durable or not source.repeatable:
-        gather = leave = 0 if durable else gather
-    if not source.is_dask:
-        gather, leave = 0, 0 if scratch else np.inf
-    labels_limit = 0 if durable else budget.gathered / parts.size
-    keep = Keeping(gather, leave, labels_limit, scratch, fingerprint)
-    questions = questions if parts.shape[1] == 1 and not plan.wide else None
-    steps = [Call(_see, part, source.dtype, keep, questions, plan) for part in parts.flat]
+    """Read every piece once, answering `questions` on the way if each piece holds whole rows."""
+    parts = source.parts(plan)
+    width = parts.shape[1]
+    asked = questions if width == 1 and not plan.wide else None
+    steps = [Call(_see_and_ask, p, source.dtype, keep, parts.size, asked, plan) for p in parts.flat]
     wanted = [Call(itemgetter(0), step) for step in steps]
-    wanted += (
-        [tree(Survey.below, [Call(itemgetter(1), step) for step in steps])] if questions else []
-    )
+    if asked:
+        wanted.append(tree(Survey.below, [Call(itemgetter(1), step) for step in steps]))
     results = runner.run(wanted, "Reading", steps)
-    survey = results.pop() if questions else None
+    survey = results.pop() if asked else None
 
-    down = _ranges([each.shape[0] for each in results[:: parts.shape[1]]])
-    across = _ranges([each.shape[1] for each in results[: parts.shape[1]]])
-    pieces, named, prints, no_labels = [], [], [], None
+    down = _ranges([seen.shape[0] for seen in results[::width]])
+    across = _ranges([seen.shape[1] for seen in results[:width]])
+    pieces, prints, indexes, no_labels = [], [], [], None
     for ((r, c), part), seen in zip(np.ndenumerate(parts), results):
         if down[r] and across[c]:
             again = Call(_unchanged, part, seen.shape, seen.checksum)
             pieces.append(Piece(again if seen.values is None else seen.values, down[r], across[c]))
             prints.append((seen.fingerprint, down[r].start, across[c].start))
             if (no_labels := seen.no_labels) is not None:
-                named.append(Piece(again if seen.labels is None else seen.labels, down[r]))
-    rows = Rows(
-        pieces + named, range(down[-1].stop), range(source.columns), source.dtype, no_labels
-    )
-    if not source.is_dask and not scratch:
+                pieces.append(Piece(again if seen.labels is None else seen.labels, down[r]))
+                indexes.append(seen.shown)
+    rows = Rows(pieces, range(down[-1].stop), range(source.columns), source.dtype, no_labels)
+    index = None
+    if not source.is_dask and not keep.scratch:
         rows = source.rows()
-    if named and all(_counts_from_zero(piece.source) for piece in named):
-        rows = rows.labelled(pd.RangeIndex(len(rows)))
-    elif named and (index := rows.index) is not None:
-        rows = rows.labelled(index)
-    if fingerprint and labels is not None and not source.is_frame:
-        prints.append((Fingerprint.of_labels(labels), 0, 0))
-    return Scanned(rows, survey, Fingerprint.total(prints) if fingerprint else None)
+    elif indexes and all(map(is_row_number, indexes)):
+        rows = rows.labelled(index := pd.RangeIndex(len(rows)))
+    elif indexes and all(each is not None for each in indexes):
+        index = join_labels(indexes)
+    return Scanned(rows, index, survey, Fingerprint.total(prints) if keep.fingerprint else None)
 
 
-def _counts_from_zero(labels: Any) -> bool:
-    return (
-        isinstance(labels, pd.RangeIndex)
-        and labels.name is None
-        and labels.equals(pd.RangeIndex(len(labels)))
-    )
+def gather_labels(rows: Rows, runner: Runner) -> pd.Index | None:
+    """The labels, unless there are too many to bring to this process."""
+    if not rows.has_labels or len(rows) > GATHERED_LABELS:
+        return None
+    labels = rows.only_labels()
+    calls = [Call(Rows.labels, labels[cut].deferred()) for cut in rows.cuts(0, len(rows))]
+    return join_labels(runner.run(calls, "Labels"))

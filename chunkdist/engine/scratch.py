@@ -17,6 +17,7 @@ from chunkdist.engine.plan import spans
 from chunkdist.engine.rows import Piece, Rows
 
 PANEL = 512  # Columns stored together, so that a window on long rows is a few reads.
+LABEL_ROWS = 2**17
 MARKER = "scratch"
 
 
@@ -26,11 +27,17 @@ def storable(labels: pd.Index) -> pd.DataFrame:
     for number in range(labels.nlevels):
         level = labels.get_level_values(number)
         if isinstance(level, pd.CategoricalIndex):
-            level = pd.Index(np.asarray(level))
-        if level.dtype == object:
-            level = level.infer_objects()
+            values = pd.array(level.categories.to_numpy())  # In a type that has room for gaps.
+            level = pd.Index(values.take(level.codes, allow_fill=True))
         columns[str(number)] = level.astype("string") if level.dtype == object else level
     return pd.DataFrame(columns)
+
+
+def label_columns(labels: pd.Index, prefix: str) -> dict[str, pd.Series]:
+    """`storable` labels by column name: `prefix`, and for several levels, each level's name too."""
+    levels = [f"_{n if name is None else name}" for n, name in enumerate(labels.names)]
+    names = [prefix + level for level in levels] if labels.nlevels > 1 else [prefix]
+    return dict(zip(names, (column for _, column in storable(labels).items())))
 
 
 @dataclass(frozen=True)
@@ -87,8 +94,11 @@ class Scratch:
         (self.folder / MARKER).check_shared("scratch=")
 
     def remove_at_exit(self) -> None:
-        owner = os.getpid()
-        atexit.register(lambda: owner == os.getpid() and self.folder.remove())
+        atexit.register(self._remove_if_in, os.getpid())
+
+    def _remove_if_in(self, process: int) -> None:
+        if process == os.getpid():  # A forked child inherits exit handlers.
+            self.folder.remove()
 
     def _new_file(self, suffix: str) -> Place:
         if not (self.folder / MARKER).exists():
@@ -102,10 +112,20 @@ class Scratch:
                 stream.write(np.ascontiguousarray(values[:, panel]).reshape(-1).view("u1").data)
         return StagedValues(file, (values.shape[0], values.shape[1]), values.dtype.str)
 
+    def with_labels(self, rows: Rows, labels: pd.Index) -> Rows:
+        """`rows` with these labels, staged from this process."""
+        named, parts = rows.labelled(labels), spans(len(labels), LABEL_ROWS)
+        pieces = [Piece(self.put_labels(labels[part]), rows.rows[part]) for part in parts]
+        return replace(named, pieces=rows.labelled(None).pieces + pieces)
+
     def put_labels(self, labels: pd.Index) -> StagedLabels:
         file = self._new_file("parquet")
         file.write(storable(labels).to_parquet())
         return StagedLabels(file, list(labels.names))
+
+
+def is_staged(piece: Piece) -> bool:
+    return isinstance(piece.source, StagedValues | StagedLabels)
 
 
 def describe(rows: Rows) -> list[dict[str, Any]]:
@@ -118,7 +138,7 @@ def describe(rows: Rows) -> list[dict[str, Any]]:
             "dtype": getattr(piece.source, "dtype", None),
         }
         for piece in rows.pieces
-        if isinstance(piece.source, StagedValues | StagedLabels)
+        if is_staged(piece)
     ]
 
 

@@ -48,6 +48,16 @@ class Edges(NamedTuple):
         edges = cls.chain(parts)
         return edges.take(np.lexsort((edges.j, edges.score, edges.i)))
 
+    def as_graph(self, rows: int, columns: int, dtype: np.dtype, with_self: bool) -> Any:
+        from scipy.sparse import csr_matrix  # Slow to import, and seldom needed.
+
+        starts = np.searchsorted(self.i, np.arange(rows + 1))
+        values, j = self.score.astype(dtype), self.j
+        if with_self:
+            values, j = np.insert(values, starts[:-1], 0), np.insert(j, starts[:-1], range(rows))
+            starts += np.arange(rows + 1)
+        return csr_matrix((values, j, starts), shape=(rows, columns))
+
     @property
     def rank(self) -> np.ndarray:
         """From 0, within each query."""

@@ -156,7 +156,9 @@ class Store:
         if found and is_this_job(found):
             self.manifest = found
             if self.is_published(self.folder) and not self.missing():
-                self.close_up()
+                # Unless another job is part of the way to replacing it.
+                if self.folder != self.out or not (self.work / "new").exists():
+                    self.close_up()
                 return True
         return False
 

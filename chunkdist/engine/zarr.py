@@ -11,10 +11,10 @@ import xarray as xr
 import zarr
 
 from chunkdist.engine.calls import Call, Runner, blocks_of
+from chunkdist.engine.matrix import Matrix
 from chunkdist.engine.places import Place
 from chunkdist.engine.plan import STRIP, Grid, spans
 from chunkdist.engine.store import FORMAT, ROOT, Store, Writer
-from chunkdist.engine.tiles import Matrix
 
 WAVE = 64  # Blocks in one graph, for each thread.
 
@@ -90,6 +90,7 @@ class ZarrStore(Store):
         plan, (down, across) = self.manifest["plan"], self.grids
         about = {"chunkdist_format": FORMAT, **self.manifest["about"]}
         lazy = {str(name): each for name, each in labels.variables.items() if each.chunks}
+        linked = {"coordinates": " ".join(lazy)} if lazy else {}
         with warnings.catch_warnings(action="ignore"):  # Zarr 3 calls consolidation unofficial.
             store = zarr.storage.MemoryStore(memory)
             labels.drop_vars(lazy).assign_attrs(about).to_zarr(
@@ -100,7 +101,7 @@ class ZarrStore(Store):
             _create(
                 memory, plan["name"], shape=down.shape + across.shape, dtype=plan["dtype"],
                 chunks=down.block + across.block, compressors=None, fill_value=np.nan,
-                dimension_names=dims, attributes=about | ({"coordinates": " ".join(lazy)} if lazy else {}),
+                dimension_names=dims, attributes=about | linked,
             )  # fmt: skip
             zarr.consolidate_metadata(store)
         return memory

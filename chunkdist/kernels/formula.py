@@ -44,7 +44,7 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
             raise TypeError(_unsupported(f"np.{operation}"))
         return Symbol(self.steps, (operation, *(self.symbol(each).index for each in arguments)))
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:  # type: ignore[override]
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method != "__call__" or options:
             raise TypeError(_unsupported(f"np.{ufunc.__name__} with a reduction or in place"))
         return self.apply(ufunc.__name__, *inputs)
@@ -54,6 +54,9 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __bool__(self) -> bool:
         raise TypeError(_unsupported("if, and, or, max or min (use np.where, &, |, np.maximum)"))
+
+    def __getattr__(self, name: str) -> Any:
+        raise (AttributeError if name.startswith("_") else TypeError)(_unsupported(f".{name}"))
 
     def __getitem__(self, key: Any) -> Any:
         raise TypeError(_unsupported("indexing"))
@@ -128,6 +131,8 @@ def _power(x: Any, p: Any) -> Any:
         return x if p == 1 else np.sqrt(x)
     if p > 2**20 or (2 * p) % 1:
         return np.exp(p * np.log(x))
+    if p % 1:
+        return _power(x, p - 0.5) * np.sqrt(x)
     if p % 2:
         return _power(x, p - 1) * x
     root = _power(x, p // 2)

@@ -1,5 +1,7 @@
 """Pick entries out of a tile: those to compute again, and those that may be neighbours."""
 
+from typing import Any
+
 import numpy as np
 
 from chunkdist.kernels.jit import jit
@@ -26,7 +28,7 @@ def outside(
 
 
 @jit
-def _replace_largest(heaps: np.ndarray, row: int, value: float) -> None:
+def _replace_largest(heaps: np.ndarray, row: Any, value: float) -> None:
     parent, size = 0, heaps.shape[1]
     while 2 * parent + 1 < size:
         child = 2 * parent + 1
@@ -69,21 +71,21 @@ def sift(
                 lowest = bits & (~bits + np.uint64(1))
                 words[word] = bits ^ lowest
                 # The product moves the lowest set byte's number into the top byte.
-                j = 8 * word + np.int64((lowest * np.uint64(0x0001020304050607)) >> np.uint64(56))
-                margin = own + y_margin[j]
-                low, high = row[j] - margin, row[j] + margin
+                at = 8 * word + np.int64((lowest * np.uint64(0x0001020304050607)) >> np.uint64(56))
+                margin = own + y_margin[at]
+                low, high = row[at] - margin, row[at] + margin
                 if low <= x_cutoff[i]:
-                    pairs[0, count], pairs[1, count], lows[count] = x0 + i, y0 + j, low
+                    pairs[0, count], pairs[1, count], lows[count] = x0 + i, y0 + at, low
                     count += 1
                     if x_heaps.shape[1] and high < x_cutoff[i]:
                         _replace_largest(x_heaps, i, high)
                         x_cutoff[i] = x_heaps[i, 0]
-                if both and low <= y_cutoff[j]:
-                    pairs[0, count], pairs[1, count], lows[count] = y0 + j, x0 + i, low
+                if both and low <= y_cutoff[at]:
+                    pairs[0, count], pairs[1, count], lows[count] = y0 + at, x0 + i, low
                     count += 1
-                    if high < y_cutoff[j]:
-                        _replace_largest(y_heaps, j, high)
-                        y_cutoff[j] = y_heaps[j, 0]
+                    if high < y_cutoff[at]:
+                        _replace_largest(y_heaps, at, high)
+                        y_cutoff[at] = y_heaps[at, 0]
     return count
 
 

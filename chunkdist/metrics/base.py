@@ -287,13 +287,10 @@ class Metric:
         self._finish(sums, out)
         if self.bounds:
             np.clip(out, *self.bounds, out=out)
-        if self.omits:
-            undefined = [np.less(sums.count, self.min_periods)]  # type: ignore[arg-type]
-        else:
-            undefined = list(sums.incomplete)
-        for mask in undefined:
-            if mask.any():
-                np.copyto(out, np.nan, where=mask)
+        too_few = np.less(sums.count, self.min_periods or 0)
+        for undefined in [too_few] if self.omits else sums.incomplete:
+            if undefined.any():
+                np.copyto(out, np.nan, where=undefined)
         return out
 
     def _adjusted(self, total: np.ndarray, sums: Sums) -> np.ndarray:

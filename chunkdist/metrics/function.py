@@ -33,8 +33,7 @@ class Function(Metric):
         sums.count = np.zeros(len(i), int)
         todo = np.flatnonzero(self.omits | ~(sums.incomplete[0] | sums.incomplete[1]))
         loop = _compiled_calls if is_jitted(self.term) else _calls
-        # Copies, so that a function that writes to its arguments cannot reach the input.
-        rows = x.rows.astype(float), y.rows.astype(float)
+        rows = x.rows, y.rows
         gaps = self._has_gaps(x, y)
         loop(
             self.term, *rows, i, j, todo, self.min_periods if gaps else 0, sums.parts[0], sums.count
@@ -46,7 +45,8 @@ def _calls(
     f: Any, x: Any, y: Any, i: Any, j: Any, todo: Any, min_shared: Any, values: Any, counts: Any
 ) -> None:
     for n in todo:
-        u, v = x[i[n]], y[j[n]]
+        # Copies, since a function may write to its arguments.
+        u, v = x[i[n]].astype(np.float64), y[j[n]].astype(np.float64)
         if min_shared:
             shared = ~(np.isnan(u) | np.isnan(v))
             u, v = u[shared], v[shared]

@@ -1,7 +1,7 @@
 """Norms of the difference of two rows: the Minkowski family, standardized, and Mahalanobis."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, ClassVar, Literal, Self
 
@@ -11,7 +11,7 @@ from chunkdist.kernels import reduce
 from chunkdist.kernels.formula import trace
 from chunkdist.kernels.select import outside
 from chunkdist.metrics.base import Metric
-from chunkdist.metrics.block import Block, Sums, ratio, shared_features
+from chunkdist.metrics.block import BATCH_CELLS, Block, Sums, ratio, shared_features
 from chunkdist.metrics.moments import Moments
 from chunkdist.metrics.products import rough_squares
 from chunkdist.metrics.whitening import Whitening
@@ -40,7 +40,7 @@ class Minkowski(Metric):
     or underflow.
     """
 
-    term: Callable[..., Any] = _term(2)
+    term: Callable[..., Any] = field(init=False)
     symmetric: bool = True
     float32: bool = True
     p: float = 2
@@ -93,7 +93,7 @@ class Minkowski(Metric):
         return SAFE[dtype] * (1 if self.w is None else max(1, self.w.max()))
 
     def pairs(self, x: Block, y: Block, i: np.ndarray, j: np.ndarray) -> Sums:
-        sums = super().pairs(x, y, i, j)
+        sums = self._direct(x, y, i, j)
         total = sums.parts[0]
         safe = (total > self._floor(reduce.FLOAT64)) & (total < 1 / SAFE[reduce.FLOAT64])
         if self.p == np.inf or safe.all():
@@ -105,11 +105,15 @@ class Minkowski(Metric):
             total[unsafe], sums.parts[1][unsafe] = self._in_units(x, y, i[unsafe], j[unsafe])
         return sums
 
+    def _direct(self, x: Block, y: Block, i: np.ndarray, j: np.ndarray) -> Sums:
+        return super().pairs(x, y, i, j)
+
     def _in_units(self, x: Block, y: Block, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         """Totals and units by the slow, sure way: each pair scaled by its largest difference."""
         found = []
         for u, v in shared_features(x.rows, y.rows, i, j):
-            gaps = np.abs(self._embed(u - v))
+            half = np.where(np.isinf(u - v).any(axis=1, keepdims=True), 0.5, 1)
+            gaps = np.abs(self._embed(u * half - v * half)) / half
             gaps[np.isnan(gaps)] = 0
             unit = gaps.max(axis=1)
             total = (ratio(gaps, unit[:, None]) ** self.p).sum(axis=1)
@@ -214,8 +218,11 @@ class Mahalanobis(Minkowski):
     def _multiplies(self) -> bool:
         return True
 
-    def pairs(self, x: Block, y: Block, i: np.ndarray, j: np.ndarray) -> Sums:
+    def _direct(self, x: Block, y: Block, i: np.ndarray, j: np.ndarray) -> Sums:
         # Subtracting before whitening keeps the digits of near pairs.
-        total, unit = self._in_units(x, y, i, j)
-        ordinary = ((unit == 0) | (np.abs(np.log2(unit)) < 400)).all()
-        return self._sums([total * unit * unit] if ordinary else [total, unit], x, y, (i, j))
+        total, size = np.empty(len(i)), x.rows.shape[1]
+        for start in range(0, len(i), step := max(256, BATCH_CELLS // size)):
+            at = slice(start, start + step)
+            whitened = self.whitening(np.subtract(x.rows[i[at]], y.rows[j[at]], dtype=float))
+            total[at] = np.einsum("ij,ij->i", whitened, whitened)
+        return self._sums([total], x, y, (i, j))

@@ -21,12 +21,19 @@ def _canberra(u: Any, v: Any) -> Any:
     return np.abs(u - v) / np.where(size == 0, 1, size)
 
 
-def _braycurtis(u: Any, v: Any) -> tuple[Any, Any]:
-    return np.abs(u - v), np.abs(u + v)
+def _braycurtis(u: Any, v: Any) -> tuple[Any, ...]:
+    """Each sum twice: the scaled pair stands in if the plain one overflows."""
+    apart, together = np.abs(u * 0.5 - v * 0.5), np.abs(u * 0.5 + v * 0.5)
+    return apart, together, apart * 2.0**-64, together * 2.0**-64
 
 
-def _quotient(a: Any, b: Any) -> Any:
-    return np.where(a == 0, 0, a / b)
+def _quotient(apart: Any, together: Any, small_apart: Any, small_together: Any) -> Any:
+    if (overflowed := apart + together == np.inf).any():
+        apart[overflowed], together[overflowed] = (
+            small_apart[overflowed],
+            small_together[overflowed],
+        )
+    return np.where(apart == 0, 0, apart / together)
 
 
 def _jaccard(tt: Any, tf: Any, ft: Any, ff: Any) -> Any:

@@ -76,7 +76,7 @@ def _chords(u: Any, v: Any) -> tuple[Any, Any]:
 
 
 def _kilometres(near: np.ndarray, far: np.ndarray) -> np.ndarray:
-    return 2 * EARTH_RADIUS * np.arctan2(np.sqrt(near), np.sqrt(far))
+    return 2 * EARTH_RADIUS * np.arctan2(near, far)
 
 
 def _sin(degrees: Any) -> np.ndarray:
@@ -126,7 +126,9 @@ class Haversine(Metric):
 
     def tile(self, x: Block, y: Block) -> Sums:
         sums = super().tile(x, y)
-        i, j = np.nonzero(sums.parts[0] < 1e-8)  # Within 640 m, rounded unit vectors fall short.
+        for square in sums.parts:
+            np.sqrt(square, out=square)
+        i, j = np.nonzero(sums.parts[0] < 1e-4)  # Within 640 m, rounded unit vectors fall short.
         for part, exact in zip(sums.parts, self.pairs(x, y, i, j).parts):
             part[i, j] = exact
         return sums
@@ -134,10 +136,10 @@ class Haversine(Metric):
     def pairs(self, x: Block, y: Block, i: np.ndarray, j: np.ndarray) -> Sums:
         (lat1, lon1), (lat2, lon2) = x.raw[i].T, y.raw[j].T
         across = (180 - np.abs(lon1)) + (180 - np.abs(lon2))
-        apart, circles = np.abs(lon1 - lon2), _cos(lat1) * _cos(lat2)
+        apart, circles = np.abs(lon1 - lon2), np.sqrt(_cos(lat1) * _cos(lat2))
         half = np.where(apart > 180, across, apart) / 2
-        near = _sin((lat1 - lat2) / 2) ** 2 + circles * _sin(half) ** 2
-        far = _sin((lat1 + lat2) / 2) ** 2 + circles * _cos(half) ** 2
+        near = np.hypot(_sin((lat1 - lat2) / 2), circles * _sin(half))
+        far = np.hypot(_sin((lat1 + lat2) / 2), circles * _cos(half))
         return self._sums([near, far], x, y, (i, j))
 
 

@@ -27,7 +27,7 @@ class Whitening:
     @property
     def used(self) -> np.ndarray:
         """Which columns add something."""
-        return self.matrix.any(axis=0)
+        return np.count_nonzero(self.matrix, axis=0) > 0
 
     def __call__(self, differences: np.ndarray) -> np.ndarray:
         return dot(differences, self.matrix) if self.rank else np.zeros((len(differences), 1))

@@ -1,17 +1,15 @@
-"""One input of a job, from its container to rows that tasks can read."""
+"""One input of a job: its table, its rows once loaded, and what the first pass found."""
 
 import logging
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
 
 from chunkdist.containers.table import Table, matching
 from chunkdist.engine.calls import Call, Runner
 from chunkdist.engine.fingerprint import Fingerprint
 from chunkdist.engine.rows import Rows
-from chunkdist.engine.scan import Scanned
+from chunkdist.engine.scan import is_row_number
 from chunkdist.engine.survey import Survey
 from chunkdist.metrics import Metric
 
@@ -23,36 +21,15 @@ class Input:
     name: str
     """The argument that it came in."""
     table: Table
-    stored: Rows = field(init=False)
-    """As the source has them, before any transposing."""
+    stored: Rows = None  # type: ignore[assignment]
+    """As the source has them, before any transposing; None until loaded."""
     survey: Survey | None = None
     fingerprint: Fingerprint | None = None
 
-    def __post_init__(self) -> None:
-        self._refuse_empty()
-
-    def _refuse_empty(self) -> None:
+    def refuse_empty(self) -> None:
         for axis, what in ((self.table.samples, "rows"), (self.table.features, "features")):
             if axis.shape is not None and not axis.size:
                 raise ValueError(f"{self.name} has no {what}. Check how it was read or filtered.")
-
-    def take(self, scanned: Scanned) -> None:
-        self.table, self.stored = self.table.counted(scanned.rows), scanned.rows
-        self.survey = scanned.survey or self.survey
-        self.fingerprint = scanned.fingerprint or self.fingerprint
-        self._refuse_empty()
-
-    def adopt(self, rows: Rows) -> None:
-        """Go on with an earlier run's copy of the same rows, in that run's order."""
-        axis = self.table.features if self.table.transposed else self.table.samples
-        if self.table.source.is_frame:
-            if axis.index is not None and rows.has_labels:
-                rows = rows.labelled(rows.labels())
-            if not rows.has_labels:
-                rows = rows.labelled(axis.index)
-            name = "features" if self.table.transposed else "samples"
-            self.table = replace(self.table, **{name: replace(axis, index=rows.index)})
-        self.stored = rows
 
     @property
     def rows(self) -> Rows:
@@ -61,57 +38,40 @@ class Input:
             return rows.transposed().labelled(index)
         return rows if rows.has_labels else rows.labelled(index)
 
+    @property
+    def label_hash(self) -> int | None:
+        """Of the labels of the source's rows, in order; None if they only count from 0."""
+        index = self.table.down.index
+        if is_row_number(index) or (index is None and not self.stored.has_labels):
+            return None
+        if self.table.source.is_frame and self.fingerprint:
+            return self.fingerprint.labels
+        return Fingerprint.of_labels(index).labels
+
     def align(self, names: pd.Index | None, size: int, to: str) -> None:
         """Put the features in the order of `names`, where both sides have names."""
-        own = self.table.features
-        order = (
-            None
-            if names is None or own.index is None
-            else matching(own.index, names, self.name, to)
-        )
+        own, order = self.table.features, None
+        if names is not None and own.index is not None:
+            order = matching(own.index, names, self.name, to)
         if own.size != size:
             raise ValueError(
                 f"{self.name} has {own.size} features and {to} has {size}. Give both the same ones."
             )
         if order is None:
             return
-        if hasattr(self, "stored"):  # A transposed dask DataFrame, whose labels came with its scan.
-            if not all(
-                isinstance(piece.source, np.ndarray | pd.Index) for piece in self.stored.pieces
-            ):
-                raise ValueError(
-                    f"The rows of {self.name} are not in the order of {to}. Sort both by index."
-                )
+        if self.stored is None:
+            self.table = self.table.reordered(order)
+        elif self.stored.in_memory:  # A transposed dask DataFrame, loaded to learn its labels.
             self.stored = Rows.of(self.stored.read()[order], self.stored.dtype)
             self.table = self.table.with_order(self.table.source, order)
         else:
-            self.table = self.table.reordered(order)
+            raise self.out_of_order(to)
 
-    def identity(self, any_order: bool) -> list[Any]:
-        """Its values and labels, the same whichever container and chunks they came in."""
-        table, prints = self.table, self.fingerprint
-        assert prints is not None
-        down, across = (
-            (table.features, table.samples) if table.transposed else (table.samples, table.features)
+    def out_of_order(self, to: str) -> ValueError:
+        return ValueError(
+            f"The rows of {self.name} are not labelled like those of {to}, in the same order, "
+            "and are too many to align. Give both the same index, and sort by it."
         )
-        counts = down.index is None and not self.stored.has_labels
-        counts |= down.index is not None and down.index.equals(pd.RangeIndex(down.size))
-        if any_order:
-            content = [prints.any_order if counts else prints.any_order_labelled]
-        else:
-            content = [prints.values, None if counts else prints.labels]
-        coords = {
-            name: pd.Index(each.to_numpy().ravel()) for name, each in table.samples.coords.items()
-        }
-        return [
-            content,
-            table.samples.dims,
-            down.shape,
-            across.shape,
-            across.index,
-            coords,
-            table.transposed,
-        ]
 
     def _row_name(self, position: int, runner: Runner) -> str:
         rows = self.rows
@@ -135,11 +95,8 @@ class Input:
                 f"{self._row_name(survey.stray[0], runner)}: {metric.domain[2]}. Fix that value, "
                 "or choose other columns."
             )
-        facts = {
-            "rows": self.table.samples.size,
-            "features": features.size,
-            "incomplete": survey and survey.incomplete,
-        }
+        facts = {"rows": self.table.samples.size, "features": features.size}
+        facts["incomplete"] = survey and survey.incomplete  # type: ignore[assignment]
         logger.info(
             "%(rows)s rows, %(features)s features, %(incomplete)s with gaps", facts, extra=facts
         )

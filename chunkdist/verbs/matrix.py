@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from chunkdist.engine.matrix import Matrix
 from chunkdist.engine.plan import Grid, require_memory
-from chunkdist.engine.tiles import Matrix
+from chunkdist.engine.rows import Rows
 from chunkdist.verbs.job import Job
 from chunkdist.verbs.options import (
     Between,
@@ -23,15 +24,21 @@ from chunkdist.verbs.options import (
 
 
 def _grids(job: Job, shapes: Any) -> tuple[Grid, Grid]:
-    lengths = [math.prod(shape) for shape in shapes]
-    sizes = job.plan.blocks(*lengths) if job.options.rows is None else [job.options.rows] * 2
-    for n, (own, other) in enumerate([(job.x, job.y), (job.y, job.x)]):
-        if job.options.rows is None and job.streams(other) and not job.plan.wide:
-            # Each streamed piece is then needed by one column of blocks, and soon let go.
-            across = min(job.plan.side**2 // lengths[n], job.plan.batch, other.rows.longest_piece)
-            sizes = (lengths[n], max(across, 1))[:: -1 if n else 1]
-    down, across_grid = map(Grid.regular, shapes, sizes)
-    return down, across_grid
+    plan, (n, m) = job.plan, map(math.prod, shapes)
+
+    def past(short: int, streamed: Rows) -> int:
+        """With the short side in one block, each streamed piece is used once and let go."""
+        return max(1, min(plan.side**2 // short, plan.batch, streamed.longest_piece))
+
+    if job.options.rows:
+        sizes = job.options.rows, job.options.rows
+    elif not plan.wide and job.loader.streams(job.x):
+        sizes = past(m, job.x.rows), m
+    elif not plan.wide and job.loader.streams(job.y):
+        sizes = n, past(n, job.y.rows)
+    else:
+        sizes = plan.blocks(n, m)
+    return Grid.regular(shapes[0], sizes[0]), Grid.regular(shapes[1], sizes[1])
 
 
 def _matrix(job: Job, grids: tuple[Grid, Grid]) -> Matrix:
@@ -39,7 +46,7 @@ def _matrix(job: Job, grids: tuple[Grid, Grid]) -> Matrix:
 
 
 def _store(job: Job, sides: Any) -> Any:
-    from chunkdist.containers.coordinates import labels
+    from chunkdist.containers.coordinates import labels  # xarray is slow to import.
 
     grids = _grids(job, [axis.shape for axis, _ in sides])
     dims, coordinates = labels(job.name, sides, stored=True)
@@ -99,8 +106,8 @@ def pairwise(
     b   5.0  0.0   5.0
     c  10.0  5.0   0.0
     """
-    with Job("pairwise", "matrix", data, metric, other, Options.among(locals())) as job:
-        job.prepare(".zarr")
+    with Job("pairwise", "blocks", data, metric, other, Options.among(locals())) as job:
+        job.prepare(".zarr", lazy=True)
         x, y = job.x.rows, job.y.rows
         sides = (job.x.table.samples, x), (job.y.table.samples, y)
         if job.store:
@@ -161,9 +168,9 @@ def condensed(
     >>> chunkdist.condensed(np.array([[0.0], [1.0], [5.0]]))
     array([1., 5., 4.])
     """
-    with Job("condensed", "matrix", data, metric, None, Options.among(locals())) as job:
+    with Job("condensed", "blocks", data, metric, None, Options.among(locals())) as job:
         job.refuse_similarity()
-        job.prepare(stays_lazy=False)
+        job.prepare()
         n = len(job.x.rows)
         require_memory(
             n * (n - 1) // 2 * job.metric.dtype.itemsize,

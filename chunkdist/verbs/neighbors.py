@@ -1,22 +1,14 @@
 """The closest pairs, without the matrix: `nearest`, `within` and `graph`."""
 
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Hashable
 from numbers import Real
 from typing import Any
 
-import numpy as np
-import pandas as pd
-import scipy.sparse
 from numpy.typing import DTypeLike
 
-from chunkdist.engine.calls import Call, shared, tree
-from chunkdist.engine.plan import Grid, free_memory, require_memory, spans
-from chunkdist.engine.rows import Rows
-from chunkdist.engine.scratch import storable
-from chunkdist.engine.search import EDGE_BYTES, Edges, Search
-from chunkdist.engine.strips import Strips
+from chunkdist.engine.search import Edges
 from chunkdist.verbs.job import Job
+from chunkdist.verbs.loading import Access
 from chunkdist.verbs.options import (
     Between,
     Chunks,
@@ -28,119 +20,13 @@ from chunkdist.verbs.options import (
     verb,
     whole_number,
 )
-
-TASK_PAIRS = 10**11  # A few minutes of work, which is what a killed job loses.
-LEAST_QUERIES = 2048  # Fewer would spend much of a task on reading the corpus.
-
-
-@dataclass(frozen=True)
-class _EdgeTable:
-    """Makes the table that users see. On disk, each level of a label is a column."""
-
-    name: str
-    dtype: np.dtype
-    ranked: bool
-    stored: bool
-
-    def __call__(self, edges: Edges, queries: Rows) -> pd.DataFrame:
-        columns = {"i": edges.i, "j": edges.j}
-        for role, labels in (("source", queries.labels_at(edges.i)), ("target", edges.target)):
-            if labels is not None and self.stored:
-                levels = [f"_{n if name is None else name}" for n, name in enumerate(labels.names)]
-                names = [role + level * (labels.nlevels > 1) for level in levels]
-                columns |= dict(storable(labels).set_axis(names, axis=1).items())
-            elif labels is not None:
-                columns[role] = labels.to_flat_index()
-        values = edges.score if self.name == "distance" else -edges.score
-        columns[self.name] = values.astype(self.dtype, copy=False)
-        return pd.DataFrame(columns | ({"rank": edges.rank + 1} if self.ranked else {}), copy=False)
-
-    def each(self, search: Search, queries: Rows, corpus: Rows) -> Iterator[pd.DataFrame]:
-        return (self(edges, queries) for edges in search.in_parts(queries, corpus))
-
-
-class _Plan:
-    """A job's search, cut into blocks of queries and, if those are few, segments of the corpus."""
-
-    def __init__(self, job: Job, k: int | None, threshold: float | None, once: bool) -> None:
-        self.job, self.queries, self.corpus = job, job.x.rows, job.y.rows
-        budget, plan, (n, m) = job.budget, job.plan, (len(self.queries), len(self.corpus))
-        if k is not None and k > m - job.is_self:
-            raise ValueError(
-                f"k={k} is more than the {m - job.is_self} rows that can be neighbours. Lower k."
-            )
-        held = budget.task // 2 if job.store else budget.memory if budget.cluster else free_memory()
-        self.search = Search(job.tiler, k, threshold, job.is_self, once, max(held // EDGE_BYTES, m))
-        self.table = _EdgeTable(job.name, job.metric.dtype, k is not None, job.store is not None)
-        most = min(
-            plan.batch,
-            max(TASK_PAIRS // m, LEAST_QUERIES),
-            budget.task // 4 // EDGE_BYTES // (k or 1),
-        )
-        streams = job.streams(job.y)
-        self.grid = job.grid(
-            n if streams else plan.even(n, max(most, 1), LEAST_QUERIES // 2), whole=streams
-        )
-        splits = min(-(-2 * budget.slots // len(self.grid)), n * m * plan.features // 2**27)
-        cuts = self.corpus.cuts(0, m) if streams else spans(m, -(-m // max(splits, 1)))
-        if job.store and k is None:
-            cuts = [slice(None)]
-        self.handle, self.segments = (
-            shared(self.search),
-            [self.corpus[cut].deferred() for cut in cuts],
-        )
-
-    def call(self, span: slice) -> Call:
-        queries = self.queries[span].deferred()
-        if self.table.stored and not self.table.ranked:
-            return Call(self.table.each, self.handle, queries, self.segments[0])
-        steps = [Call(Search.run, self.handle, queries, segment) for segment in self.segments]
-        return Call(self.table, tree(self.search.bare().merge, steps), queries)
-
-    def compute(self) -> Edges:
-        """All edges, in this process."""
-        job, search = self.job, self.search
-        if search.k is not None:
-            size = len(self.queries) * search.k * EDGE_BYTES
-            require_memory(size, f"{search.k:,} neighbours of {len(self.queries):,} rows",
-                           "Write them to disk with out='n.parquet', or pass chunks='auto'.")  # fmt: skip
-            if not job.lazy and job.is_self and job.metric.symmetric:
-                return search.among(self.queries, job.runner)
-        found, handle = [], shared(replace(search, limit=search.limit // job.budget.slots))
-        calls = (
-            tree(
-                search.bare().merge,
-                [Call(Search.run, handle, queries, each) for each in self.segments],
-            )
-            for queries in (self.queries[span].deferred() for _, span, _ in self.grid)
-        )
-        with job.runner.bar("Neighbours", len(self.grid)) as bar:
-            for edges in job.runner.waves(calls, 2 * job.budget.slots, bar):
-                found.append(edges)
-                search.check(sum(len(each.i) for each in found))
-        return Edges.chain(found)
-
-    def strips(self) -> Strips:
-        empty = self.table(Edges.none(self.corpus.no_labels), self.queries)
-        if self.job.lazy:
-            return Strips(self.grid, [self.call(span) for _, span, _ in self.grid], empty)
-        whole = Grid(tuple((length,) for length in self.job.x.table.samples.shape or ()))
-        return Strips(whole, [self.table(self.compute(), self.queries)], empty)
+from chunkdist.verbs.searching import Searching
 
 
 def _checked_threshold(threshold: Any) -> float:
     if isinstance(threshold, bool) or not isinstance(threshold, Real) or threshold != threshold:
         raise ValueError(f"threshold={threshold!r} is not allowed. Give a number.")
     return float(threshold)
-
-
-def _stored(job: Job, k: int | None, threshold: float | None) -> Any:
-    if not job.finished:
-        plan = _Plan(job, k, threshold, job.is_self and k is None)
-        size = len(plan.queries) * (k or 0) * job.metric.dtype.itemsize
-        writer = job.begin(plan.grid.chunks[0], [], size)
-        job.store.write(writer, plan.call, False, job.runner, "Neighbours")
-    return job.store.read()
 
 
 @verb
@@ -196,12 +82,14 @@ def nearest(
     2  2  1      c      b       4.0     1
     """
     k = whole_number("k", k)
-    with Job("nearest", "search", data, metric, other, Options.among(locals()), k=k) as job:
-        job.prepare(".parquet", learn_from="other")
+    with Job("nearest", "segments", data, metric, other, Options.among(locals()), k=k) as job:
+        job.prepare(".parquet", lazy=True, learn_from="other")
+        if job.finished:
+            return job.store.read()
+        search = Searching(job, k, None, once=False)
         if job.store:
-            return _stored(job, k, None)
-        edges = _Plan(job, k, None, False).strips()
-        return job.x.table.neighbors(edges, job.name, k, job.y.table.samples)
+            return search.store()
+        return job.x.table.neighbors(search.strips(), job.name, k, job.y.table.samples)
 
 
 @verb
@@ -256,11 +144,14 @@ def within(
     """
     threshold = _checked_threshold(threshold)
     options = Options.among(locals())
-    with Job("within", "search", data, metric, other, options, threshold=threshold) as job:
-        job.prepare(".parquet", learn_from="other")
-        if job.store:
-            return _stored(job, None, threshold)
-        return _Plan(job, None, threshold, job.is_self).strips().frame()
+    # To be written as they are found, a block's pairs must all come from one task.
+    access: Access = "segments" if out is None else "whole"
+    with Job("within", access, data, metric, other, options, threshold=threshold) as job:
+        job.prepare(".parquet", lazy=True, learn_from="other")
+        if job.finished:
+            return job.store.read()
+        search = Searching(job, None, threshold, once=job.is_self)
+        return search.store() if job.store else search.strips().frame()
 
 
 @verb
@@ -288,7 +179,7 @@ def graph(
     w: Any = None,
     V: Any = None,
     VI: Any = None,
-) -> scipy.sparse.csr_matrix:
+) -> Any:
     """A sparse matrix of neighbours, for scikit-learn's ``metric="precomputed"``.
 
     Rows are sorted by distance and zeros are stored. Without `other`, each row holds itself first.
@@ -315,22 +206,13 @@ def graph(
     """
     if (k is None) == (threshold is None):
         raise ValueError("graph needs exactly one of k= and threshold=.")
-    k, threshold = (
-        (whole_number("k", k), None) if threshold is None else (None, _checked_threshold(threshold))
-    )
-    with Job("graph", "search", data, metric, other, Options.among(locals())) as job:
+    k = None if k is None else whole_number("k", k)
+    threshold = None if threshold is None else _checked_threshold(threshold)
+    with Job("graph", "segments", data, metric, other, Options.among(locals())) as job:
         job.refuse_similarity()
-        job.prepare(stays_lazy=False, learn_from="other")
-        plan = _Plan(job, k, threshold, job.is_self and k is None and job.metric.symmetric)
-        edges, n = plan.compute()._replace(target=None), len(plan.queries)
-        if plan.search.once:
+        job.prepare(learn_from="other")
+        once = job.is_self and k is None and job.metric.symmetric
+        edges = Searching(job, k, threshold, once).compute()._replace(target=None)
+        if once:
             edges = Edges.join([edges, Edges(edges.j, edges.i, edges.score)])
-        starts = np.searchsorted(edges.i, np.arange(n + 1))
-        values, indices = edges.score.astype(job.metric.dtype), edges.j
-        if job.is_self:
-            values, indices = (
-                np.insert(values, starts[:-1], 0),
-                np.insert(indices, starts[:-1], np.arange(n)),
-            )
-            starts += np.arange(n + 1)
-        return scipy.sparse.csr_matrix((values, indices, starts), shape=(n, len(plan.corpus)))
+        return edges.as_graph(len(job.x.rows), len(job.y.rows), job.metric.dtype, job.is_self)

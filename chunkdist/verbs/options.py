@@ -20,7 +20,8 @@ NanPolicy = Literal["propagate", "omit", "raise"]
 Path = str | os.PathLike[str]
 Chunks = int | Literal["auto"] | None
 Size = int | str | None
-P, R = ParamSpec("P"), TypeVar("R")
+P = ParamSpec("P")
+R = TypeVar("R")
 
 SHARED = """
 data : DataFrame, DataArray, Dataset or 2-D array

@@ -1,6 +1,6 @@
 """One value for each row: `paired` and `outliers`."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -10,11 +10,13 @@ import pandas as pd
 from numpy.typing import DTypeLike
 
 from chunkdist.engine.calls import Call, shared
-from chunkdist.engine.plan import Plan
+from chunkdist.engine.matrix import by_panels
+from chunkdist.engine.plan import Grid, Plan
 from chunkdist.engine.rows import Rows
-from chunkdist.engine.scratch import storable
+from chunkdist.engine.scratch import label_columns, storable
+from chunkdist.engine.strips import Strips
 from chunkdist.engine.survey import row_batches, task_rows
-from chunkdist.engine.tiles import Tiler, by_panels
+from chunkdist.engine.tiles import Tiler
 from chunkdist.metrics.gaussian import Gaussian, Law
 from chunkdist.verbs.job import Job
 from chunkdist.verbs.options import (
@@ -40,10 +42,17 @@ def _no_rows(rows: Rows) -> pd.Index:
     return pd.RangeIndex(0) if rows.no_labels is None else rows.no_labels
 
 
-def _block_rows(job: Job) -> int:
+def _grid(job: Job) -> Grid:
     if job.plan.wide:
-        return job.plan.strip
-    return max(1, min(task_rows(job.x.rows, 0, job.plan), job.budget.task // 2 // RESULT_BYTES))
+        return job.grid(job.plan.strip)
+    affordable = max(1, job.budget.task // 2 // RESULT_BYTES)
+    return job.grid(min(task_rows(job.x.rows, 0, job.plan), affordable))
+
+
+def _strips(job: Job, make: Callable[[slice], Call], empty: pd.DataFrame, title: str) -> Strips:
+    grid = _grid(job)
+    calls = [make(span) for _, span, _ in grid]
+    return Strips(grid, calls if job.lazy else job.runner.run(calls, title), empty)
 
 
 def _require_equal_labels(own: pd.Index | None, theirs: pd.Index | None) -> None:
@@ -103,15 +112,15 @@ def paired(
     """
     if other is None:
         raise TypeError("paired needs a second data set. Pass it as other=.")
-    with Job("paired", "rows", data, metric, other, Options.among(locals())) as job:
-        job.prepare()
+    with Job("paired", "once", data, metric, other, Options.among(locals())) as job:
+        job.prepare(lazy=True)
         x, y, tiler = job.x.rows, job.y.rows, job.tiler
         if len(x) != len(y):
             raise ValueError(
                 f"paired needs equal lengths, but data has {len(x):,} rows and other has "
                 f"{len(y):,}. For each row against each, use pairwise."
             )
-        _require_equal_labels(x.index, y.index)
+        _require_equal_labels(job.x.table.samples.index, job.y.table.samples.index)
         handle = shared(tiler)
 
         def make(span: slice) -> Call:
@@ -127,7 +136,7 @@ def paired(
             return Call(_paired_table, job.name, Call(Tiler.paired, handle, *sides), *sides)
 
         empty = pd.DataFrame({job.name: np.empty(0, job.metric.dtype)}, _no_rows(x))
-        table = job.strips(job.grid(_block_rows(job)), make, empty, "Distances")
+        table = _strips(job, make, empty, "Distances")
         return job.x.table.column(table, job.name)
 
 
@@ -155,10 +164,7 @@ class _Scorer:
                 "outlier": flags,
             }
         if self.stored and index.nlevels > 1:  # dask has no MultiIndex.
-            names = [
-                f"level_{n}" if name is None else str(name) for n, name in enumerate(index.names)
-            ]
-            return pd.DataFrame(dict(storable(index).set_axis(names, axis=1).items()) | columns)
+            return pd.DataFrame(label_columns(index, "source") | columns)
         if self.stored:
             name = f"{index.name}_" if index.name in columns else index.name
             index = pd.Index(storable(index).iloc[:, 0]).rename(name)
@@ -218,9 +224,9 @@ def outliers(
         raise ValueError(f"alpha={alpha!r} is not allowed. Give a probability between 0 and 1.")
     options, settings = Options.among(locals()), {"alpha": float(alpha), "robust": bool(robust)}
     with Job(
-        "outliers", "rows", data, "mahalanobis", reference, options, "reference", **settings
+        "outliers", "once", data, "mahalanobis", reference, options, "reference", **settings
     ) as job:
-        job.prepare(".parquet", learn_from="other", robust=robust)
+        job.prepare(".parquet", lazy=True, learn_from="other", robust=robust)
         if job.finished:
             return job.store.read()
         precision = np.maximum(job.x.table.precision, job.precision)
@@ -229,14 +235,14 @@ def outliers(
             Gaussian(job.moments, job.metric.whitening, precision), law, not job.is_self,
             alpha, job.metric.dtype, job.plan, job.store is not None,
         )  # fmt: skip
-        rows, handle, grid = job.x.rows, shared(scorer), job.grid(_block_rows(job))
+        rows, handle = job.x.rows, shared(scorer)
 
         def make(span: slice) -> Call:
             return Call(_Scorer.score, handle, rows[span].deferred())
 
         if job.store:
-            writer = job.begin(grid.chunks[0], [], len(rows) * 2 * scorer.dtype.itemsize)
+            writer = job.begin(_grid(job).chunks[0], [], len(rows) * 2 * scorer.dtype.itemsize)
             job.store.write(writer, make, _no_rows(rows).nlevels == 1, job.runner, "Scores")
             return job.store.read()
         empty = scorer.table(np.empty(0), _no_rows(rows))
-        return job.x.table.scores(job.strips(grid, make, empty, "Scores"))
+        return job.x.table.scores(_strips(job, make, empty, "Scores"))

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from chunkdist.engine.calls import shared
+from chunkdist.engine.matrix import by_panels
 from chunkdist.engine.plan import PANEL, Plan
-from chunkdist.engine.tiles import Tiler, by_panels
+from chunkdist.engine.tiles import Tiler
 from chunkdist.metrics import Metric
 from chunkdist.metrics.angular import Angular, covariance
 from chunkdist.verbs.job import Job
@@ -85,8 +86,8 @@ def moments(
     x  1.0   3.5
     y  3.5  13.0
     """
-    with Job("moments", "rows", data, "euclidean", None, Options.among(locals())) as job:
-        job.prepare(stays_lazy=False, moments="all")
+    with Job("moments", "once", data, "euclidean", None, Options.among(locals())) as job:
+        job.prepare(moments=True)
         found, table, kind = job.moments, job.x.table, job.metric.dtype
         matrix = found.covariance if found.products.ndim == 2 else None
         if job.metric.omits and job.plan.holds_covariance:
@@ -154,10 +155,10 @@ def fit(
     >>> chunkdist.condensed(np.array([[10.0], [16.0]]), metric)
     array([3.])
     """
-    with Job("fit", "rows", data, metric, None, Options.among(locals())) as job:
+    with Job("fit", "once", data, metric, None, Options.among(locals())) as job:
         if robust and (job.metric.needs != "covariance" or VI is not None):
             raise ValueError(
                 "robust=True estimates a covariance. Use it with 'mahalanobis', without VI=."
             )
-        job.prepare(stays_lazy=False, robust=robust)
+        job.prepare(robust=robust)
         return job.metric
