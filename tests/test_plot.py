@@ -90,11 +90,16 @@ def test_heatmap_of_a_grid(grid, frame, form, tmp_path):
     assert (ax.get_ylabel(), ax.get_xlabel()) == ("lat, lon", "lat_other, lon_other")
 
 
-def test_lazy_labels(frame):
-    table = dd.from_pandas(frame.reset_index(names="id"), npartitions=3)
-    result = table.dist.pairwise(label="id", memory="2kB")
-    assert result["id_label"].chunks
-    assert texts(plot.heatmap(result).get_xticklabels()) == list(frame.index)
+@pytest.mark.parametrize("name", ["id", "id_label"])
+def test_lazy_labels(frame, name):
+    # Built by hand, since only very long inputs keep their labels lazy.
+    labels = da.from_array(frame.index.to_numpy(object), 5)
+    coords = xr.Coordinates({name: ("id", labels)}, indexes={})
+    result = xr.DataArray(da.ones((24, 2), chunks=7), coords, ("id", "id_other"), "distance")
+    assert result[name].chunks
+    ax = plot.heatmap(result)
+    assert texts(ax.get_yticklabels()) == list(frame.index)
+    assert texts(ax.get_xticklabels()) == ["0", "1"]
 
 
 @pytest.mark.parametrize("stored", [False, True])
