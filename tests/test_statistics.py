@@ -107,6 +107,15 @@ def test_a_compiled_term_equals_numpy(term, reducer):
     )
 
 
+def test_a_term_sees_its_variables_as_they_are_at_the_call():
+    settings, x = {"by": 2}, np.array([[0.0], [1]])
+    metric = chunkdist.Metric("scaled", lambda u, v: settings["by"] * np.abs(u - v))
+    before, fitted = chunkdist.pairwise(x, metric, chunks=1), chunkdist.fit(x, metric)
+    settings["by"] = 3
+    assert (before.compute()[0, 1], chunkdist.pairwise(x, metric)[0, 1]) == (2, 3)
+    assert pickle.loads(pickle.dumps(fitted)).block(x, x)[0, 1] == 2
+
+
 def test_an_own_metric_gets_weights_gaps_and_neighbours():
     soergel = chunkdist.Metric(
         "soergel",

@@ -19,6 +19,7 @@ from distributed.system import MEMORY_LIMIT
 STRIP = 384  # Rows on each side of a cache tile; a multiple of every register tile.
 PANEL = 8192  # Longer rows are summed a panel of features at a time.
 SIDE = 4096  # Rows on each side of a task's block, at most.
+CACHE_CELLS = 2**18  # Values that a linear pass works on at a time.
 CELL_BYTES = 48  # For a value as read, prepared, centred and packed.
 PAIR_BYTES = 256  # For a cache tile's entry, with the most sums and temporaries of any metric.
 GRAPH_BYTES = 4_000_000  # Data that may travel inside a cluster's graph.
@@ -106,15 +107,12 @@ class Plan:
     whole_rows: bool
 
     def check(self, name: str) -> None:
-        if (
-            self.whole_rows
-            and (size := self.features * 2 * CELL_BYTES) > self.budget.task > 0
-            and (self.features > PANEL)
-        ):
+        size, threads = 2 * CELL_BYTES * self.features, self.budget.threads
+        if self.whole_rows and self.features > PANEL and size > self.budget.task:
             raise MemoryError(
                 f"{name} needs whole vectors in memory, and two of {self.features:,} values take "
-                f"{format_bytes(size)} on each of {self.budget.threads} threads. Raise memory= to "
-                f"{format_bytes(size * self.budget.threads)}, or use a metric such as 'pearson'."
+                f"{format_bytes(size)} on each of {threads} threads. Raise memory= above "
+                f"{format_bytes(size * threads)}, or use a metric such as 'pearson'."
             )
 
     @property

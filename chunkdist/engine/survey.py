@@ -6,12 +6,11 @@ from typing import Any, Literal
 import numpy as np
 
 from chunkdist.engine.calls import Call, Runner, fold, tree
-from chunkdist.engine.plan import Plan, spans
+from chunkdist.engine.plan import CACHE_CELLS, Plan, spans
 from chunkdist.engine.rows import Rows
 from chunkdist.metrics.moments import Moments
 
 Cell = tuple[int, int]
-CACHE_CELLS = 2**19
 
 
 @dataclass(frozen=True)

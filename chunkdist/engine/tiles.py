@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from chunkdist.engine.calls import Runner, fold, threaded
-from chunkdist.engine.plan import Plan, spans
+from chunkdist.engine.plan import CACHE_CELLS, Plan, spans
 from chunkdist.engine.rows import Rows
 from chunkdist.metrics.base import Metric, quietly
 from chunkdist.metrics.block import Block, Sums
@@ -23,10 +23,6 @@ class Tiler:
     def prepare(self, rows: Rows) -> Any:
         """A `Block`; or wide rows as they are, to be read a panel at a time."""
         return rows if self.plan.wide else self.metric.prepare(rows.read())
-
-    def strips(self, rows: Rows) -> list[tuple[slice, Any]]:
-        ready = self.prepare(rows)
-        return [(span, ready[span]) for span in spans(len(rows), self.plan.strip)]
 
     @quietly
     def sums(self, x: Rows, y: Rows, paired: bool = False) -> Sums:
@@ -67,45 +63,36 @@ class Tiler:
         plan, out = self.plan, np.empty((len(x), len(y)), self.metric.dtype)
         mirrored, threads = y is x and self.metric.symmetric, plan.budget.threads if runner else 1
         across, within = (1, threads) if plan.wide else (threads, 1)
+        width = plan.strip
+        while width % 64 == 0 and len(x) < 3 * across * width and width * plan.features > 2**15:
+            width //= 2  # So that few, long rows still busy every thread.
         # Against a few rows, taller strips keep Python's share of the time small.
-        height = (
-            plan.strip if y is x else min(plan.strip * max(1, plan.strip // len(y)), plan.batch)
-        )
+        height = width if y is x else min(width * max(1, width // len(y)), plan.batch)
 
-        def fill(span: slice) -> None:
-            own = strips.get(span.start) if y is x else None
-            ready = own[1] if own else self.prepare(x[span])
-            for start, (columns, other) in strips.items():
-                if not mirrored or start >= span.start:
-                    values = self.tile(ready, other, out[span, columns], within)
-                    if mirrored and start > span.start:
-                        out[columns, span] = values.T
+        def fill(rows: slice) -> None:
+            ready = strips[rows.start] if y is x and rows.start in strips else self.prepare(x[rows])
+            for start, other in strips.items():
+                columns = slice(start, start + len(other))
+                if not mirrored or start >= rows.start:
+                    values = self.tile(ready, other, out[rows, columns], within)
+                    if mirrored and start > rows.start:
+                        out[columns, rows] = values.T
 
         batches = spans(len(y), plan.batch)
         todo = [spans(batch.stop if mirrored else len(x), height) for batch in batches]
         with (runner or Runner(plan.budget, False)).bar("Distances", sum(map(len, todo))) as bar:
             for batch, heights in zip(batches, todo):
-                placed = (
-                    (_shift(span, batch.start), ready) for span, ready in self.strips(y[batch])
-                )
-                strips = {span.start: (span, ready) for span, ready in placed}
+                whole = self.prepare(y[batch])
+                strips = {batch.start + s.start: whole[s] for s in spans(len(whole), width)}
                 for _ in threaded(fill, heights, across):
                     bar.update()
         return out
 
     def paired(self, x: Rows, y: Rows) -> np.ndarray:
-        step = (
-            self.plan.batch
-            if self.plan.wide
-            else max(1, min(self.plan.batch, 2**18 // self.plan.features))
-        )
-        return np.concatenate(
-            [self.value(self.sums(x[s], y[s], True)) for s in spans(len(x), step)]
-        )
-
-
-def _shift(span: slice, by: int) -> slice:
-    return slice(span.start + by, span.stop + by)
+        plan = self.plan
+        step = min(plan.batch, plan.strip if plan.wide else -(-CACHE_CELLS // plan.features))
+        parts = (self.sums(x[rows], y[rows], paired=True) for rows in spans(len(x), step))
+        return np.concatenate([self.value(sums) for sums in parts])
 
 
 def _panels(x: Rows, y: Rows, span: slice) -> tuple[Rows, Rows]:

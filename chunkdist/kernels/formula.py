@@ -22,6 +22,17 @@ class Formula(NamedTuple):
     steps: tuple[Step, ...]
     results: tuple[int, ...]
 
+    def __call__(self, *arguments: "Symbol") -> tuple["Symbol", ...]:
+        """Play the record back, inside another term that is being traced."""
+        steps, values = arguments[0].steps, list["Symbol"]()
+        for operation, *inputs in self.steps:
+            if operation == "argument":
+                values.append(arguments[inputs[0]])
+            else:
+                earlier = inputs if operation == "constant" else [values[n].index for n in inputs]
+                values.append(Symbol(steps, (operation, *earlier)))
+        return tuple(values[n] for n in self.results)
+
 
 class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
     """Stands for one feature's value, and notes each operation on it."""

@@ -50,9 +50,9 @@ def cosine(square: np.ndarray, u: Side, v: Side, weight: Any) -> np.ndarray:
 
 
 def normalized_square(square: np.ndarray, u: Side, v: Side, weight: Any) -> np.ndarray:
-    larger = np.maximum(u.spread, v.spread)
-    share, rest = ratio(np.minimum(u.spread, v.spread), larger), ratio(u.spread - v.spread, larger)
-    return (rest * rest + share * square) / (2 * (1 + share * share))
+    larger = np.maximum(np.maximum(u.spread, np.finfo(float).smallest_subnormal), v.spread)
+    share, rest = np.minimum(u.spread, v.spread) / larger, (u.spread - v.spread) / larger
+    return (rest * rest + share * square) / (2 + 2 * share * share)
 
 
 def covariance(square: np.ndarray, u: Side, v: Side, weight: Any) -> np.ndarray:
@@ -79,9 +79,6 @@ class Angular(Metric):
     finish: Callable[..., Any] = half_square
     symmetric: bool = True
     centred: bool = False
-
-    def identity(self) -> list[Any]:
-        return [self.name, self.w, self.min_periods]
 
     @cached_property
     def _unit_distance(self) -> Minkowski:

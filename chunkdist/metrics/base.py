@@ -101,6 +101,9 @@ class Metric:
     float32: bool = False
     """Whether float32 arithmetic is accurate enough for a float32 result."""
 
+    built_in: bool = False
+    """If so, its name says all about it."""
+
     # Set for a job, or by `fit`.
     features: Any = None
     """Feature names, if the data had any."""
@@ -165,7 +168,7 @@ class Metric:
             )
         if self.needs:
             raise ValueError(f"{self.name} needs statistics; get it from chunkdist.fit(data, ...).")
-        metric = replace(self, size=size, dtype=dtype)
+        metric = self.configure(size=size, dtype=dtype)
         return metric.value(metric.tile(metric.prepare(x), metric.prepare(y)))
 
     # Fitting
@@ -176,9 +179,9 @@ class Metric:
 
     def configure(self, **parameters: Any) -> Self:
         """Take checked parameters, aligned to the features."""
-        metric = replace(self, **parameters)
-        metric.identity()  # Traces the term, so that one that cannot be compiled fails at the call.
-        return metric
+        # Tracing now fixes what the term refers to, and refuses one that cannot be compiled.
+        term = self.term if self.built_in else trace(self.term, 2)
+        return replace(self, **parameters, term=term)
 
     @property
     def needs(self) -> Literal["spread", "covariance"] | None:
@@ -191,8 +194,8 @@ class Metric:
 
     def identity(self) -> list[Any]:
         """What a stored job compares, to know that it is resumed with the same metric."""
-        return [self.name, self._formula(False), self.finish, self.reducer.__name__, self.total,
-                self.bounds, self.w, self.scale, self.min_periods]  # fmt: skip
+        own = [self.term, self.finish, self.reducer, self.total, self.bounds]
+        return [self.name, None if self.built_in else own, self.w, self.scale, self.min_periods]
 
     def window(self, features: slice) -> Self:
         """The same metric, for blocks that hold only these features."""

@@ -1,7 +1,7 @@
 """A user's function of two rows."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal, Self
 
 import numba
 import numpy as np
@@ -19,8 +19,8 @@ class Function(Metric):
     total: Literal["sum", "mean", "ratio"] = "ratio"
     whole_rows: ClassVar[bool] = True
 
-    def identity(self) -> list[Any]:
-        return [self.name, self.term, self.min_periods]
+    def configure(self, **parameters: Any) -> Self:
+        return replace(self, **parameters)
 
     def tile(self, x: Block, y: Block) -> Sums:
         sums = self.pairs(x, y, *np.divmod(np.arange(len(x) * len(y)), len(y)))

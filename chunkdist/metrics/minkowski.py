@@ -1,7 +1,7 @@
 """Norms of the difference of two rows: the Minkowski family, standardized, and Mahalanobis."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, ClassVar, Literal, Self
 
@@ -40,7 +40,7 @@ class Minkowski(Metric):
     or underflow.
     """
 
-    term: Callable[..., Any] = field(init=False)
+    term: Callable[..., Any] = np.subtract  # Replaced by the term for `p`.
     symmetric: bool = True
     float32: bool = True
     p: float = 2
@@ -57,7 +57,7 @@ class Minkowski(Metric):
         vars(self).update(state, term=_term(state["p"]))
 
     def identity(self) -> list[Any]:
-        return [*super().identity(), self.root]
+        return [*super().identity(), float(self.p)]
 
     def _embed(self, differences: np.ndarray) -> np.ndarray:
         """The linear map after which this is the plain p-norm."""

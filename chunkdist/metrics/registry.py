@@ -1,5 +1,6 @@
 """The built-in metrics, by name."""
 
+from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any
 
@@ -105,7 +106,7 @@ ALIASES = {
     "l2": "euclidean",
     "chessboard": "chebyshev",
 }
-REGISTRY = {metric.name: metric for metric in METRICS}
+REGISTRY = {metric.name: replace(metric, built_in=True) for metric in METRICS}
 REGISTRY |= {alias: REGISTRY[name] for alias, name in ALIASES.items()}
 
 

@@ -1,0 +1,172 @@
+"""Our speed as a ratio to the fastest peer, in one run. Usage: speed.py [GROUP ...]"""
+
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from dask.system import CPU_COUNT
+from scipy import stats
+from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
+from sklearn.covariance import MinCovDet
+from sklearn.metrics import pairwise_distances
+from sklearn.metrics.pairwise import haversine_distances
+from sklearn.neighbors import NearestNeighbors
+from timing import best_times, header, row
+
+import chunkdist
+from chunkdist.metrics.boolean import Boolean
+from chunkdist.metrics.registry import METRICS
+
+random = np.random.default_rng(1)
+
+
+def compare(case, ours, **peers):
+    ours()  # Compiles.
+    times = best_times({"ours": ours, **peers})
+    own = times.pop("ours")
+    peer = min(times, key=times.get)
+    row(case, f"{own * 1e3:,.1f}", peer.replace("_", " "), f"{times[peer] / own:.1f}×")
+
+
+def scipy_on_threads(x, y, name, **parameters):
+    def job():
+        with ThreadPoolExecutor(CPU_COUNT) as pool:
+            parts = np.array_split(x, CPU_COUNT)
+            list(pool.map(partial(cdist, XB=y, metric=name, **parameters), parts))
+
+    return job
+
+
+def product():
+    """8,000 × 8,000 × 128, against the matrix product alone"""
+    x, y = random.standard_normal((2, 8000, 128))
+    names = ["euclidean", "cosine", "correlation", "pearson", "seuclidean", "mahalanobis"]
+    for name in [*names, "normalized_sqeuclidean"]:
+        compare(name, partial(chunkdist.pairwise, x, name, other=y), **{"X @ Y.T": lambda: x @ y.T})
+    compare(
+        "euclidean, self-matrix", partial(chunkdist.pairwise, x), **{"X @ X.T": lambda: x @ x.T}
+    )
+
+
+def matrix():
+    """Every metric that has a peer, 128 features, against scipy on all cores and scikit-learn"""
+    x, y = random.random((2, 8000, 128))
+    centres = 1000 * random.standard_normal((10, 128))[random.integers(0, 10, (2, 8000))]
+    cases = {
+        "float64": (x, y),
+        "float32": np.float32([x, y]),
+        "tight clusters": centres + np.array([x, y]),
+    }
+    for case, (a, b) in cases.items():
+        ours, peer = partial(chunkdist.pairwise, a, other=b), partial(pairwise_distances, a, b)
+        compare(f"euclidean, {case}, 8,000 rows", ours, sklearn=peer)
+    rows = {"minkowski": 1000, "mahalanobis": 400, "jensenshannon": 700}
+    runs = [(each, {}) for each in METRICS if each.name not in ("minkowski", "euclidean")]
+    runs += [(METRICS[0], {"p": p}) for p in (3, 2.5, 3.2)]
+    for metric, parameters in runs:
+        n, name = rows.get(metric.name, 3000), metric.name
+        a, b = (side[:n] < 0.2 if isinstance(metric, Boolean) else side[:n] for side in (x, y))
+        if name in ("seuclidean", "mahalanobis"):
+            covariance = np.cov(x.T)
+            parameters = (
+                {"V": covariance.diagonal()}
+                if name == "seuclidean"
+                else {"VI": np.linalg.inv(covariance)}
+            )
+        try:
+            cdist(a[:1], b[:1], name, **parameters)
+        except ValueError:
+            continue  # Not in scipy.
+        peers = {"scipy": scipy_on_threads(a, b, name, **parameters)}
+        if name in ("cosine", "cityblock"):
+            peers["sklearn"] = partial(
+                pairwise_distances, a, b, name, n_jobs=None if name == "cosine" else -1
+            )
+        title = f"{name}, p={parameters['p']}" if "p" in parameters else name
+        compare(
+            f"{title}, {n:,} rows",
+            partial(chunkdist.pairwise, a, name, other=b, **parameters),
+            **peers,
+        )
+    a, b = random.random((2, 2000, 1024)) < 0.2
+    ours = partial(chunkdist.pairwise, a, "jaccard", other=b)
+    compare("jaccard, 2,000 rows of 1,024", ours, scipy=scipy_on_threads(a, b, "jaccard"))
+    a, b = random.uniform(-90, 90, (2, 3000, 2))
+    peer = partial(haversine_distances, np.radians(a), np.radians(b))
+    compare(
+        "haversine, 3,000 rows of 2",
+        partial(chunkdist.pairwise, a, "haversine", other=b),
+        sklearn=peer,
+    )
+    small = pd.DataFrame(x[:200, :10])
+    peers = {"sklearn": partial(pairwise_distances, small), "scipy": partial(cdist, small, small)}
+    compare("euclidean, 200 rows of 10", small.dist.pairwise, **peers)
+
+
+def correlations():
+    """600 columns of 2,000 rows"""
+    full = pd.DataFrame(random.standard_normal((2000, 600)))
+    gappy = full.mask(random.random(full.shape) < 0.05)
+    for case, df in [
+        ("pearson, 5% gaps", gappy),
+        ("spearman", full),
+        ("spearman, 5% gaps, 150 columns", gappy.iloc[:, :150]),
+    ]:
+        method = case.split(",")[0]
+        ours = partial(df.dist.pairwise, method, between="columns", nan_policy="omit")
+        compare(case, ours, pandas=partial(df.corr, method))
+
+
+def neighbors():
+    """20,000 rows of 128 float32 features and k=10, unless stated"""
+    import faiss
+
+    x = random.standard_normal((20_000, 768), "float32")
+    for features, k in [(128, 10), (128, 100), (768, 10), (3, 10)]:
+        a = np.ascontiguousarray(x[:, :features])
+        ours = partial(chunkdist.nearest, a, k)
+        compare(f"self, {features} features, k={k}", ours, faiss=partial(faiss.knn, a, a, k + 1))
+    compare(
+        "self, 3 features, k=10",
+        ours,
+        **{"scipy KDTree": lambda: KDTree(a).query(a, 11, workers=-1)},
+    )
+    a, queries = (np.ascontiguousarray(each) for each in (x[:, :128], x[:10_000, 128:256]))
+    ours = partial(chunkdist.nearest, queries, 10, other=a)
+    compare("10,000 separate queries", ours, faiss=partial(faiss.knn, queries, a, 10))
+    peer = partial(faiss.knn, queries, queries, 11, metric=faiss.METRIC_L1)
+    compare(
+        "cityblock, 10,000 rows", partial(chunkdist.nearest, queries, 10, "cityblock"), faiss=peer
+    )
+    double = a.astype(float)
+    index = NearestNeighbors(n_neighbors=10, radius=13, algorithm="brute", n_jobs=-1).fit(double)
+    compare("self, float64", partial(chunkdist.nearest, double, 10), sklearn=index.kneighbors)
+    compare(
+        "within, float64", partial(chunkdist.within, double, 13), sklearn=index.radius_neighbors
+    )
+
+
+def outliers():
+    """20 features"""
+    x = random.standard_normal((2_000_000, 20))
+    (n, r), some = x.shape, x[:50_000]
+
+    def with_numpy():
+        deviations = x - x.mean(axis=0)
+        whitened = deviations @ np.linalg.cholesky(np.linalg.inv(np.cov(x, rowvar=False)))
+        squares = np.einsum("ij,ij->i", whitened, whitened)
+        return stats.beta.sf(squares * n / (n - 1) ** 2, r / 2, (n - r - 1) / 2)
+
+    compare("classical, 2,000,000 rows", partial(chunkdist.outliers, x), NumPy_and_SciPy=with_numpy)
+    ours = partial(chunkdist.outliers, some, robust=True)
+    compare("robust, 50,000 rows", ours, MinCovDet=lambda: MinCovDet(random_state=0).fit(some))
+
+
+if __name__ == "__main__":
+    for group in (product, matrix, correlations, neighbors, outliers):
+        if group.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            header(group.__doc__, "Case", "Ours, ms", "Fastest peer", "Our speed")
+            group()
