@@ -50,9 +50,9 @@ class Accessor:
         return Verbs(data) if own is None else own
 
     def __set__(self, data: Any, value: Any) -> None:
-        if NAME not in getattr(data, "columns", ()):
+        if not hasattr(type(data), "columns"):
             raise AttributeError(f"Cannot set .{NAME}; assign with obj[{NAME!r}] = ... instead.")
-        data[NAME] = value
+        (data if NAME in data.columns else vars(data))[NAME] = value
 
 
 def _attach(module: ModuleType) -> None:

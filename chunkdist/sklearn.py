@@ -2,19 +2,17 @@
 
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
 import scipy.sparse
 
 from chunkdist import verbs
 from chunkdist.extras import require
+from chunkdist.metrics import lookup
 
 require("sklearn", "sklearn")
 
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin  # noqa: E402
 from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E402
-
-FLOATS = [np.float64, np.float32]
 
 
 class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -54,27 +52,35 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         self.metric_params = metric_params
 
     def _validate(self, X: Any, reset: bool) -> Any:
-        finite = "allow-nan" if self.__sklearn_tags__().input_tags.allow_nan else True
-        values = validate_data(
-            self, X, reset=reset, dtype=FLOATS, ensure_all_finite=finite, copy=reset
-        )
-        names = getattr(self, "feature_names_in_", None)
-        return values if names is None else pd.DataFrame(values, columns=names, copy=False)
+        if isinstance(X, pd.DataFrame):  # Its column types and names matter to the metric.
+            X = validate_data(self, X, reset=reset, skip_check_array=True)
+            return X.copy() if reset else X
+        finite = "allow-nan" if self._gaps["nan_policy"] != "raise" else True
+        return validate_data(self, X, reset=reset, ensure_all_finite=finite, copy=reset)
+
+    @property
+    def _gaps(self) -> dict[str, Any]:
+        """As in scikit-learn, missing values are refused unless the metric can skip them."""
+        given = self.metric_params or {}
+        default = "omit" if lookup(self.metric).gaps == "omit" else "raise"
+        return {
+            "nan_policy": given.get("nan_policy", default),
+            "min_periods": given.get("min_periods"),
+        }
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Keep the training rows, and learn the metric's statistics from them."""
         self._training = self._validate(X, reset=True)
-        self.metric_ = verbs.fit(self._training, self.metric, **(self.metric_params or {}))
+        self.metric_ = verbs.fit(
+            self._training, self.metric, **self._gaps | (self.metric_params or {})
+        )
         self.n_samples_fit_ = self._n_features_out = len(self._training)
         return self
 
     def transform(self, X: Any) -> scipy.sparse.csr_matrix:
         """The distances from each row of `X` to its neighbours among the training rows."""
         check_is_fitted(self)
-        given = self.metric_params or {}
-        options: dict[str, Any] = {
-            name: given[name] for name in ("nan_policy", "min_periods", "memory") if name in given
-        }
+        options = self._gaps
         options |= (
             {"k": self.n_neighbors + 1} if self.radius is None else {"threshold": self.radius}
         )
@@ -84,6 +90,6 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = (self.metric_params or {}).get("nan_policy") == "omit"
+        tags.input_tags.allow_nan = self._gaps["nan_policy"] != "raise"
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags

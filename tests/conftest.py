@@ -1,11 +1,14 @@
 import os
 import uuid
 
+import dask
 import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ["MPLBACKEND"] = "Agg"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+dask.config.set(num_workers=2)  # Block plans, and so what tests cover, depend on it.
 
 settings.register_profile(
     "quick",

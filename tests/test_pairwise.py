@@ -131,7 +131,10 @@ def test_a_corner_of_a_huge_matrix():
     x = normal(1_000_000, 2)
     with pytest.raises(MemoryError, match=r"TiB.*out=.*chunks="):
         chunkdist.pairwise(x)
-    assert_allclose(chunkdist.pairwise(x, chunks="auto")[-2:, :2], cdist(x[-2:], x[:2]))
+    lazy = chunkdist.pairwise(x, chunks="auto")
+    assert_allclose(lazy[-2:, :2], cdist(x[-2:], x[:2]))
+    built = [len(layer) for layer in lazy.dask.layers.values() if layer.is_materialized()]
+    assert sum(built) < lazy.npartitions / 10
 
 
 @pytest.mark.parametrize("memory", ["20kB", None])

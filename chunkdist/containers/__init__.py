@@ -1,6 +1,7 @@
 """pandas, dask, xarray and arrays in; labelled results out."""
 
 import sys
+from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
@@ -22,3 +23,19 @@ def unwrap(data: Any, selection: Selection) -> Table:
         if isinstance(data, tuple(getattr(sys.modules.get(library), name, ()) for name in classes)):
             module = home
     return import_module(f"chunkdist.containers.{module}").unwrap(data, selection)
+
+
+def unwrap_all(data: Any, other: Any, selection: Selection) -> list[Table]:
+    """`data`, and `other` unless it is None, with columns of the same name encoded alike."""
+    first = unwrap(data, selection)
+    if other is None:
+        return [first]
+    if selection.mixed and not selection.encoding and first.encoding:
+        # Either side may be the one that knows the order of some categories.
+        theirs = unwrap(other, replace(selection, like=first)).encoding or {}
+        ordered = {
+            k: c for e in (theirs, first.encoding) for k, c in e.items() if c.kind == "ordered"
+        }
+        selection = replace(selection, encoding=first.encoding | ordered)
+        first = unwrap(data, selection)
+    return [first, unwrap(other, replace(selection, like=first))]

@@ -1,5 +1,6 @@
 """The labels of a matrix's two sides, as xarray coordinates."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,6 @@ from chunkdist.engine.plan import spans
 from chunkdist.engine.rows import Rows
 from chunkdist.engine.scan import GATHERED_LABELS, is_row_number
 
-SUFFIX = "_other"
 LABEL_CHUNK = 2**18
 
 Side = tuple[Axis, Rows | None]
@@ -24,10 +24,15 @@ def plain(labels: pd.Index) -> np.ndarray:
         labels = pd.Index(np.asarray(labels), tupleize_cols=False).infer_objects()
     if labels.dtype.kind == "M":
         return pd.to_datetime(labels, utc=True).tz_localize(None).to_numpy()
-    if labels.dtype.kind in "biufm" and (values := labels.to_numpy()).dtype != object:
-        return values
-    if isinstance(labels, xr.CFTimeIndex):
-        return labels.to_numpy()
+    if labels.dtype.kind in "biufm":
+        values = labels.to_numpy()
+        is_rounded = (
+            labels.dtype.kind in "iu"
+            and labels.hasnans
+            and np.nanmax(abs(values), initial=0) >= 2**53
+        )
+        if values.dtype != object and not is_rounded:
+            return values
     return np.array([*map(str, labels.astype(object).where(labels.notna(), ""))], object)
 
 
@@ -42,19 +47,32 @@ def _lazy_labels(rows: Rows) -> Any:
     return to_array(calls, (tuple(cut.stop - cut.start for cut in cuts),), dtype)
 
 
+def free_name(name: str, taken: Any) -> str:
+    return free_name(f"{name}_", taken) if name in taken else name
+
+
+def suffix(own: Any, others: Any, ending: str = "_other") -> str:
+    """An ending that sets the `others` apart from one's `own` names."""
+    clashes = any(f"{name}{ending}" in own for name in others)
+    return suffix(own, others, f"{ending}_other") if clashes else ending
+
+
 def _levels(index: pd.Index, dim: str) -> list[str]:
-    return [f"{dim}_{n}" if name is None else str(name) for n, name in enumerate(index.names)]
+    names = [dim]
+    for number, name in enumerate(index.names):
+        names.append(free_name(f"{dim}_{number}" if name is None else str(name), names))
+    return names[1:]
 
 
 def _side(axis: Axis, rows: Rows | None, rename: Any, stored: bool) -> xr.Coordinates:
     dims, index = tuple(map(rename, axis.dims)), axis.index
     if axis.coords or len(dims) != 1:
-        variables = {
-            rename(name): xr.Variable(
-                tuple(map(rename, each.dims)), _values(each, stored), each.attrs
-            )
-            for name, each in axis.coords.items()
-        }
+        variables = {}
+        for name, each in axis.coords.items():
+            values, attributes = _values(each, stored), dict(each.attrs)
+            if stored and values.dtype.kind in "mMO":  # xarray writes its own for times.
+                attributes = {k: v for k, v in attributes.items() if k not in ("units", "calendar")}
+            variables[rename(name)] = (tuple(map(rename, each.dims)), values, attributes)
         return xr.Coordinates(variables)
     if index is None:
         if rows is None or not rows.has_labels:
@@ -87,15 +105,19 @@ def _values(variable: xr.Variable, stored: bool) -> Any:
 def labels(name: str, sides: tuple[Side, Side], stored: bool) -> tuple[tuple[str, ...], xr.Dataset]:
     """The dimensions and coordinates of a matrix called `name`."""
 
-    def own(label: Any) -> str:
-        text = str(label).replace("/", "_").replace("\\", "_").strip(".") if stored else label
-        return f"{text}_" if text in (name, "", "zarr.json") else text
+    all_dims = {dim for axis, _ in sides for dim in axis.dims}
 
-    taken = {own(each) for each in (*sides[0][0].dims, *sides[0][0].coords)}
+    def own(label: Any) -> str:
+        if stored:  # Names are paths, and xarray lists other coordinates between spaces.
+            unsafe = r"[/\\]|^\.+$" if label in all_dims else r"[/\\\s]|^\.+$"
+            label = re.sub(unsafe, "_", str(label))
+        return free_name(label, (name, "", "zarr.json"))
+
+    first, second = ([own(each) for each in (*axis.dims, *axis.coords)] for axis, _ in sides)
+    ending = suffix(first, second)
 
     def other(label: Any) -> str:
-        text = f"{own(label)}{SUFFIX}"
-        return other(text) if text in taken else text
+        return f"{own(label)}{ending}"
 
     coordinates = xr.Dataset(coords=_side(*sides[0], own, stored))
     dims = (*map(own, sides[0][0].dims), *map(other, sides[1][0].dims))

@@ -1,7 +1,9 @@
 """Turn a DataFrame's columns into numbers."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from decimal import Decimal
+from itertools import repeat
+from numbers import Real
 from operator import length_hint
 from typing import Any, Literal
 
@@ -9,10 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from pandas.api.types import infer_dtype, is_list_like
-
-from chunkdist.containers.table import float_type
-from chunkdist.engine.rows import Part
+from pandas.api.types import infer_dtype
 
 Kind = Literal["number", "flag", "list", "date", "ordered", "nominal"]
 NUMERIC = ("number", "flag", "list")
@@ -21,6 +20,7 @@ OBJECT_KINDS: dict[str, Kind] = {
     **dict.fromkeys(["date", "datetime", "datetime64", "timedelta", "timedelta64"], "date"),
     "boolean": "flag",
 }
+REAL = (Real, Decimal, np.bool_)
 FLOAT64 = np.dtype("float64")
 
 
@@ -48,29 +48,44 @@ def _arrow_type(dtype: Any) -> Any:
     return dtype.pyarrow_dtype if isinstance(dtype, pd.ArrowDtype) else pa.null()
 
 
+def _is_ordered(dtype: Any) -> bool:
+    return bool(getattr(dtype, "ordered", False) or getattr(_arrow_type(dtype), "ordered", False))
+
+
 def needs_values(dtype: Any) -> bool:
     """Whether a column of this type cannot be described without seeing a value."""
-    ordered = isinstance(dtype, pd.CategoricalDtype) and dtype.ordered
-    return ordered or dtype == np.dtype(object) or hasattr(_arrow_type(dtype), "value_field")
+    is_list = hasattr(_arrow_type(dtype), "value_field")
+    return is_list or _is_ordered(dtype) or dtype == np.dtype(object)
+
+
+def _object_kind(present: pd.Series) -> Kind:
+    if (inferred := infer_dtype(present)) in OBJECT_KINDS:
+        return OBJECT_KINDS[inferred]
+    is_mixed = inferred.startswith("mixed")
+    real = is_mixed and all(issubclass(kind, REAL) for kind in set(map(type, present.array)))
+    return "number" if real else "nominal"
+
+
+def _list_column(name: Any, present: pd.Series) -> Column | None:
+    if not len(present) or not isinstance(first := present.iloc[0], list | tuple | np.ndarray):
+        return None
+    inner = getattr(_arrow_type(present.dtype), "value_type", None)
+    cell = pd.Series(first, dtype=inner and pd.ArrowDtype(inner)) if np.ndim(first) == 1 else None
+    if cell is None or (item := describe(name, cell.dtype, cell)).kind not in ("number", "flag"):
+        return None
+    types = set() if inner else set(map(getattr, present.array, repeat("dtype"), repeat(FLOAT64)))
+    dtype = item.dtype if types <= {item.dtype} else FLOAT64
+    return Column(name, "list", dtype, len(cell)) if len(cell) else None
 
 
 def describe(name: Any, dtype: Any, values: pd.Series | None = None) -> Column:
     """What a column holds. `values` has to be given where `needs_values` says so."""
+    if values is not None and _is_ordered(dtype):
+        ordered = pa.array(values).to_pandas() if isinstance(dtype, pd.ArrowDtype) else values
+        return Column(name, "ordered", categories=tuple(ordered.cat.categories))
     if values is not None and needs_values(dtype):
-        if isinstance(dtype, pd.CategoricalDtype):
-            return Column(name, "ordered", categories=tuple(values.cat.categories))
         present = values.dropna()
-        if len(present) and is_list_like(present.iloc[0], allow_sets=False):
-            inner = getattr(_arrow_type(dtype), "value_type", None)
-            cell = pd.Series(present.iloc[0], dtype=inner and pd.ArrowDtype(inner))
-            item = describe(name, cell.dtype, cell)
-            if (
-                item.kind in ("number", "flag")
-                and len(cell)
-                and not isinstance(present.iloc[0], dict)
-            ):
-                return Column(name, "list", item.dtype, len(cell))
-        return Column(name, OBJECT_KINDS.get(infer_dtype(present), "nominal"))
+        return _list_column(name, present) or Column(name, _object_kind(present))
     if dtype.kind in "biuf":
         stored = np.dtype(getattr(dtype, "numpy_dtype", None) or getattr(dtype, "subtype", dtype))
         return Column(name, "flag" if dtype.kind == "b" else "number", stored)
@@ -89,11 +104,10 @@ def is_numeric(series: pd.Series) -> bool:
 
 
 def numbers(name: Any, values: pd.Series) -> np.ndarray:
-    if values.dtype == object and OBJECT_KINDS.get(infer_dtype(values.dropna())) not in NUMERIC:
-        odd = (v for v in values.dropna() if OBJECT_KINDS.get(infer_dtype([v])) not in NUMERIC)
-        if (value := next(odd, None)) is not None:
-            raise TypeError(f"{name} holds {value!r}, which is not a number. Fix or drop it.")
-    elif values.dtype != object and describe(name, values.dtype).kind not in NUMERIC:
+    if values.dtype == object and _object_kind(values.dropna()) not in NUMERIC:
+        value = next(each for each in values.dropna() if not isinstance(each, REAL))
+        raise TypeError(f"{name} holds {value!r}, which is not a number. Fix or drop it.")
+    if values.dtype != object and describe(name, values.dtype).kind not in NUMERIC:
         raise TypeError(f"{name} holds {values.dtype}, not numbers. Convert or drop it.")
     return values.to_numpy(float, na_value=np.nan)
 
@@ -134,6 +148,20 @@ def _microseconds(values: pd.Series) -> np.ndarray:
     return (elapsed / pd.Timedelta(1, "us")).to_numpy(float, na_value=np.nan)
 
 
+def _spelling(value: Any) -> str:
+    """Equal for equal values, whatever their types: 1 is 1.0, and is not "1"."""
+    if issubclass(type(value), REAL) and np.isfinite(float(value)):
+        return f"number {int(value) if value == int(value) else float(value)}"
+    return f"text {value}" if isinstance(value, str) else f"other {value}"
+
+
+def _codes(values: pd.Series) -> np.ndarray:
+    """Whole numbers from a hash, which needs no list of all categories; that could be long."""
+    at, distinct = pd.factorize(values)
+    hashes = pd.util.hash_array(np.array([*map(_spelling, distinct)], object), categorize=False)
+    return np.append(hashes >> np.uint64(11), np.nan)[at]
+
+
 def encode(column: Column, values: pd.Series) -> np.ndarray:
     """Shape (rows, width), with NaN for what is missing."""
     if column.kind == "list":
@@ -149,60 +177,7 @@ def encode(column: Column, values: pd.Series) -> np.ndarray:
             )
         encoded[encoded < 0] = np.nan
     elif column.kind == "nominal":
-        # A hash needs no list of categories, which may be as long as the data.
-        codes = pd.util.hash_array(values.to_numpy(object)) >> np.uint64(11)
-        encoded = np.where(values.isna(), np.nan, codes)
+        encoded = _codes(values)
     else:
         encoded = numbers(f"Column {column.name!r}", values)
     return encoded[:, None]
-
-
-@dataclass(frozen=True, eq=False)
-class Layout:
-    """Where a DataFrame's features and labels are. Calling it takes a partition apart."""
-
-    columns: list[Column]
-    positions: list[int]
-    label: Any
-    order: np.ndarray | None = None
-    """Of the features, if not as the columns give them."""
-
-    @cached_property
-    def types(self) -> list[np.dtype]:
-        return [column.dtype for column in self.columns for _ in range(column.width)]
-
-    @cached_property
-    def dtype(self) -> np.dtype:
-        return float_type(self.types)
-
-    @cached_property
-    def has_lists(self) -> bool:
-        return any(column.kind == "list" for column in self.columns)
-
-    def takes_all(self, frame: pd.DataFrame) -> bool:
-        return self.positions == list(range(len(frame.columns)))
-
-    def values(self, frame: pd.DataFrame, part: slice = slice(None)) -> np.ndarray:
-        """The numbers for some of the features."""
-        if self.has_lists or self.order is not None:
-            values = self._numbers(frame, slice(None))
-            return values[:, part if self.order is None else self.order[part]]
-        return self._numbers(frame, part)
-
-    def _numbers(self, frame: pd.DataFrame, part: slice) -> np.ndarray:
-        columns = self.columns[part]
-        own = frame.iloc[:, part if self.takes_all(frame) else self.positions[part]]
-        is_plain = all(isinstance(t, np.dtype) and t.kind in "biuf" for t in set(own.dtypes))
-        if is_plain and all(column.kind in ("number", "flag") for column in columns):
-            return own.to_numpy(self.dtype)
-        if self.has_lists:  # So that a message can name a row.
-            own = own.set_axis(self.labels(frame))
-        parts = [encode(column, own.iloc[:, n]) for n, column in enumerate(columns)]
-        return np.hstack(parts, dtype=self.dtype) if parts[1:] else np.asarray(parts[0], self.dtype)
-
-    def labels(self, frame: pd.DataFrame) -> pd.Index:
-        # A copy, since a column's values may keep the whole partition alive.
-        return frame.index if self.label is None else pd.Index(frame[self.label], copy=True)
-
-    def __call__(self, frame: pd.DataFrame) -> Part:
-        return Part(self.values(frame), self.labels(frame))

@@ -1,15 +1,17 @@
 """pandas and dask DataFrames."""
 
 import re
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any, Self
 
+import dask
 import numpy as np
 import pandas as pd
 
 from chunkdist.containers import features
-from chunkdist.containers.features import Layout
+from chunkdist.containers.layout import Layout
 from chunkdist.containers.selection import Selection, as_list, following, require, usable
 from chunkdist.containers.table import Axis, Table
 from chunkdist.engine.scan import Source
@@ -71,17 +73,18 @@ class _Sliceable:
         return self.layout.values(self.frame.iloc[key[0]], key[1])
 
 
+def _first_value(values: pd.Series) -> pd.Series:
+    return values.dropna()[:1]
+
+
 def _first_values(frame: Any, names: list[Any]) -> dict[Any, pd.Series]:
-    """For each column, a partition in which it has a value."""
-    found: dict[Any, pd.Series] = {}
-    for delayed in frame[names].to_delayed() if names else ():
-        part = delayed.compute()
-        found |= {
-            name: part[name] for name in names if name not in found or found[name].isna().all()
-        }
-        if not any(values.isna().all() for values in found.values()):
-            break
-    return found
+    """Some of each column's values: its first partition, or else the first from each partition."""
+    if not names:
+        return {}
+    part = frame[names].to_delayed()[0].compute()
+    empty = [name for name in names if part[name].isna().all()]
+    later = dask.compute(*(frame[n].map_partitions(_first_value, meta=part[n][:0]) for n in empty))
+    return {name: part[name] for name in names} | dict(zip(empty, later))
 
 
 def _refuse_lists_as_text(frame: Any, names: list[Any]) -> None:
@@ -105,17 +108,32 @@ def _as_frame(series: Any, selection: Selection) -> tuple[Any, Selection]:
     return series.to_frame().T.infer_objects(), selection
 
 
+def _positions(names: pd.Index, wanted: list[Any], option: str) -> list[int]:
+    """A name may stand for several columns: repeated ones, or a MultiIndex's group."""
+    require(wanted, names, option)
+    everything = np.arange(len(names))
+    return [int(n) for name in wanted for n in np.atleast_1d(everything[names.get_loc(name)])]
+
+
+def _label_position(frame: Any, selection: Selection) -> int | None:
+    label, names = selection.label, frame.columns
+    if not isinstance(label, Hashable):
+        raise TypeError(f"label={label!r} must be the name of one column.")
+    if label is None or (label not in names and (selection.like or label == frame.index.name)):
+        return None
+    found = _positions(names, [label], "label=")
+    if found[1:]:
+        raise ValueError(f"label={label!r} names {len(found)} columns. Rename all but one.")
+    return found[0]
+
+
 def _layout(frame: Any, selection: Selection) -> Layout:
-    label, names, in_memory = selection.label, frame.columns, isinstance(frame, pd.DataFrame)
-    if label is not None and label not in names:
-        if selection.like is None and label != frame.index.name:
-            require([label], names, "label=")
-        label = None
+    label, names = _label_position(frame, selection), frame.columns
+    in_memory = isinstance(frame, pd.DataFrame)
     dtypes, listed, positions = frame.dtypes.tolist(), names.tolist(), list(range(len(names)))
     if selection.columns is not None:
-        require(wanted := as_list(selection.columns), names, "columns=")
-        positions = names.get_indexer_for(wanted).tolist()
-    positions = [n for n in positions if label is None or listed[n] != label]
+        positions = _positions(names, as_list(selection.columns), "columns=")
+    positions = [n for n in positions if n != label]
     if selection.numeric_only:
         positions = [n for n in positions if dtypes[n].kind != "c"]
     unclear = [n for n in positions if features.needs_values(dtypes[n])]
@@ -149,12 +167,17 @@ def unwrap(frame: Any, selection: Selection) -> Table:
         source = Source(values, layout.dtype, len(types))
         down = Axis((_dim(index.name, "row"),), (len(frame),), index)
     else:
-        # Selecting first lets dask read only these columns.
-        needed = pd.Index([*names, *[label] * (label is not None)], tupleize_cols=False).unique()
-        layout = replace(layout, positions=needed.get_indexer(names.to_flat_index()).tolist())
-        chosen = frame if list(needed) == list(frame.columns) else frame[list(needed)]
-        source = Source(chosen, layout.dtype, len(types), layout)
-        down = Axis((_dim(frame.index.name if label is None else label, "row"),), None)
+        down = Axis(
+            (_dim(frame.index.name if label is None else frame.columns[label], "row"),), None
+        )
+        needed = sorted({n for n in (*layout.positions, label) if n is not None})
+        if frame.columns.is_unique and len(needed) < len(frame.columns):
+            frame = frame[frame.columns[needed].tolist()]  # So that dask reads only these.
+            at = {position: n for n, position in enumerate(needed)}
+            layout = Layout(
+                columns, [at[n] for n in layout.positions], None if label is None else at[label]
+            )
+        source = Source(frame, layout.dtype, len(types), layout)
     if layout.has_lists:
         names = pd.Index([name for column in columns for name in column.names], tupleize_cols=False)
     across = Axis((_dim(names.name, "column"),), (len(names),), names)

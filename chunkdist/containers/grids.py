@@ -10,30 +10,34 @@ import xarray as xr
 
 from chunkdist.containers import features
 from chunkdist.containers.arrays import numeric
-from chunkdist.containers.coordinates import SUFFIX, data_array
+from chunkdist.containers.coordinates import data_array, free_name, suffix
 from chunkdist.containers.selection import Selection, as_list, following, require, usable
 from chunkdist.containers.table import Axis, Table, float_type
 from chunkdist.engine.scan import Source
 from chunkdist.engine.strips import Strips
 
-VARIABLE = "variable"
 
-
-def _coordinate_at(coordinate: np.ndarray, j: np.ndarray) -> np.ndarray:
-    return np.where(j >= 0, coordinate[j], _nothing(coordinate.dtype))
-
-
-def _nothing(dtype: np.dtype) -> Any:
-    return np.array("NaT", dtype) if dtype.kind in "mM" else np.nan
+def _with_blank(labels: np.ndarray) -> np.ndarray:
+    """The labels and then a missing one, which position −1 picks."""
+    if labels.dtype.kind in "mM":
+        return np.append(labels, np.array("NaT", labels.dtype))
+    fits_a_float = labels.dtype.kind == "f" or (
+        labels.dtype.kind in "iu" and abs(labels).max() < 2**53
+    )
+    return np.append(labels if fits_a_float else labels.astype(object), np.nan)
 
 
 class GridTable(Table):
     def matrix(self, values: Any, name: str, sides: Any) -> Any:
         return data_array(values, name, sides)
 
+    def _free(self, name: str) -> str:
+        return free_name(name, (*self.samples.dims, *self.samples.coords))
+
     def _dataset(self, variables: dict[str, Any], *more: str) -> xr.Dataset:
-        dims = (*self.samples.dims, *more)
-        return xr.Dataset({k: (dims, v) for k, v in variables.items()}, self.samples.coords)
+        dims = (*self.samples.dims, *map(self._free, more))
+        named = {self._free(name): (dims, values) for name, values in variables.items()}
+        return xr.Dataset(named, self.samples.coords)
 
     def neighbors(self, edges: Strips, name: str, k: int, corpus: Axis) -> Any:
         j = edges.ranked("j", k, -1)
@@ -41,20 +45,17 @@ class GridTable(Table):
         sizes = dict(zip(corpus.dims, corpus.shape or ()))
         places = {dim: xr.Variable(dim, np.arange(size)) for dim, size in sizes.items()}
         if corpus.index is not None and len(sizes) == 1 and not corpus.coords:
-            places = {
-                corpus.dims[0]: xr.Variable(corpus.dims, corpus.index.to_flat_index().to_numpy())
-            }
+            places[corpus.dims[0]] = xr.Variable(corpus.dims, corpus.index.to_numpy())
+        ending = suffix([*self.samples.dims, *self.samples.coords], [*places, *corpus.coords])
         for label, variable in (places | corpus.coords).items():
             flat = variable.to_base_variable().set_dims(sizes).to_numpy().ravel()
-            flat = flat if flat.dtype.kind in "iufmM" else flat.astype(object)
-            at = partial(_coordinate_at, flat)
-            found[f"{label}{SUFFIX}"] = (
-                j.map_blocks(at, meta=at(np.empty((0,) * j.ndim, int))) if edges.lazy else at(j)
-            )
+            at = partial(np.take, _with_blank(flat))
+            meta = at(np.empty((0,) * j.ndim, int))
+            found[f"{label}{ending}"] = j.map_blocks(at, meta=meta) if edges.lazy else at(j)
         return self._dataset(found, "neighbor")
 
     def column(self, table: Strips, name: str) -> Any:
-        return self._dataset({name: table.column(name)})[name]
+        return self._dataset({name: table.column(name)})[self._free(name)]
 
     def scores(self, table: Strips) -> Any:
         numbers = {name: table.column(name) for name in ("distance", "p_value")}
@@ -68,7 +69,7 @@ class GridTable(Table):
         return data_array(values, "covariance", ((self.features, None),) * 2)
 
 
-def _axis(array: xr.DataArray, dims: list[Any]) -> Axis:
+def _axis(array: xr.DataArray, dims: list[Any], are_features: bool) -> Axis:
     coords = {k: v.variable for k, v in array.coords.items() if v.dims and set(v.dims) <= set(dims)}
     for dim in dims:
         if isinstance(array.indexes.get(dim), pd.MultiIndex):  # Its levels stand for it.
@@ -76,14 +77,19 @@ def _axis(array: xr.DataArray, dims: list[Any]) -> Axis:
             coords |= {k: xr.Variable(dim, array[k].values) for k in array.indexes[dim].names}
     indexes = [array.get_index(dim) for dim in dims]
     index = None
-    if any(dim in array.indexes for dim in dims):
+    # Numbering a grid of features lets it be aligned by the names of its dimensions.
+    if any(dim in array.indexes for dim in dims) or (are_features and dims[1:]):
         flat = [each.to_flat_index() for each in indexes]
         index = pd.MultiIndex.from_product(flat, names=dims) if dims[1:] else indexes[0]
     return Axis(tuple(dims), tuple(map(len, indexes)), index, coords)
 
 
-def _encoded(column: features.Column, values: np.ndarray) -> np.ndarray:
-    return features.encode(column, pd.Series(values.ravel())).reshape(values.shape)
+def _flat(values: Any) -> pd.Series:
+    return pd.Series(values if values.ndim == 1 else values.ravel())
+
+
+def _encoded(column: features.Column, values: Any) -> np.ndarray:
+    return features.encode(column, _flat(values)).reshape(values.shape)
 
 
 def _stack(
@@ -93,9 +99,9 @@ def _stack(
     names = list(data.data_vars) if selection.columns is None else as_list(selection.columns)
     require(names, data.data_vars, "columns=")
     shown = {
-        n: pd.Series(data[n][(slice(64),) * data[n].ndim].values.ravel())
-        for n in names
-        if data[n].dtype == object
+        name: _flat(data[name][(slice(64),) * data[name].ndim].compute().data)
+        for name in names
+        if features.needs_values(data[name].dtype)
     }
     columns = [features.describe(name, data[name].dtype, shown.get(name)) for name in names]
     columns = [following(c, selection.encoding) if selection.mixed else c for c in columns]
@@ -108,21 +114,22 @@ def _stack(
                 f"Variable {column.name!r} has no dimension {lacking[0]!r}. Choose the variables "
                 "that have with columns=."
             )
-        if variable.dtype.kind not in "biuf":
+        if not isinstance(variable.dtype, np.dtype):  # One of pandas' own arrays.
+            variable = variable.copy(data=_encoded(column, variable.data))
+        elif variable.dtype.kind not in "biuf":
             encode = partial(_encoded, column)
             variable = xr.apply_ufunc(encode, variable, dask="parallelized", output_dtypes=[float])
         variables[column.name] = variable
-    return xr.Dataset(variables).to_dataarray(VARIABLE), columns
+    return xr.Dataset(variables).to_dataarray(
+        free_name("variable", [*data.dims, *data.coords])
+    ), columns
 
 
 def unwrap(data: Any, selection: Selection) -> Table:
     dims, like = [] if selection.dim is None else as_list(selection.dim), selection.like
-    if selection.label is not None and (
-        like is None
-        or selection.label in data.coords
-        or selection.label in getattr(data, "data_vars", ())
-    ):
-        require([selection.label], [*data.coords, *getattr(data, "data_vars", ())], "label=")
+    available = [*data.coords, *getattr(data, "data_vars", ())]
+    if selection.label is not None and (like is None or selection.label in available):
+        require([selection.label], available, "label=")
         if data[selection.label].ndim != 1:
             raise ValueError(f"label={selection.label!r} must lie along one dimension.")
         data = data.swap_dims({data[selection.label].dims[0]: selection.label})
@@ -131,7 +138,7 @@ def unwrap(data: Any, selection: Selection) -> Table:
     columns: list[features.Column] = []
     if isinstance(data, xr.Dataset):
         data, columns = _stack(data, dims, selection)
-        dims = [VARIABLE, *dims]
+        dims = [data.dims[0], *dims]
     else:
         selection.refuse("a DataArray", "columns")
     if not dims and isinstance(like, GridTable):
@@ -147,7 +154,7 @@ def unwrap(data: Any, selection: Selection) -> Table:
         dim for dim in dict.fromkeys([*first, *data.dims]) if dim in data.dims and dim not in dims
     ]
     sample_dims, feature_dims = (dims, rest) if selection.transposed else (rest, dims)
-    samples, across = _axis(data, sample_dims), _axis(data, feature_dims)
+    samples, across = _axis(data, sample_dims, False), _axis(data, feature_dims, True)
     values = numeric(data.transpose(*sample_dims, *feature_dims).data)
     if data.chunks and values.size:
         # With inner dimensions whole, flattening moves no data between blocks.

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from chunkdist.containers.features import numbers
 from chunkdist.containers.table import Axis, matching
 
 
@@ -35,12 +36,19 @@ def _broadcast(array: Any, features: Axis, option: str) -> np.ndarray:
             )
             array = array if order is None else array.isel({dim: order})
     sizes = dict(zip(features.dims, features.shape or ()))
+    for dim, size in array.sizes.items():
+        if size != sizes[dim]:
+            raise ValueError(f"{option} has {size} values along {dim!r}. Give it {sizes[dim]}.")
     return array.variable.to_base_variable().set_dims(sizes).to_numpy().ravel()
 
 
 def _aligned(value: Any, features: Axis, option: str, ndim: int) -> np.ndarray:
+    if hasattr(value, "data_vars"):
+        value = value.to_dataarray(features.dims[0])
     if hasattr(value, "dims"):
-        if ndim == 1 and (
+        if value.dims == features.dims and value.ndim == 1 and value.indexes:
+            value = value.to_series() if features.index is not None else value.values
+        elif ndim == 1 and (
             features.coords or set(value.dims) <= set(features.dims) or value.ndim > 1
         ):
             value = _broadcast(value, features, option)
@@ -49,6 +57,8 @@ def _aligned(value: Any, features: Axis, option: str, ndim: int) -> np.ndarray:
     value = value.compute() if hasattr(value, "compute") else value
     value = pd.Series(value) if isinstance(value, Mapping) else value
     values = np.asarray(value)
+    if values.dtype == object:
+        values = numbers(option, pd.Series(values.ravel())).reshape(values.shape)
     if values.dtype.kind not in "biuf":
         raise TypeError(f"{option} must hold real numbers, not {values.dtype}.")
     if values.ndim == ndim:

@@ -36,7 +36,7 @@ class Selection:
 
 def require(wanted: list[Any], available: Any, option: str) -> None:
     for name in wanted:
-        if name not in available:
+        if not isinstance(name, Hashable) or name not in available:
             close = get_close_matches(str(name), [str(each) for each in available], 1)
             hint = (
                 f"Did you mean {close[0]!r}?" if close else f"There are {listing(list(available))}."

@@ -44,10 +44,12 @@ class Axis:
 
 def matching(names: pd.Index, wanted: pd.Index, own: str, theirs: str) -> np.ndarray | None:
     """Where each `wanted` name stands in `names`, or None if each is in its place."""
+    if len(levels := set(names.names) - {None}) == names.nlevels > 1 and levels == set(
+        wanted.names
+    ):
+        names = names.reorder_levels(wanted.names)
     if names.equals(wanted):
         return None
-    if names.nlevels > 1 and None not in names.names and set(names.names) == set(wanted.names):
-        names = names.reorder_levels(wanted.names)
     names, wanted = names.to_flat_index(), wanted.to_flat_index()
     extra = {own: names[~names.isin(wanted)], theirs: wanted[~wanted.isin(names)]}
     if faults := [f"only {who} has {listing(odd)}" for who, odd in extra.items() if len(odd)]:

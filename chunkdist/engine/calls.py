@@ -1,27 +1,17 @@
-"""Deferred function calls: running them now, or handing them to dask as a lazy collection."""
+"""Deferred function calls: how they become a dask graph, and how a user's collection joins it."""
 
 import itertools
 import os
-import sys
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
-import dask
-import dask.base
-import dask.threaded
 import numpy as np
-from dask.callbacks import Callback
-from dask.core import flatten, toposort
+from dask.core import toposort
+from dask.highlevelgraph import HighLevelGraph
 from dask.optimization import cull
 from dask.task_spec import Task, TaskRef
-from distributed import as_completed
-from tqdm.auto import tqdm
-
-from chunkdist.engine.plan import Budget, active_client
 
 T = TypeVar("T")
 FAN_IN = 4
@@ -42,6 +32,10 @@ class Call:
         self.function, self.arguments = function, arguments
         name = getattr(function, "__name__", "call").strip("_<>")
         self.key = (f"{name}-{_token}{os.getpid():x}", next(_numbers))
+
+    @property
+    def is_value(self) -> bool:
+        return self.function is _same
 
 
 def _same(value: T) -> T:
@@ -96,132 +90,51 @@ def graph_of(calls: Iterable[Call]) -> dict[Any, Any]:
     return graph
 
 
-def blocks_of(collection: Any) -> tuple[np.ndarray, bool]:
-    """A dask collection's blocks, and whether each can be made again on its own.
+class Blocks(NamedTuple):
+    blocks: np.ndarray
+    independent: bool
+    """Whether each can be made again on its own."""
+    shuffled: bool
+    """Whether rows move between blocks, and so may come in another order each time."""
 
-    They cannot if some task both joins several results and feeds several blocks. That is the
-    mark of a shuffle, whose order changes from run to run, and of a global reduction.
+
+def _only_block_fed(keys: list[Any], order: list[Any], needs: Any, skipped: Any) -> dict[Any, Any]:
+    """For each task, the number of the one block that needs it; None if several do."""
+    fed: dict[Any, Any] = {key: number for number, key in enumerate(keys)}
+    for key in reversed(order):
+        for each in needs[key] if key in fed and key not in skipped else ():
+            fed[each] = fed[key] if fed.get(each, fed[key]) == fed[key] else None
+    return fed
+
+
+def blocks_of(collection: Any) -> Blocks:
+    """A dask collection's blocks, and what the shape of its graph says about them.
+
+    A hub is a task that joins several results and feeds several blocks. Shuffles and global
+    reductions have hubs; after a shuffle, a block's data also reach it through nothing else.
     """
     delayed = np.asarray(collection.to_delayed(), object)
     keys = [each.key for each in delayed.flat]
-    graph, needs = cull(dict(delayed.flat[0].dask), list(flatten(keys, list)))
+    graph, needs = cull(dict(delayed.flat[0].dask), keys)
     order = toposort(graph, dependencies=needs)
     joins: dict[Any, bool] = {}
     for key in order:
         joins[key] = len(needs[key]) > 1 or any(joins[each] for each in needs[key])
-    feeds: dict[Any, Any] = {key: number for number, key in enumerate(keys)}
-    for key in reversed(order):
-        for each in needs[key]:
-            feeds[each] = feeds[key] if feeds.get(each, feeds[key]) == feeds[key] else None
-    independent = not any(joins[key] and feeds[key] is None for key in order)
-    return np.array([Block(key, graph) for key in keys]).reshape(delayed.shape), independent
+    fed = _only_block_fed(keys, order, needs, ())
+    hubs = {key for key in order if joins[key] and fed[key] is None}
+    direct = _only_block_fed(keys, order, needs, hubs) if hubs else fed
+    rooted = {block for key, block in direct.items() if not needs[key]} - {None}
+    blocks = np.array([Block(key, graph) for key in keys]).reshape(delayed.shape)
+    return Blocks(blocks, not hubs, bool(hubs) and len(rooted) < len(keys))
 
 
 def to_array(calls: Sequence[Call], chunks: tuple[tuple[int, ...], ...], dtype: Any) -> Any:
     """A dask array whose blocks, in C order, are these calls' results."""
     import dask.array as da  # Slow to import, and in-memory jobs never need it.
 
-    name, graph = f"chunkdist-{uuid.uuid4().hex}", graph_of(calls)
-    for index, call in zip(itertools.product(*(range(len(each)) for each in chunks)), calls):
-        graph[(name, *index)] = Task((name, *index), _same, TaskRef(call.key))
+    name, inner = (f"{prefix}-{uuid.uuid4().hex}" for prefix in ("chunkdist", "calls"))
+    keys = itertools.product([name], *(range(len(each)) for each in chunks))
+    blocks = {key: Task(key, _same, TaskRef(call.key)) for key, call in zip(keys, calls)}
+    # Were this one layer, dask would build every task of a blockwise layer on top before culling.
+    graph = HighLevelGraph({inner: graph_of(calls), name: blocks}, {inner: set(), name: {inner}})
     return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
-
-
-def threaded(function: Callable[[Any], T], items: Sequence[Any], threads: int) -> Iterator[T]:
-    """`map` on threads of this process, for work that shares memory."""
-    if min(threads, len(items)) <= 1:
-        yield from map(function, items)
-        return
-    pool = ThreadPoolExecutor(threads)
-    try:
-        yield from pool.map(function, items)
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-class _Silent:
-    disable = True
-
-    def update(self, steps: int = 1) -> None:
-        pass
-
-
-class Runner:
-    """Runs calls on dask's current scheduler, or `in_process` on threads, and shows progress."""
-
-    def __init__(self, budget: Budget, progress: bool | None, in_process: bool = False) -> None:
-        self.budget, self.progress, self.in_process = budget, progress, in_process
-
-    def local(self) -> "Runner":
-        """A runner for data that is in this process, and should not be shipped."""
-        return Runner(Budget.of(self.budget.memory, True), self.progress, True)
-
-    def bar(self, title: str, total: int, done: int = 0) -> Any:
-        watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-        if not (self.progress or (self.progress is None and watched and total > 1)):
-            return nullcontext(_Silent())
-        delay = 0 if self.progress else 2
-        return tqdm(
-            desc=title,
-            total=total,
-            initial=done,
-            unit="block",
-            delay=delay,
-            leave=bool(self.progress),
-        )
-
-    def run(
-        self, calls: Sequence[Call], title: str, steps: Sequence[Call] | None = None
-    ) -> list[Any]:
-        """The results of `calls`. Progress counts `steps`, which they depend on, or else them."""
-        steps = calls if steps is None else steps
-        with self.bar(title, len(steps)) as bar:
-            return self._run(calls, steps, bar)
-
-    def waves(self, calls: Iterable[Call], size: int, bar: Any) -> Iterator[Any]:
-        """Results in order, with at most `size` calls in a graph."""
-        pending = iter(calls)
-        while wave := list(itertools.islice(pending, size)):
-            yield from self._run(wave, wave, bar)
-
-    def _run(self, calls: Sequence[Call], steps: Sequence[Call], bar: Any) -> list[Any]:
-        if self.in_process and len(steps) == 1:
-            known: dict[Any, Any] = {}
-            results = [_evaluate(call, known) for call in calls]
-            bar.update()
-            return results
-        # A tick lets its step's result go, which a future for the step itself would not.
-        ticks = [] if bar.disable else [Call(_tick, step) for step in steps]
-        graph = graph_of([*calls, *ticks])
-        keys, counted = [call.key for call in (*calls, *ticks)], {tick.key for tick in ticks}
-        if not self.in_process and (client := active_client()):
-            futures = client.get(graph, keys, sync=False)
-            try:
-                for future in as_completed(futures):
-                    if future.status != "finished":
-                        future.result()
-                    bar.update(future.key in counted)
-                return client.gather(futures[: len(calls)])
-            except BaseException:
-                client.cancel(futures)
-                raise
-        get = None if self.in_process else dask.base.get_scheduler()
-        with (
-            Callback(posttask=lambda key, *_: bar.update(key in counted))
-            if ticks
-            else nullcontext()
-        ):
-            results = (get or dask.threaded.get)(graph, keys, num_workers=self.budget.threads)
-        return list(results[: len(calls)])
-
-
-def _tick(result: Any) -> None:
-    pass
-
-
-def _evaluate(node: Any, known: dict[Any, Any]) -> Any:
-    if not isinstance(node, Call):
-        return node
-    if node.key not in known:
-        known[node.key] = node.function(*(_evaluate(each, known) for each in node.arguments))
-    return known[node.key]

@@ -1,5 +1,6 @@
 """What identifies a job: its values, labels and metric, however they are chunked or reached."""
 
+import dis
 import hashlib
 import inspect
 from collections.abc import Iterable
@@ -12,8 +13,8 @@ import pandas as pd
 from dask.base import tokenize
 from pandas.util import hash_array, hash_pandas_object
 
+from chunkdist.engine.labels import storable
 from chunkdist.engine.plan import spans
-from chunkdist.engine.scratch import storable
 
 MODULUS = 2**64
 DOWN, ACROSS = 0x9E3779B97F4A7C13, 0xC2B2AE3D27D4EB4B  # Odd, so that no power of them is zero.
@@ -29,7 +30,9 @@ class Fingerprint(NamedTuple):
     values: int
     labels: int
     any_order: int
+    """Of the values, in any order within each piece."""
     any_order_labelled: int
+    """Of the values with their labels, in any order at all."""
 
     @classmethod
     def of(cls, values: np.ndarray, labels: pd.Index | None) -> "Fingerprint":
@@ -57,13 +60,13 @@ class Fingerprint(NamedTuple):
         sums = [0] * 4
         for own, row, column in placed:
             down = pow(DOWN, row, MODULUS)
-            weights = (down * pow(ACROSS, column, MODULUS), down, 1, 1)
+            weights = (down * pow(ACROSS, column, MODULUS), down, down, 1)
             sums = [(total + each * by) % MODULUS for total, each, by in zip(sums, own, weights)]
         return cls(*sums)
 
 
 def hash_labels(labels: pd.Index) -> np.ndarray:
-    return hash_pandas_object(storable(labels), index=False).to_numpy()
+    return hash_pandas_object(storable(labels, None), index=False).to_numpy()
 
 
 def digest(value: Any) -> str:
@@ -101,6 +104,15 @@ def _plain(value: Any, seen: set[int]) -> Any:
         return function.__qualname__
     # A user's function is what it does, not the file or notebook cell that it stands in.
     seen.add(id(function))
-    used = inspect.getclosurevars(function)
-    defaults = function.__defaults__, function.__kwdefaults__
-    return _plain([function.__code__, defaults, dict(used.nonlocals), dict(used.globals)], seen)
+    names, scope = sorted(_names(function.__code__)), function.__globals__
+    used = (
+        [cell.cell_contents for cell in function.__closure__ or ()],
+        [scope.get(n) for n in names],
+    )
+    return _plain([function.__code__, function.__defaults__, function.__kwdefaults__, used], seen)
+
+
+def _names(code: CodeType) -> set[str]:
+    """The globals that code reads, also from comprehensions and functions inside it."""
+    own = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
+    return own.union(*(_names(each) for each in code.co_consts if isinstance(each, CodeType)))

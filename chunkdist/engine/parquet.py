@@ -9,8 +9,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from chunkdist.engine.calls import Call, Runner
+from chunkdist.engine.calls import Call
 from chunkdist.engine.places import Place
+from chunkdist.engine.runner import Runner
 from chunkdist.engine.store import FORMAT, MARKER, Store, Writer
 
 WAVE = 16  # Blocks in one graph, for each thread.

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from chunkdist.engine.calls import Call, Runner, fold, shared, tree
+from chunkdist.engine.calls import Call, fold, shared, tree
 from chunkdist.engine.plan import Plan, spans
 from chunkdist.engine.rows import Rows
+from chunkdist.engine.runner import Runner
 from chunkdist.engine.survey import row_batches, task_cuts
 from chunkdist.metrics import mcd
 from chunkdist.metrics.base import quietly

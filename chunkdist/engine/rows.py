@@ -1,6 +1,5 @@
 """A table as the engine sees it: rows of numbers in pieces, wherever those pieces are."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -10,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from chunkdist.engine.calls import Call, shared
+from chunkdist.engine.labels import emptied, join_labels
 from chunkdist.engine.plan import spans
 
 
@@ -57,16 +57,6 @@ def as_float(values: Any, dtype: np.dtype) -> np.ndarray:
     if isinstance(values, np.ma.MaskedArray):
         return np.ma.filled(values.astype(dtype), np.nan)
     return np.asarray(values, dtype)
-
-
-def emptied(labels: pd.Index) -> pd.Index:
-    """No labels of the same type, holding on to none of these."""
-    empty = labels.take([])
-    return empty.remove_unused_levels() if isinstance(empty, pd.MultiIndex) else empty
-
-
-def join_labels(parts: Sequence[pd.Index]) -> pd.Index:
-    return parts[0].append(list(parts[1:])) if parts[1:] else parts[0]
 
 
 @dataclass(frozen=True, eq=False)

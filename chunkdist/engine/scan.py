@@ -16,10 +16,12 @@ import numpy as np
 import pandas as pd
 from dask.base import is_dask_collection
 
-from chunkdist.engine.calls import Call, Runner, blocks_of, tree
+from chunkdist.engine.calls import Blocks, Call, blocks_of, tree
 from chunkdist.engine.fingerprint import Fingerprint
+from chunkdist.engine.labels import emptied, join_labels
 from chunkdist.engine.plan import Plan
-from chunkdist.engine.rows import Part, Piece, Rows, as_float, emptied, join_labels
+from chunkdist.engine.rows import Part, Piece, Rows, as_float
+from chunkdist.engine.runner import Runner
 from chunkdist.engine.scratch import Scratch
 from chunkdist.engine.survey import Questions, Survey, survey_rows, task_cuts
 
@@ -55,7 +57,7 @@ class Source:
 
     @property
     def likely_length(self) -> int:
-        return self.length or 100_000 * self._blocks[0].size
+        return self.length or 100_000 * self._blocks.blocks.size
 
     @property
     def most_bytes(self) -> float:
@@ -66,14 +68,18 @@ class Source:
         return None if self.is_frame or np.isnan(self.values.shape[0]) else self.values.shape[0]
 
     @cached_property
-    def _blocks(self) -> tuple[np.ndarray, bool]:
-        blocks, independent = blocks_of(self.values)
-        calls = [Call(self.split, block) for block in blocks.flat]
-        return np.array(calls).reshape(len(blocks), -1), independent
+    def _blocks(self) -> Blocks:
+        found = blocks_of(self.values)
+        calls = [Call(self.split, block) for block in found.blocks.flat]
+        return found._replace(blocks=np.array(calls).reshape(len(found.blocks), -1))
 
     @property
     def repeatable(self) -> bool:
-        return not self.is_dask or self._blocks[1]
+        return not self.is_dask or self._blocks.independent
+
+    @property
+    def is_shuffled(self) -> bool:
+        return self.is_frame and self._blocks.shuffled
 
     def rows(self) -> Rows:
         """The rows as they stand, for a source of known length."""
@@ -81,7 +87,7 @@ class Source:
             return Rows.of(self.values, self.dtype)
         down, across = map(_ranges, self.values.chunks)
         pieces = [
-            Piece(call, down[r], across[c]) for (r, c), call in np.ndenumerate(self._blocks[0])
+            Piece(call, down[r], across[c]) for (r, c), call in np.ndenumerate(self._blocks.blocks)
         ]
         pieces = [piece for piece in pieces if piece.rows and piece.features]
         return Rows(pieces, range(down[-1].stop), range(self.columns), self.dtype)
@@ -89,7 +95,7 @@ class Source:
     def parts(self, plan: Plan) -> np.ndarray:
         """A 2-D array of calls that each make a `Part`."""
         if self.is_dask:
-            return self._blocks[0]
+            return self._blocks.blocks
         rows = self.rows()
         step = min(plan.batch, task_cuts(rows, 0, plan)[0].stop)
         down, across = rows.cuts(0, step), rows.cuts(1, plan.panel(step))
@@ -124,6 +130,7 @@ class Seen(NamedTuple):
     labels: Any = None
     shown: pd.Index | None = None
     """Its labels, if they are few or take no room."""
+    only_counts: bool = False
     no_labels: pd.Index | None = None
     checksum: int | None = None
     fingerprint: Fingerprint | None = None
@@ -147,6 +154,16 @@ def _as_range(labels: pd.Index) -> pd.Index:
 def is_row_number(labels: Any) -> bool:
     counting = labels is not None and labels.name is None and labels.dtype == np.int64
     return counting and labels.equals(pd.RangeIndex(len(labels)))
+
+
+def _only_counts(labels: pd.Index) -> bool:
+    """From 0, and perhaps again from 0: dask joins small files into one partition."""
+    if labels.name is not None or labels.dtype != np.int64 or labels[0] != 0:
+        return False
+    if isinstance(labels, pd.RangeIndex):
+        return is_row_number(labels)
+    values = labels.to_numpy()
+    return bool(((np.diff(values) == 1) | (values[1:] == 0)).all())
 
 
 def _checksum(values: np.ndarray) -> int:
@@ -188,6 +205,7 @@ def _see(part: Part, dtype: np.dtype, keep: Keeping, pieces: int) -> Seen:
     return seen._replace(
         labels=kept_labels,
         shown=labels if few else None,
+        only_counts=_only_counts(labels),
         no_labels=emptied(labels),
         checksum=_checksum(values) if kept is None or kept_labels is None else None,
     )
@@ -233,7 +251,7 @@ def scan(
     index = None
     if not source.is_dask and not keep.scratch:
         rows = source.rows()
-    elif indexes and all(map(is_row_number, indexes)):
+    elif indexes and all(seen.only_counts for seen in results if seen.no_labels is not None):
         rows = rows.labelled(index := pd.RangeIndex(len(rows)))
     elif indexes and all(each is not None for each in indexes):
         index = join_labels(indexes)

@@ -12,6 +12,7 @@ import dask
 import numpy as np
 import pandas as pd
 
+from chunkdist.engine.labels import emptied, storable
 from chunkdist.engine.places import Place, unseen
 from chunkdist.engine.plan import spans
 from chunkdist.engine.rows import Piece, Rows
@@ -19,25 +20,6 @@ from chunkdist.engine.rows import Piece, Rows
 PANEL = 512  # Columns stored together, so that a window on long rows is a few reads.
 LABEL_ROWS = 2**17
 MARKER = "scratch"
-
-
-def storable(labels: pd.Index) -> pd.DataFrame:
-    """Labels as one column a level, in types that Parquet holds the same way in every file."""
-    columns = {}
-    for number in range(labels.nlevels):
-        level = labels.get_level_values(number)
-        if isinstance(level, pd.CategoricalIndex):
-            values = pd.array(level.categories.to_numpy())  # In a type that has room for gaps.
-            level = pd.Index(values.take(level.codes, allow_fill=True))
-        columns[str(number)] = level.astype("string") if level.dtype == object else level
-    return pd.DataFrame(columns)
-
-
-def label_columns(labels: pd.Index, prefix: str) -> dict[str, pd.Series]:
-    """`storable` labels by column name: `prefix`, and for several levels, each level's name too."""
-    levels = [f"_{n if name is None else name}" for n, name in enumerate(labels.names)]
-    names = [prefix + level for level in levels] if labels.nlevels > 1 else [prefix]
-    return dict(zip(names, (column for _, column in storable(labels).items())))
 
 
 @dataclass(frozen=True)
@@ -120,7 +102,7 @@ class Scratch:
 
     def put_labels(self, labels: pd.Index) -> StagedLabels:
         file = self._new_file("parquet")
-        file.write(storable(labels).to_parquet())
+        file.write(storable(labels, emptied(labels)).to_parquet())
         return StagedLabels(file, list(labels.names))
 
 

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from chunkdist.engine.calls import Runner, threaded
+from chunkdist.engine.labels import join_labels
 from chunkdist.engine.plan import spans
-from chunkdist.engine.rows import Rows, join_labels
+from chunkdist.engine.rows import Rows
+from chunkdist.engine.runner import Runner, threaded
 from chunkdist.engine.tiles import Tiler
 from chunkdist.kernels.select import keep_best, sift
 from chunkdist.metrics.base import quietly

@@ -1,7 +1,9 @@
 """A result that comes as one table for each block of rows."""
 
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import dask
@@ -12,6 +14,7 @@ from dask.delayed import Delayed
 from chunkdist.engine.calls import Call, graph_of, to_array
 from chunkdist.engine.plan import Grid
 
+_CONFIGURING = threading.Lock()
 Pick = Callable[[pd.DataFrame, slice], np.ndarray]
 
 
@@ -38,7 +41,8 @@ class Strips:
         import dask.dataframe as dd  # Slow to import, and many jobs never need it.
 
         parts = [Delayed(call.key, graph_of([call])) for call in self.tables]
-        with dask.config.set({"dataframe.convert-string": False}):  # Tuples are labels too.
+        # Tuples are labels too. The setting is global, so overlapping changes would make it stick.
+        with _CONFIGURING, dask.config.set({"dataframe.convert-string": False}):
             return dd.from_delayed(parts, self.empty, divisions, verify_meta=False)
 
     def array(self, pick: Pick, dtype: Any, trailing: tuple[int, ...] = ()) -> Any:
@@ -54,16 +58,18 @@ class Strips:
 
     def column(self, name: str, dtype: Any = None, fill: Any = None) -> Any:
         dtype = dtype or self.empty[name].dtype
-        options = {} if fill is None else {"na_value": fill}
-        return self.array(lambda table, span: table[name].to_numpy(dtype, **options), dtype)
+        return self.array(partial(_column, name, dtype, fill), dtype)
 
     def ranked(self, name: str, k: int, fill: Any) -> Any:
         """A column of edge tables as an array with one entry for each query and rank."""
-        dtype = self.empty[name].dtype
+        return self.array(partial(_ranked, name, k, fill), self.empty[name].dtype, (k,))
 
-        def pick(edges: pd.DataFrame, span: slice) -> np.ndarray:
-            dense = np.full((span.stop - span.start, k), fill, dtype)
-            dense[edges["i"].to_numpy() - span.start, edges["rank"].to_numpy() - 1] = edges[name]
-            return dense
 
-        return self.array(pick, dtype, (k,))
+def _column(name: str, dtype: Any, fill: Any, table: pd.DataFrame, span: slice) -> np.ndarray:
+    return (table[name] if fill is None else table[name].fillna(fill)).to_numpy(dtype)
+
+
+def _ranked(name: str, k: int, fill: Any, edges: pd.DataFrame, span: slice) -> np.ndarray:
+    dense = np.full((span.stop - span.start, k), fill, edges[name].dtype)
+    dense[edges["i"].to_numpy() - span.start, edges["rank"].to_numpy() - 1] = edges[name]
+    return dense

@@ -5,9 +5,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from chunkdist.engine.calls import Call, Runner, fold, tree
+from chunkdist.engine.calls import Call, fold, tree
 from chunkdist.engine.plan import CACHE_CELLS, Plan, spans
 from chunkdist.engine.rows import Rows
+from chunkdist.engine.runner import Runner
 from chunkdist.metrics.moments import Moments
 
 Cell = tuple[int, int]

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from chunkdist.engine.calls import Runner, fold, threaded
+from chunkdist.engine.calls import fold
 from chunkdist.engine.plan import CACHE_CELLS, Plan, spans
 from chunkdist.engine.rows import Rows
+from chunkdist.engine.runner import Runner, threaded
 from chunkdist.metrics.base import Metric, quietly
 from chunkdist.metrics.block import Block, Sums
 

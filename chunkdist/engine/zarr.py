@@ -1,7 +1,7 @@
 """A matrix on disk: a Zarr group whose uncompressed chunks are the job's blocks."""
 
+import json
 import math
-import warnings
 from collections.abc import Iterator
 from itertools import product
 from typing import Any
@@ -10,10 +10,11 @@ import numpy as np
 import xarray as xr
 import zarr
 
-from chunkdist.engine.calls import Call, Runner, blocks_of
+from chunkdist.engine.calls import Call, blocks_of
 from chunkdist.engine.matrix import Matrix
 from chunkdist.engine.places import Place
 from chunkdist.engine.plan import STRIP, Grid, spans
+from chunkdist.engine.runner import Runner
 from chunkdist.engine.store import FORMAT, ROOT, Store, Writer
 
 WAVE = 64  # Blocks in one graph, for each thread.
@@ -42,7 +43,7 @@ def _put(file: Place, values: np.ndarray, chunk: tuple[int, ...]) -> None:
 def _write(writer: Writer, keys: list[str], values: np.ndarray, shapes: Any, chunk: Any) -> None:
     """A block, and under a second key its mirror image."""
     for key, block, (rows, columns) in zip(keys, (values, values.T), (shapes, shapes[::-1])):
-        _put(writer.file(key), block.reshape(rows + columns), chunk)
+        _put(writer.file(key), block.reshape(rows + columns or 1), chunk or (1,))
 
 
 def _create(memory: dict[str, Any], name: str, **layout: Any) -> zarr.Array:
@@ -91,20 +92,22 @@ class ZarrStore(Store):
         about = {"chunkdist_format": FORMAT, **self.manifest["about"]}
         lazy = {str(name): each for name, each in labels.variables.items() if each.chunks}
         linked = {"coordinates": " ".join(lazy)} if lazy else {}
-        with warnings.catch_warnings(action="ignore"):  # Zarr 3 calls consolidation unofficial.
-            store = zarr.storage.MemoryStore(memory)
-            labels.drop_vars(lazy).assign_attrs(about).to_zarr(
-                store, zarr_format=3, consolidated=False
-            )
-            for name, variable in lazy.items():
-                _create(memory, name, dimension_names=variable.dims, **_label_layout(variable))
-            _create(
-                memory, plan["name"], shape=down.shape + across.shape, dtype=plan["dtype"],
-                chunks=down.block + across.block, compressors=None, fill_value=np.nan,
-                dimension_names=dims, attributes=about | linked,
-            )  # fmt: skip
-            zarr.consolidate_metadata(store)
-        return memory
+        small = labels.drop_vars(lazy).assign_attrs(about)
+        small.to_zarr(zarr.storage.MemoryStore(memory), zarr_format=3, consolidated=False)
+        for name, variable in lazy.items():
+            _create(memory, name, dimension_names=variable.dims, **_label_layout(variable))
+        _create(
+            memory, plan["name"], shape=down.shape + across.shape, dtype=plan["dtype"],
+            chunks=down.block + across.block, compressors=None, fill_value=np.nan,
+            dimension_names=dims, attributes=about | linked,
+        )  # fmt: skip
+        files = {key: buffer.to_bytes() for key, buffer in memory.items()}
+        # By hand, since zarr.consolidate_metadata warns and a filter would be process-wide.
+        names = [*map(str, labels.variables), plan["name"]]
+        arrays = {name: json.loads(files[f"{name}/{ROOT}"]) for name in names}
+        listing = {"kind": "inline", "must_understand": False, "metadata": arrays}
+        root = json.loads(files[ROOT]) | {"consolidated_metadata": listing}
+        return files | {ROOT: json.dumps(root).encode()}
 
     def write(
         self,
@@ -135,13 +138,13 @@ class ZarrStore(Store):
                 pass
         for label, variable in labels.variables.items():
             if variable.chunks:
-                blocks, layout = enumerate(blocks_of(variable.data)[0]), _label_layout(variable)
+                blocks, layout = enumerate(blocks_of(variable.data).blocks), _label_layout(variable)
                 runner.run(
                     [Call(_write_labels, writer, label, layout, *b) for b in blocks], "Labels"
                 )
         self.verify(writer)
         for key in sorted(files, key=lambda key: key == ROOT):
-            (self.folder / key).write(files[key].to_bytes())
+            (self.folder / key).write(files[key])
         self.close_up()
 
     def read(self) -> xr.DataArray:

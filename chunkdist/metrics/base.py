@@ -12,6 +12,7 @@ from chunkdist.kernels.formula import Formula, trace
 from chunkdist.metrics.block import Block, Sums
 from chunkdist.metrics.moments import Moments
 
+Domain = tuple[Any, Any, str] | None
 quietly = np.errstate(all="ignore")
 
 
@@ -122,8 +123,6 @@ class Metric:
     mixed: ClassVar[bool] = False
     """Whether it takes text, categories and dates."""
     gaps: ClassVar[Literal["either", "propagate", "omit"]] = "either"
-    domain: ClassVar[tuple[Any, Any, str] | None] = None
-    """The least and greatest values allowed, and a sentence that says so."""
 
     def __post_init__(self) -> None:
         if self.reducer not in (np.add, np.maximum):
@@ -173,14 +172,15 @@ class Metric:
 
     # Fitting
 
-    def arrange(self, names: Any) -> Any:
-        """The order in which to read features with these names."""
-        return names if self.features is None else self.features
+    @property
+    def domain(self) -> Domain:
+        """The least and greatest values allowed, and a sentence that says so."""
+        return None
 
     def configure(self, **parameters: Any) -> Self:
         """Take checked parameters, aligned to the features."""
         # Tracing now fixes what the term refers to, and refuses one that cannot be compiled.
-        term = self.term if self.built_in else trace(self.term, 2)
+        term: Any = self.term if self.built_in else trace(self.term, 2)
         return replace(self, **parameters, term=term)
 
     @property

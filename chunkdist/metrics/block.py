@@ -71,3 +71,12 @@ def shared_features(
 def ratio(numerator: Any, denominator: Any) -> np.ndarray:
     """Division in which 0/0 is 0."""
     return numerator / np.where(denominator == 0, 1, denominator)
+
+
+def inverse(spread: np.ndarray) -> np.ndarray:
+    """For scaling features by their spread."""
+    if (least := spread.min()) < np.finfo(float).tiny:
+        raise ValueError(
+            f"A feature varies by only {least:.0e}, too little to divide by. Rescale it."
+        )
+    return 1 / spread

@@ -11,7 +11,7 @@ from chunkdist.kernels import reduce
 from chunkdist.kernels.formula import trace
 from chunkdist.kernels.select import outside
 from chunkdist.metrics.base import Metric
-from chunkdist.metrics.block import BATCH_CELLS, Block, Sums, ratio, shared_features
+from chunkdist.metrics.block import BATCH_CELLS, Block, Sums, inverse, ratio, shared_features
 from chunkdist.metrics.moments import Moments
 from chunkdist.metrics.products import rough_squares
 from chunkdist.metrics.whitening import Whitening
@@ -179,7 +179,7 @@ class Standardized(Minkowski):
         varies = moments.varies
         # A weight of zero also keeps a constant column out of the count that scales for gaps.
         w = None if varies.all() or not varies.any() else varies.astype(float)
-        return replace(self, scale=1 / np.where(varies, moments.deviation, np.inf), w=w)
+        return replace(self, scale=inverse(np.where(varies, moments.deviation, np.inf)), w=w)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -121,7 +121,7 @@ def lookup(metric: Any) -> Metric:
         hint = f"Did you mean {close[0]!r}?" if close else f"Choose from {', '.join(REGISTRY)}."
         raise ValueError(f"Unknown metric {metric!r}. {hint}")
     if callable(metric):
-        return Function(getattr(metric, "__name__", "function"), metric)
+        return Function(getattr(metric, "__name__", "function") + "(u, v)", metric)
     raise TypeError(
         f"metric must be a name, a function or a Metric, not {type(metric).__name__}. "
         "To compare with a second data set, pass it as other=."

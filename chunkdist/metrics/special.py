@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from chunkdist.metrics.base import Metric
-from chunkdist.metrics.block import Block, Sums, ratio, shared_features
+from chunkdist.metrics.base import Domain, Metric
+from chunkdist.metrics.block import Block, Sums, inverse, ratio, shared_features
 from chunkdist.metrics.moments import Moments
 
 EARTH_RADIUS = 6371.0088
@@ -42,11 +42,10 @@ class JensenShannon(Metric):
     bounds: tuple[float, float] | None = (0, np.log(2) ** 0.5)
     parameters: tuple[str, ...] = ()
     whole_rows: ClassVar[bool] = True
-    domain: ClassVar[Any] = (
-        0,
-        np.inf,
-        "jensenshannon compares proportions, which are not negative",
-    )
+
+    @property
+    def domain(self) -> Domain:
+        return 0, np.inf, "jensenshannon compares proportions, which are not negative"
 
     def _transform(self, block: Block) -> Block:
         block.rows = _proportions(block.raw)
@@ -95,17 +94,13 @@ class Haversine(Metric):
     parameters: tuple[str, ...] = ()
     whole_rows: ClassVar[bool] = True
     gaps: ClassVar[Literal["propagate"]] = "propagate"
-    domain: ClassVar[Any] = (
-        np.array([-90, -np.inf]),
-        np.array([90, np.inf]),
-        "haversine takes latitude then longitude in degrees, and a latitude is within ±90",
-    )
+    latitude: int = 0
+    """Which of the two features it is."""
 
-    def arrange(self, names: Any) -> Any:
-        if self.features is not None or names is None or len(names) != 2:
-            return super().arrange(names)
-        first, second = (_latitude_likeness(str(name)) for name in names)
-        return names[::-1] if second > first else names
+    @property
+    def domain(self) -> Domain:
+        most = np.roll([90, np.inf], self.latitude)
+        return -most, most, "haversine takes latitude, within ±90, and then longitude, in degrees"
 
     def configure(self, **parameters: Any) -> Self:
         if parameters["size"] != 2:
@@ -113,10 +108,13 @@ class Haversine(Metric):
                 f"haversine takes 2 features, latitude and longitude, not {parameters['size']}. "
                 "Choose them with columns=."
             )
-        return super().configure(**parameters)
+        first, second = map(
+            _latitude_likeness, ("", "") if self.features is None else self.features
+        )
+        return super().configure(**parameters, latitude=int(second > first))
 
     def _transform(self, block: Block) -> Block:
-        latitude, longitude = block.raw.astype(float).T
+        latitude, longitude = np.roll(block.raw, self.latitude, axis=1).astype(float).T
         longitude = np.fmod(longitude, 360)
         longitude -= 360 * np.round(longitude / 360)
         block.raw = np.c_[latitude, longitude]
@@ -143,10 +141,11 @@ class Haversine(Metric):
         return self._sums([near, far], x, y, (i, j))
 
 
-def _latitude_likeness(name: str) -> int:
-    words = {word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)}
-    latitude, longitude = {"lat", "latitude", "y"}, {"lon", "long", "lng", "longitude", "x"}
-    return bool(words & latitude) - bool(words & longitude)
+def _latitude_likeness(name: Any) -> int:
+    words = " ".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", str(name))).lower()
+    latitude = re.search(r"latitud|lats?\b|\by\b", words)
+    longitude = re.search(r"longitud|(lon|long|lng)s?\b|\bx\b", words)
+    return bool(latitude) - bool(longitude)
 
 
 def _share_of_range(u: Any, v: Any, scale: Any = 1) -> Any:
@@ -171,4 +170,4 @@ class Gower(Metric):
 
     def learn(self, moments: Moments, precision: np.ndarray, nominal: np.ndarray) -> Self:
         half_range = np.where(moments.varies, moments.high / 2 - moments.low / 2, np.inf)
-        return replace(self, scale=np.where(nominal, 1, 0.5 / half_range))
+        return replace(self, scale=np.where(nominal, 1, 0.5 * inverse(half_range)))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from chunkdist.kernels.reduce import dot
+from chunkdist.metrics.block import inverse
 from chunkdist.metrics.moments import Moments
 
 EPSILON = float(np.finfo(float).eps)
@@ -36,9 +37,9 @@ class Whitening:
     def from_moments(cls, moments: Moments, precision: np.ndarray) -> "Whitening":
         """Invert the Cholesky factor of the correlations, passing over dependent columns."""
         correlation, size = moments.correlation, len(precision)
-        deviation = np.where(moments.varies, moments.deviation, np.inf)
+        scale = inverse(np.where(moments.varies, moments.deviation, np.inf))
         # The variance, as a share of a column's own, that rounding alone can give it.
-        stored = (precision * np.hypot(moments.mean / deviation, 1)) ** 2
+        stored = (precision * np.hypot(moments.mean * scale, 1)) ** 2
         noise = np.minimum(stored, MOST_NOISE) + 32 * EPSILON * max(1, np.sqrt(size) / 4)
         directions, rank, residuals = np.zeros((size, size)), 0, []
         for column in np.flatnonzero(moments.varies):
@@ -58,14 +59,14 @@ class Whitening:
                 "would be equally far from the others. Use more rows than features + 1, fewer "
                 "features, or the metric 'seuclidean'."
             )
-        return cls(directions[:rank] / deviation, np.reshape(residuals, (-1, size)) / deviation)
+        return cls(directions[:rank] * scale, np.reshape(residuals, (-1, size)) * scale)
 
     @classmethod
-    def from_inverse(cls, inverse: np.ndarray) -> "Whitening":
+    def from_inverse(cls, matrix: np.ndarray) -> "Whitening":
         """Factor an inverse covariance, which may be singular."""
-        scale = np.sqrt(np.abs(inverse.diagonal()))
+        scale = np.sqrt(np.abs(matrix.diagonal()))
         scale[scale == 0] = 1
-        balanced = inverse / scale / scale[:, None]
+        balanced = matrix / scale / scale[:, None]
         values, vectors = np.linalg.eigh((balanced + balanced.T) / 2)
         if values[0] < -1e-6 * abs(values[-1]):
             raise ValueError(

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import pandas as pd
 
 from chunkdist.containers.table import Table, matching
-from chunkdist.engine.calls import Call, Runner
+from chunkdist.engine.calls import Call
 from chunkdist.engine.fingerprint import Fingerprint
 from chunkdist.engine.rows import Rows
+from chunkdist.engine.runner import Runner
 from chunkdist.engine.scan import is_row_number
 from chunkdist.engine.survey import Survey
 from chunkdist.metrics import Metric

@@ -9,12 +9,13 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from chunkdist.containers import unwrap
+from chunkdist.containers import unwrap_all
 from chunkdist.containers.parameters import checked
 from chunkdist.containers.selection import Selection
-from chunkdist.engine.calls import Runner
 from chunkdist.engine.plan import CELL_BYTES, Budget, Grid, Plan, require_memory
 from chunkdist.engine.robust import robust_moments
+from chunkdist.engine.runner import Runner
+from chunkdist.engine.scan import is_row_number
 from chunkdist.engine.store import Writer, store_for
 from chunkdist.engine.survey import Questions, survey
 from chunkdist.engine.tiles import Tiler
@@ -44,11 +45,8 @@ class Job:
             options.columns, options.label, options.numeric_only, options.between == "columns",
             options.dim, self.metric.mixed, encoding=self.metric.encoding,
         )  # fmt: skip
-        first = unwrap(data, selection)
-        self.inputs = [Input("data", first)]
-        if other is not None:
-            second = replace(selection, like=first, encoding=selection.encoding or first.encoding)
-            self.inputs.append(Input(other_name, unwrap(other, second)))
+        first, *second = unwrap_all(data, other, selection)
+        self.inputs = [Input("data", first), *(Input(other_name, table) for table in second)]
         for each in self.inputs:
             each.refuse_empty()
         self.x, self.y, self.is_self = self.inputs[0], self.inputs[-1], other is None
@@ -130,20 +128,29 @@ class Job:
         for each in self.loader.order:
             if each.stored is None:
                 self.loader.load(each, self._questions(each), stage)
-        has_labels = [e.table.down.index is not None or e.stored.has_labels for e in self.inputs]
-        unaligned = self.x.table.features.index is None or self.y.table.features.index is None
-        if self.x.table.transposed and not self.is_self and all(has_labels) and unaligned:  # noqa: SIM102
-            if self.x.label_hash != self.y.label_hash:
-                raise self.y.out_of_order("data")
+        if not self.is_self and (self.verb == "paired" or self.x.table.transposed):
+            self._refuse_unmatched_rows()
 
     def _align(self) -> None:
-        metric, features = self.metric, self.x.table.features
-        names = metric.arrange(features.index)
-        self.x.align(names, metric.size or features.size, "the fitted metric")
-        if not self.is_self:
-            names = metric.arrange(self.y.table.features.index) if names is None else names
-            self.y.align(names, features.size, "data")
-        self.metric = replace(metric, features=names)
+        names, size = self.metric.features, self.metric.size
+        for each, to in zip(self.inputs, ("the fitted metric", "data")):
+            each.align(names, size := size or each.table.features.size, to)
+            names = each.table.features.index if names is None else names
+        self.metric = replace(self.metric, features=names)
+
+    def _refuse_unmatched_rows(self) -> None:
+        """Where the two sources' rows go together, they must be known to be in the same order."""
+        tables = [each.table for each in self.inputs]
+        if all(t.source.is_shuffled and is_row_number(t.down.index) for t in tables):
+            raise ValueError(
+                "data and other both come out of a shuffle, merge or sort, which may order them "
+                "differently, and have no labels to match rows by. Take both from one DataFrame "
+                "after calling persist() on it."
+            )
+        labelled = [e.table.down.index is not None or e.stored.has_labels for e in self.inputs]
+        is_unaligned = tables[0].transposed and any(t.features.index is None for t in tables)
+        if is_unaligned and all(labelled) and self.x.label_hash != self.y.label_hash:
+            raise self.y.out_of_order("data")
 
     def _configure(self) -> None:
         metric, features = self.metric, self.x.table.features

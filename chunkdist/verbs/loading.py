@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal
 
-from chunkdist.engine.calls import Runner
 from chunkdist.engine.places import Place
 from chunkdist.engine.plan import PANEL, Plan
 from chunkdist.engine.rows import Rows
+from chunkdist.engine.runner import Runner
 from chunkdist.engine.scan import Keeping, gather_labels, scan
 from chunkdist.engine.scratch import Scratch, is_staged
 from chunkdist.engine.survey import Questions

@@ -1,9 +1,9 @@
 """The closest pairs, without the matrix: `nearest`, `within` and `graph`."""
 
 from collections.abc import Hashable
-from numbers import Real
 from typing import Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from chunkdist.engine.search import Edges
@@ -24,9 +24,10 @@ from chunkdist.verbs.searching import Searching
 
 
 def _checked_threshold(threshold: Any) -> float:
-    if isinstance(threshold, bool) or not isinstance(threshold, Real) or threshold != threshold:
+    value = np.asarray(threshold)
+    if value.ndim or value.dtype.kind not in "iuf" or np.isnan(value):
         raise ValueError(f"threshold={threshold!r} is not allowed. Give a number.")
-    return float(threshold)
+    return float(value)
 
 
 @verb

@@ -27,12 +27,14 @@ def _content(each: Input, any_order: bool) -> list[Any]:
     across = table.samples if table.transposed else table.features
     coords = {name: pd.Index(v.to_numpy().ravel()) for name, v in table.samples.coords.items()}
     shapes = table.down.shape, across.shape
-    return [rows, table.samples.dims, shapes, across.index, coords, table.transposed]
+    example = each.stored.no_labels if table.down.index is None else table.down.index
+    kind = None if labels is None else [[*map(str, example.names)], example.dtype.kind in "mM"]
+    return [rows, kind, table.samples.dims, shapes, across.index, coords, table.transposed]
 
 
 def identity(job: list[Any], inputs: list[Input]) -> Identity:
     """`job` is all that decides the result besides the inputs."""
-    shuffled = [each.table.source.is_frame and not each.table.source.repeatable for each in inputs]
+    shuffled = [each.table.source.is_shuffled for each in inputs]
     ordered = [_content(each, False) for each in inputs]
     unordered = [_content(each, any_order) for each, any_order in zip(inputs, shuffled)]
     return Identity(digest([job, ordered]), digest([job, unordered]), any(shuffled))

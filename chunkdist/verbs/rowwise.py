@@ -10,10 +10,10 @@ import pandas as pd
 from numpy.typing import DTypeLike
 
 from chunkdist.engine.calls import Call, shared
+from chunkdist.engine.labels import label_columns, storable
 from chunkdist.engine.matrix import by_panels
 from chunkdist.engine.plan import Grid, Plan
 from chunkdist.engine.rows import Rows
-from chunkdist.engine.scratch import label_columns, storable
 from chunkdist.engine.strips import Strips
 from chunkdist.engine.survey import row_batches, task_rows
 from chunkdist.engine.tiles import Tiler
@@ -56,11 +56,14 @@ def _strips(job: Job, make: Callable[[slice], Call], empty: pd.DataFrame, title:
 
 
 def _require_equal_labels(own: pd.Index | None, theirs: pd.Index | None) -> None:
-    if own is not None and theirs is not None and not own.equals(theirs):
-        a, b = next((a, b) for a, b in zip(own, theirs) if a != b and (a == a or b == b))
+    if own is None or theirs is None or own.equals(theirs):
+        return
+    a, b = (np.where(pd.isna(v), None, v) for v in (own.to_numpy(object), theirs.to_numpy(object)))
+    if (differ := np.flatnonzero(a != b)).size:
         raise ValueError(
-            f"paired compares row with row, but data has the label {a!r} where other has {b!r}. "
-            "Put both in the same order, or drop the labels."
+            f"paired compares row with row, but data has the label {a[differ[0]]!r} where other "
+            f"has {b[differ[0]]!r}. Put both in the same order (after a shuffle, with persist()), "
+            "or drop the labels."
         )
 
 
@@ -120,7 +123,12 @@ def paired(
                 f"paired needs equal lengths, but data has {len(x):,} rows and other has "
                 f"{len(y):,}. For each row against each, use pairwise."
             )
-        _require_equal_labels(job.x.table.samples.index, job.y.table.samples.index)
+        own, theirs = job.x.table.samples, job.y.table.samples
+        if len(own.dims) > 1 and len(theirs.dims) > 1 and own.shape != theirs.shape:
+            raise ValueError(
+                f"paired needs equal grids, not {own.shape} and {theirs.shape}. Align them."
+            )
+        _require_equal_labels(own.index, theirs.index)
         handle = shared(tiler)
 
         def make(span: slice) -> Call:
@@ -149,6 +157,7 @@ class _Scorer:
     dtype: np.dtype
     plan: Plan
     stored: bool
+    no_labels: pd.Index | None
 
     def score(self, rows: Rows) -> pd.DataFrame:
         parts = [self.fit.distances(values, self.is_new) for values in row_batches(rows, self.plan)]
@@ -164,10 +173,10 @@ class _Scorer:
                 "outlier": flags,
             }
         if self.stored and index.nlevels > 1:  # dask has no MultiIndex.
-            return pd.DataFrame(label_columns(index, "source") | columns)
+            return pd.DataFrame(label_columns(index, None, "source") | columns)
         if self.stored:
             name = f"{index.name}_" if index.name in columns else index.name
-            index = pd.Index(storable(index).iloc[:, 0]).rename(name)
+            index = pd.Index(storable(index, self.no_labels).iloc[:, 0]).rename(name)
         return pd.DataFrame(columns, index, copy=False)
 
 
@@ -233,7 +242,7 @@ def outliers(
         law: Law = "robust" if robust else "in-sample" if job.is_self else "new"
         scorer = _Scorer(
             Gaussian(job.moments, job.metric.whitening, precision), law, not job.is_self,
-            alpha, job.metric.dtype, job.plan, job.store is not None,
+            alpha, job.metric.dtype, job.plan, bool(job.store), job.x.rows.no_labels,
         )  # fmt: skip
         rows, handle = job.x.rows, shared(scorer)
 

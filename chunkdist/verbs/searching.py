@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from chunkdist.engine.calls import Call, shared, tree
+from chunkdist.engine.labels import label_columns
 from chunkdist.engine.plan import Grid, free_memory, require_memory, spans
 from chunkdist.engine.rows import Rows
-from chunkdist.engine.scratch import label_columns
 from chunkdist.engine.search import EDGE_BYTES, Edges, Search
 from chunkdist.engine.strips import Strips
 from chunkdist.verbs.job import Job
@@ -28,14 +28,19 @@ class EdgeTable:
     dtype: np.dtype
     ranked: bool
     stored: bool
+    no_targets: pd.Index | None
 
     def make(self, edges: Edges, queries: Rows) -> pd.DataFrame:
         columns = {"i": edges.i, "j": edges.j}
-        for role, labels in (("source", queries.labels_at(edges.i)), ("target", edges.target)):
-            if labels is not None:
-                columns |= (
-                    label_columns(labels, role) if self.stored else {role: labels.to_flat_index()}
-                )
+        sides = {
+            "source": (queries.labels_at(edges.i), queries.no_labels),
+            "target": (edges.target, self.no_targets),
+        }
+        for role, (labels, like) in sides.items():
+            if labels is not None and self.stored:
+                columns |= label_columns(labels, like, role)
+            elif labels is not None:
+                columns[role] = labels.to_flat_index()
         values = edges.score if self.name == "distance" else -edges.score
         columns[self.name] = values.astype(self.dtype, copy=False)
         return pd.DataFrame(columns | ({"rank": edges.rank + 1} if self.ranked else {}), copy=False)
@@ -56,7 +61,9 @@ class Searching:
         room = budget.memory if budget.cluster else free_memory()
         room = budget.task // 2 if job.store else room // budget.threads if job.lazy else room
         self.search = Search(job.tiler, k, threshold, job.is_self, once, max(room // EDGE_BYTES, m))
-        self.table = EdgeTable(job.name, job.metric.dtype, k is not None, bool(job.store))
+        self.table = EdgeTable(
+            job.name, job.metric.dtype, k is not None, bool(job.store), self.corpus.no_labels
+        )
         self.handle = shared(self.search)
         if job.loader.streams(job.y):
             self.grid, cuts = job.grid(n, regular=True), self.corpus.cuts(0, m)

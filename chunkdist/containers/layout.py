@@ -1,0 +1,74 @@
+"""Where a DataFrame's features and labels are."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from chunkdist.containers.features import Column, encode
+from chunkdist.containers.table import float_type
+from chunkdist.engine.rows import Part
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Calling it takes a partition apart."""
+
+    columns: list[Column]
+    positions: list[int]
+    label: int | None
+    """A position, like those of the features."""
+    order: np.ndarray | None = None
+    """Of the features, if not as the columns give them."""
+
+    @cached_property
+    def types(self) -> list[np.dtype]:
+        return [column.dtype for column in self.columns for _ in range(column.width)]
+
+    @cached_property
+    def dtype(self) -> np.dtype:
+        return float_type(self.types)
+
+    @cached_property
+    def has_lists(self) -> bool:
+        return any(column.kind == "list" for column in self.columns)
+
+    def takes_all(self, frame: pd.DataFrame) -> bool:
+        return self.positions == list(range(len(frame.columns)))
+
+    def values(self, frame: pd.DataFrame, part: slice = slice(None)) -> np.ndarray:
+        """The numbers for some of the features."""
+        if self.has_lists or self.order is not None:
+            values = self._numbers(frame, slice(None))
+            return values[:, part if self.order is None else self.order[part]]
+        return self._numbers(frame, part)
+
+    def _numbers(self, frame: pd.DataFrame, part: slice) -> np.ndarray:
+        columns = self.columns[part]
+        own = frame.iloc[:, part if self.takes_all(frame) else self.positions[part]]
+        types = set(own.dtypes)
+        fits = all(isinstance(t, np.dtype) and np.can_cast(t, self.dtype) for t in types)
+        if fits and all(column.kind in ("number", "flag") for column in columns):
+            return own.to_numpy(self.dtype)
+        if self.has_lists:  # So that a message can name a row.
+            own = own.set_axis(self.labels(frame))
+        parts = [self._narrowed(c, encode(c, own.iloc[:, n])) for n, c in enumerate(columns)]
+        return np.hstack(parts) if parts[1:] else parts[0]
+
+    def _narrowed(self, column: Column, values: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            narrow = np.asarray(values, self.dtype)
+        if np.can_cast(values.dtype, self.dtype) or np.array_equal(narrow, values, equal_nan=True):
+            return narrow
+        raise TypeError(
+            f"Column {column.name!r} holds {column.dtype} at first and {values.dtype} further on. "
+            "Convert all of it to one type."
+        )
+
+    def labels(self, frame: pd.DataFrame) -> pd.Index:
+        # A copy, since a column's values may keep the whole partition alive.
+        return frame.index if self.label is None else pd.Index(frame.iloc[:, self.label], copy=True)
+
+    def __call__(self, frame: pd.DataFrame) -> Part:
+        return Part(self.values(frame), self.labels(frame))
