@@ -155,7 +155,7 @@ def workers():
     times = []
     for count in (1, 2):
         with Client(
-            n_workers=count, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+            n_workers=count, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
         ):
             times.append(best_times(jobs, rounds=2))
     for name in jobs:

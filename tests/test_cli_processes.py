@@ -87,7 +87,9 @@ def test_a_stopped_job_cleans_up_and_resumes(tmp_path, number):
     with chunkdist(line, setup) as process:
         wait_for((tmp_path / "stuck").exists, process)
         process.send_signal(number)
-        assert process.communicate(timeout=60)[1] == "Stopped. Run the same command to resume.\n"
+        messages = process.communicate(timeout=60)[1]
+        assert messages.endswith("Stopped. Run the same command to resume.\n")
+        assert "Traceback" not in messages
         assert process.returncode == 128 + number
     assert not [*tmp_path.glob(".chunkdist-csv*"), *(tmp_path / "temp").iterdir()]
     with pytest.raises((OSError, ValueError)):

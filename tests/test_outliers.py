@@ -4,9 +4,11 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from packaging.version import Version
 from samples import chunked, computed, normal, plans, table
 from scipy import stats
 from scipy.spatial.distance import cdist
@@ -87,6 +89,8 @@ def contaminated(rows, features, share=0.3):
 def test_robust_agrees_with_mincovdet(rows, features):
     x = contaminated(rows, features)
     theirs = np.sqrt(MinCovDet(random_state=0).fit(x).mahalanobis(x))
+    if Version(sklearn.__version__) < Version("1.8"):  # It lacked the second consistency factor.
+        theirs *= np.sqrt(stats.chi2.cdf(stats.chi2.ppf(0.975, features), features + 2) / 0.975)
     ours = chunkdist.outliers(x, robust=True)
     assert_allclose(ours["distance"], theirs, rtol=0.05, atol=0.05)
     assert ours["outlier"][: int(rows * 0.3)].all()

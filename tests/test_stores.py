@@ -118,6 +118,16 @@ def test_what_is_recorded(tmp_path):
     assert pd.read_parquet(tmp_path / "o.parquet").index.equals(DF.index)
 
 
+def test_a_job_keeps_its_identity_from_release_to_release(tmp_path):
+    # Were these to change, stored results would be refused as another job's.
+    pd.DataFrame({"x": [0, 1.5], "y": [2, 3]}, ["a", "b"]).dist.pairwise(
+        w=[1, 2], out=tmp_path / "d.zarr"
+    )
+    assert json.loads((tmp_path / "d.zarr/_chunkdist.json").read_text())["ordered"].startswith(
+        "7deddf7d7a6916e9"
+    )
+
+
 LABELS = {
     "categorical": (pd.CategoricalIndex(list("aba")), list("aba")),
     "nullable": (pd.Index([1, 2, 3], "Int64"), [1, 2, 3]),
@@ -276,7 +286,8 @@ def test_a_folder_with_brackets_in_its_name(job, tmp_path):
 
 
 SLOW_JOB = """
-import sys, time, chunkdist, numpy as np
+import signal, sys, time, chunkdist, numpy as np
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background shell ignores it.
 def slow(u, v):
     time.sleep(0.0005)
     return abs(u[0] - v[0])

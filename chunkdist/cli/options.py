@@ -25,7 +25,7 @@ def _mapping(text: str) -> dict[str, Any]:
     try:
         return dict(json.loads(text))
     except (ValueError, TypeError):  # The text may hold a password, so it is not quoted.
-        raise ValueError('expected a JSON object, such as {"anon": true}.') from None
+        raise click.BadParameter('expected a JSON object, such as {"anon": true}.') from None
 
 
 def _delimiter(text: str) -> str:

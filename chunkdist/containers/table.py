@@ -58,7 +58,8 @@ def matching(names: pd.Index, wanted: pd.Index, own: str, theirs: str) -> np.nda
         raise ValueError(
             f"{listing(repeated[0])} is repeated, so {own} cannot be aligned. Rename it."
         )
-    return names.get_indexer(wanted)
+    order = names.get_indexer(wanted)
+    return None if (order == np.arange(len(order))).all() else order  # Only the types differed.
 
 
 def listing(names: Any, most: int = 8) -> str:

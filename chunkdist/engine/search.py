@@ -20,7 +20,7 @@ from chunkdist.kernels.select import keep_best, sift
 from chunkdist.metrics.base import quietly
 
 NOBODY = np.iinfo(np.int64).max
-EDGE_BYTES = 120  # At the peak, while edges are sorted and labelled.
+EDGE_BYTES = 160  # At the peak, with the candidates for it or the copies that sorting makes.
 
 
 class Edges(NamedTuple):
@@ -194,11 +194,11 @@ class _Found:
     @quietly
     def scan(self, x: _Group, y: _Group, both: bool = False) -> None:
         """Offer each row of `y` to each row of `x`, and with `both`, the other way round too."""
-        search, area = (
-            self.search,
-            min(self.search.tiler.plan.strip, max(len(x.ready), len(y.ready))) ** 2,
-        )
-        pairs, lows = np.empty((2, 4 * area), np.int64), np.empty(4 * area, self.dtype)
+        search, area = self.search, len(x.strips[0][1]) * len(y.strips[0][1])
+        # Candidates wait, since most drop out as the cutoffs tighten. About k a row stay in.
+        spare = area + (search.k or 0) * (len(x.ready) + both * len(y.ready))
+        pairs = np.empty((2, 2 * spare + 2 * area), np.int64)
+        lows = np.empty(pairs.shape[1], self.dtype)
         # In `pairs`, rows of y are numbered after those of x.
         shift, count = 0 if y is x else len(x.ready), 0
         for rows, u in x.strips:
@@ -213,9 +213,9 @@ class _Found:
                 first, *rest = self._side(y, columns, v_margin, both)
                 sides = self._side(x, rows, u_margin), (first + shift, *rest)
                 count = sift(scores, *sides, both, pairs, lows, count)
-                if count > 2 * area:
-                    count = self._settle(x, y, shift, pairs, lows, count, spare=area)
-        self._settle(x, y, shift, pairs, lows, count, spare=0)
+                if count > 2 * spare:
+                    count = self._settle(x, y, shift, pairs, lows, count, spare * 3 // 2)
+        self._settle(x, y, shift, pairs, lows, count, 0)
 
     def _scores(self, u: Any, v: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         if self.screens:
