@@ -3,6 +3,13 @@
 from importlib import import_module
 from types import ModuleType
 
+PACKAGES = {
+    "netcdf": "h5netcdf h5py",
+    "plot": "matplotlib",
+    "s3": "s3fs",
+    "sklearn": "scikit-learn",
+}
+
 
 def require(module: str, extra: str) -> ModuleType:
     """Import `module`, or say which of chunkdist's extras brings it."""
@@ -10,6 +17,10 @@ def require(module: str, extra: str) -> ModuleType:
         return import_module(module)
     except ImportError as error:
         raise ImportError(
-            f"This needs {module}, from chunkdist's {extra!r} extra: "
-            f'run pip install ".[{extra}]" in a clone of chunkdist.'
+            f"This needs the extra chunkdist[{extra}]. Add it with: pip install {PACKAGES[extra]}"
         ) from error
+
+
+def require_for_url(url: str) -> None:
+    if url.startswith(("s3://", "s3a://")):
+        require("s3fs", "s3")

@@ -2,6 +2,7 @@
 
 import datetime
 import pickle
+import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
@@ -218,3 +219,19 @@ def test_the_transformer_sees_column_types():
     assert_allclose(graph.toarray(), df.dist.pairwise("gower"))
     with pytest.raises(TypeError, match="text"):
         NeighborsTransformer().fit(df)
+
+
+def test_options_that_only_the_searched_table_can_use():
+    corpus = DF.reset_index().assign(note="text")
+    found = chunkdist.nearest(X[4:5], 1, other=corpus, label="id", columns=list(DF))
+    assert found.indices.tolist() == [[4]]
+    with pytest.raises(ValueError, match="'name'"):
+        DF.dist.nearest(1, other=corpus, label="name")
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "s3fs", None)
+    with pytest.raises(ImportError, match=r"chunkdist\[s3\]"):
+        DF.dist.pairwise(
+            out="s3://bucket/d.zarr", storage_options={"endpoint_url": "http://127.0.0.1:1"}
+        )

@@ -94,6 +94,7 @@ def test_other_encodings_need_the_option(read, encoding):
         ("x,y\n1,4o\n5,6\n", "line 2: column 'y' has '4o'", {"columns": ["x"]}, [1, 5]),
         ("x,y\n1,5%\n5,6%\n", "'5%'", {"text": ["y"]}, [1, 5]),
         ("x,y\n1,true\n5,ture\n", "'ture'", {"text": ["y"]}, [1, 5]),
+        ("n,x\na,1\nTotal sales,5\n", "--keep-total", {"keep_total": True}, [1, 5]),
         ("n,x\na,1\nTotal,5\n", "line 3.*--keep-total", {"keep_total": True}, [1, 5]),
         ("a, b, c\nx,y\n1,2\n5,6\n", "--skip-rows", {"skip_rows": 1}, [1, 5]),
     ],
@@ -210,3 +211,13 @@ def test_staged_rows_are_private_and_removed(tmp_path, small_batches):
     (folder / "99.arrow").touch()
     load(source, out=options.out)
     assert not list(home.iterdir())
+
+
+@pytest.mark.parametrize("text", ["x,y\n-999.0,1\n2,-999\n", "x;y\n-999,00;1\n2;-999\n"])
+def test_a_number_that_marks_gaps_does_so_in_any_spelling(read, text):
+    assert read(text, na_values=["-999"]).fillna(0).to_numpy().tolist() == [[0, 1], [2, 0]]
+
+
+def test_a_header_that_lacks_a_name_is_not_skipped_as_a_title(read):
+    with pytest.raises(ValueError, match="lacks a name"):
+        read("name,colour,\nann,red,big\nbob,blue,small\ncy,red,small\n", mixed=True)

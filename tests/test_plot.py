@@ -229,5 +229,5 @@ def test_refusals_leave_no_figure(frame):
 @pytest.mark.parametrize("function", [plot.heatmap, plot.outliers])
 def test_a_missing_extra_is_named(function, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
-    with pytest.raises(ImportError, match="'plot' extra"):
+    with pytest.raises(ImportError, match=r"chunkdist\[plot\]"):
         function(np.eye(2))

@@ -1,10 +1,16 @@
 """The dask cluster that a job runs on, if any."""
 
 import logging
+import signal
 from contextlib import ExitStack
 from tempfile import TemporaryDirectory
 
 import click
+
+
+def _ignore_interrupts() -> None:
+    """Ctrl-C reaches the workers too, but stopping them is the command's job."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def connect(scheduler: str | None, workers: int | None, cleanup: ExitStack) -> None:
@@ -30,7 +36,7 @@ def connect(scheduler: str | None, workers: int | None, cleanup: ExitStack) -> N
             # Workers would log each refusal with a traceback; the command reports it itself.
             silence_logs=logging.CRITICAL,
         )
-        cleanup.enter_context(Client(cleanup.enter_context(cluster)))
+        cleanup.enter_context(Client(cleanup.enter_context(cluster))).run(_ignore_interrupts)
         return
     client = cleanup.enter_context(Client(scheduler))
     if not client.nthreads():

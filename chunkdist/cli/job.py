@@ -67,4 +67,9 @@ def _listen(cleanup: ExitStack) -> list[logging.LogRecord]:
 
 
 def _size(scan: Any) -> str:
-    return f"{scan.rows:,} rows ({scan.incomplete or 0:,} with gaps) of {scan.features:,} features"
+    rows, features = _count(scan.rows, "row"), _count(scan.features, "feature")
+    return f"{rows} ({scan.incomplete or 0:,} with gaps) of {features}"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

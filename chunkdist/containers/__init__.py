@@ -27,15 +27,19 @@ def unwrap(data: Any, selection: Selection) -> Table:
 
 def unwrap_all(data: Any, other: Any, selection: Selection) -> list[Table]:
     """`data`, and `other` unless it is None, with columns of the same name encoded alike."""
-    first = unwrap(data, selection)
     if other is None:
-        return [first]
+        return [unwrap(data, selection)]
+    # An unlabelled query may search a labelled table.
+    names = getattr(other, "columns", None)
+    if names is not None and selection.dim is None and selection.label in [None, *names]:
+        selection = replace(selection, optional=True)
+    first = unwrap(data, selection)
     if selection.mixed and not selection.encoding and first.encoding:
         # Either side may be the one that knows the order of some categories.
-        theirs = unwrap(other, replace(selection, like=first)).encoding or {}
+        theirs = unwrap(other, replace(selection, like=first, optional=True)).encoding or {}
         ordered = {
             k: c for e in (theirs, first.encoding) for k, c in e.items() if c.kind == "ordered"
         }
         selection = replace(selection, encoding=first.encoding | ordered)
         first = unwrap(data, selection)
-    return [first, unwrap(other, replace(selection, like=first))]
+    return [first, unwrap(other, replace(selection, like=first, optional=True))]

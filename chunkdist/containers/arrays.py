@@ -44,7 +44,7 @@ def unwrap(data: Any, selection: Selection) -> Table:
     if data.ndim != 2:
         raise ValueError(
             f"Expected a DataFrame, an xarray object or a 2-D array, not shape {data.shape}. "
-            "For a single feature, use data.reshape(-1, 1)."
+            "Use data.reshape(1, -1) for one sample, or data.reshape(-1, 1) for one feature."
         )
     data = numeric(data)
     if np.isnan(data.shape[1]):

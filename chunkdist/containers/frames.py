@@ -91,8 +91,8 @@ def _refuse_lists_as_text(frame: Any, names: list[Any]) -> None:
     for name, values in _first_values(frame, names).items():
         if values.dropna()[:1].astype(str).str.match(r"\[\s*-?\d.*\]$", flags=re.DOTALL).any():
             raise TypeError(
-                f"Column {name!r} holds lists that have become text. If dask did that, set "
-                "dask.config.set({'dataframe.convert-string': False}) before making the DataFrame."
+                f"Column {name!r} holds lists as text. Keep them as a list column in Parquet. (In "
+                "Python, dask makes text of them unless its 'dataframe.convert-string' is False.)"
             )
 
 
@@ -119,7 +119,7 @@ def _label_position(frame: Any, selection: Selection) -> int | None:
     label, names = selection.label, frame.columns
     if not isinstance(label, Hashable):
         raise TypeError(f"label={label!r} must be the name of one column.")
-    if label is None or (label not in names and (selection.like or label == frame.index.name)):
+    if label is None or (label not in names and (selection.optional or label == frame.index.name)):
         return None
     found = _positions(names, [label], "label=")
     if found[1:]:

@@ -128,7 +128,7 @@ def _stack(
 def unwrap(data: Any, selection: Selection) -> Table:
     dims, like = [] if selection.dim is None else as_list(selection.dim), selection.like
     available = [*data.coords, *getattr(data, "data_vars", ())]
-    if selection.label is not None and (like is None or selection.label in available):
+    if selection.label is not None and (not selection.optional or selection.label in available):
         require([selection.label], available, "label=")
         if data[selection.label].ndim != 1:
             raise ValueError(f"label={selection.label!r} must lie along one dimension.")

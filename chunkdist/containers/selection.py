@@ -24,13 +24,15 @@ class Selection:
     """Whether text, dates and categories may be features."""
     like: Table | None = None
     """For a second input, the first."""
+    optional: bool = False
+    """Whether `label` and `columns` may be meant for the other input alone."""
     encoding: Any = None
     """How columns of the same names became numbers before."""
 
     def refuse(self, container: str, *options: str) -> None:
-        """Options that mean nothing for the first input are mistakes."""
+        """Options that mean nothing for either input are mistakes."""
         for option in options:
-            if self.like is None and getattr(self, option) is not None:
+            if not self.optional and getattr(self, option) is not None:
                 raise ValueError(f"{option}= does not apply to {container}. Leave it out.")
 
 

@@ -12,7 +12,7 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from chunkdist.engine.plan import active_client
-from chunkdist.extras import require
+from chunkdist.extras import require_for_url
 
 TEMPORARY = ".unfinished"
 
@@ -25,8 +25,7 @@ class Place:
     @classmethod
     def of(cls, url: Any, storage_options: dict[str, Any] | None) -> "Place":
         url = os.fspath(url)
-        if url.startswith(("s3://", "s3a://")):
-            require("s3fs", "s3")
+        require_for_url(url)
         fs, path = fsspec.url_to_fs(url, **(storage_options or {}) if "://" in url else {})
         return cls(
             fs, os.path.realpath(path) if isinstance(fs, LocalFileSystem) else path.rstrip("/")

@@ -10,6 +10,7 @@ import numpy as np
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
+from chunkdist.extras import require
 from chunkdist.files.options import Options
 
 BLOCK_BYTES = 32 * 2**20
@@ -88,6 +89,7 @@ def _has_dimensions(array: Any) -> bool:
 def read_netcdf(fs: AbstractFileSystem, paths: list[str], options: Options) -> Any:
     import xarray as xr
 
+    require("h5netcdf", "netcdf")
     sources = paths if isinstance(fs, LocalFileSystem) else [fs.open(path) for path in paths]
     # decode_coords keeps cell bounds and grid mappings from counting as variables.
     parts = [

@@ -55,6 +55,9 @@ class Schema:
         at = np.arange(len(cells)).reshape(-1, len(self.kinds))
         numeric = np.array([kind == "number" for kind in self.kinds.values()])
         values = self._numbers(self._take(cells, at[:, numeric].ravel()))
+        if self.na_values:  # -999 also stands for -999.0.
+            marks = pd.to_numeric([v.replace(",", ".") for v in self.na_values], errors="coerce")
+            values = np.where(np.isin(values, marks), np.nan, values)
         names = [name for name, kind in self.kinds.items() if kind == "number"]
         numbers = pd.DataFrame(values.reshape(len(at), len(names)), columns=names)
         others = {}

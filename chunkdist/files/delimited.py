@@ -72,7 +72,10 @@ def _places(rows: Rows, options: Options) -> dict[str, int]:
             continue
         if spellings[_fold(name)] != 1:
             shown = ", ".join(repr(known[:40]) for known in names[:20])
-            raise ValueError(f"{rows.path} has no column {name!r}. Its header starts {shown}.")
+            raise ValueError(
+                f"{rows.path} has no column {name!r}. Its header starts {shown}; if that is not "
+                "the header, pass --skip-rows."
+            )
         names[folded[_fold(name)]] = name
     keep = {"", *asked} if options.columns else set(names)
     for name, count in Counter(names).items():
@@ -93,11 +96,17 @@ def _require_header(rows: Rows, survey: Survey) -> None:
     if rows.names == ["", *map(str, range(len(rows.names) - 1))]:
         return  # pandas' names for the columns of a plain array.
     numeric = 2 * survey.counts["numberlike"] > survey.filled
+    if rows.title_could_be_header and not numeric.any():
+        raise ValueError(
+            f"{rows.path}: the line above {rows.names[0]!r} could be a title, or a header that "
+            "lacks a name. Name every column, or pass --skip-rows to say where the header is."
+        )
     names = [name.lower() for name, number in zip(rows.names, numeric) if number]
     names = [name for name in names if name not in GAPS]
     pattern = f"^({FORMS['numberlike']})$"
     if names and pc.all(pc.match_substring_regex(pa.array(names), pattern)).as_py():
         raise ValueError(
             f"{rows.path}: the header looks like data ({names[0]!r} names a column). Pass "
-            "--no-header if it is data, --header if it is not, or --skip-rows to say where it is."
+            "--no-header if it is data, --header if it is not, or --skip-rows to say where it is. "
+            "If the line above it is the header, give that a name for every column."
         )

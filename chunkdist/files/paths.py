@@ -7,6 +7,7 @@ from dask.utils import natural_sort_key
 from fsspec import AbstractFileSystem, url_to_fs
 from fsspec.utils import infer_compression
 
+from chunkdist.extras import require_for_url
 from chunkdist.files.options import Options
 
 FORMATS = {
@@ -35,6 +36,7 @@ def _format(path: str) -> str | None:
 
 def locate(url: str, options: Options) -> tuple[str, AbstractFileSystem, list[str]]:
     """The format, the file system, and the files in natural order."""
+    require_for_url(url)
     fs, root = url_to_fs(url, **(options.storage_options or {}))
     if (options.format or _format(root)) == "zarr":
         return "zarr", fs, [root]

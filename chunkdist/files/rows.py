@@ -1,6 +1,7 @@
 """A CSV file as a header and batches of text cells."""
 
 import csv
+import re
 import warnings
 from collections.abc import Iterator
 from itertools import chain, islice
@@ -17,7 +18,7 @@ MAX_COLUMNS = 100_000
 BATCH_CELLS = 2**20
 BATCH_CHARACTERS = 2**24
 SAMPLE_LINES = 200
-TOTALS = {"total", "totals", "grand total", "sum"}
+TOTAL = re.compile(r"\s*(grand )?(totals?|sum)(\s|:|$)", re.IGNORECASE)
 
 
 class Rows:
@@ -25,7 +26,7 @@ class Rows:
 
     def __init__(self, fs: AbstractFileSystem, path: str, options: Options) -> None:
         self.path, self.options = path, options
-        self.characters = 0
+        self.characters, self.title_could_be_header = 0, False
         lines = islice(self._lines(fs), options.skip_rows, None)
         sample = []
         for line in lines:
@@ -49,6 +50,7 @@ class Rows:
             self.names = [name.strip() for name in row[: reach[titles]]]
             head = head[titles + 1 :]
             if titles:
+                self.title_could_be_header = reach[titles - 1] == reach[titles] - 1 > 1
                 warnings.warn(f"{path}: skipped the lines above line {start}.", stacklevel=1)
         if "\0" in "".join(self.names):
             raise ValueError(f"{path} has NUL bytes in its header. Try --encoding utf-16-le.")
@@ -74,7 +76,7 @@ class Rows:
             if len(cells) >= BATCH_CELLS or self.characters >= full:
                 yield lines, cells
                 lines, cells, full = [], [], self.characters + BATCH_CHARACTERS
-        if row and row[0].strip(" :").lower() in TOTALS and not self.options.keep_total:
+        if row and TOTAL.match(row[0]) and not self.options.keep_total:
             raise ValueError(
                 f"{self.path}, line {line}: the last row, {row[0]!r}, looks like a total. "
                 "Delete it, or pass --keep-total if it is data."

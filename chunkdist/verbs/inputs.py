@@ -88,7 +88,7 @@ class Input:
             raise ValueError(
                 f"{self.name} has a missing or infinite value in row "
                 f"{self._row_name(survey.gap[0], runner)}, column {features.name(survey.gap[1])}. "
-                "Fill or drop it, or choose another nan_policy."
+                "Fill or drop it, or choose another nan_policy=."
             )
         if survey and survey.stray and metric.domain:
             raise ValueError(
