@@ -70,7 +70,12 @@ def fold(merge: Callable[[T, T], T], parts: Iterable[T]) -> T:
     return stack[0]
 
 
-def graph_of(calls: Iterable[Call]) -> dict[Any, Any]:
+def key_of(node: Call | Block, run: tuple[int, ...] = ()) -> Any:
+    return (*node.key, *run) if isinstance(node, Call) else node.key
+
+
+def graph_of(calls: Iterable[Call], run: tuple[int, ...] = ()) -> dict[Any, Any]:
+    """`run` ends each key. A cluster may still know a key, and dask's fusing can redefine it."""
     graph: dict[Any, Any] = {}
     sources, wanted, pending = {}, defaultdict(list), list(calls)
     while pending:
@@ -78,12 +83,13 @@ def graph_of(calls: Iterable[Call]) -> dict[Any, Any]:
         if isinstance(node, Block):
             sources[id(node.graph)] = node.graph
             wanted[id(node.graph)].append(node.key)
-        elif node.key not in graph:
+        elif (key := key_of(node, run)) not in graph:
             deferred = [isinstance(each, Call | Block) for each in node.arguments]
             arguments = [
-                TaskRef(a.key) if later else a for a, later in zip(node.arguments, deferred)
+                TaskRef(key_of(each, run)) if later else each
+                for each, later in zip(node.arguments, deferred)
             ]
-            graph[node.key] = Task(node.key, node.function, *arguments)
+            graph[key] = Task(key, node.function, *arguments)
             pending += itertools.compress(node.arguments, deferred)
     for name, source in sources.items():
         graph |= cull(source, wanted[name])[0]

@@ -14,10 +14,11 @@ import dask.threaded
 from dask.callbacks import Callback
 from distributed import Client, as_completed
 
-from chunkdist.engine.calls import Call, graph_of
+from chunkdist.engine.calls import Call, graph_of, key_of
 from chunkdist.engine.plan import Budget, active_client
 
 T = TypeVar("T")
+_runs = itertools.count()
 QUIET_SECONDS = 2  # Unless asked for, a bar appears only after this long.
 
 
@@ -81,8 +82,9 @@ class Runner:
             return results
         # A tick lets its step's result go, which a future for the step itself would not.
         ticks = [] if bar.disable else [Call(_tick, step) for step in steps]
-        graph, keys = graph_of([*calls, *ticks]), [call.key for call in (*calls, *ticks)]
-        counted = {tick.key for tick in ticks}
+        wanted, run = [*calls, *ticks], (next(_runs),)
+        graph, keys = graph_of(wanted, run), [key_of(call, run) for call in wanted]
+        counted = set(keys[len(calls) :])
 
         def done(key: Any, *details: Any) -> None:
             bar.update(key in counted)

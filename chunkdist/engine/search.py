@@ -16,6 +16,7 @@ from chunkdist.engine.plan import spans
 from chunkdist.engine.rows import Rows
 from chunkdist.engine.runner import Runner, threaded
 from chunkdist.engine.tiles import Tiler
+from chunkdist.kernels.buffers import borrow
 from chunkdist.kernels.select import keep_best, sift
 from chunkdist.metrics.base import quietly
 
@@ -220,7 +221,7 @@ class _Found:
     def _scores(self, u: Any, v: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         if self.screens:
             return self.metric.screen(u, v)
-        values = self.search.tiler.tile(u, v)
+        values = self.search.tiler.tile(u, v, borrow((len(u), len(v)), self.dtype))
         scores = values if self.sign > 0 else np.negative(values, out=values)
         return scores, np.zeros(len(u), self.dtype), np.zeros(len(v), self.dtype)
 

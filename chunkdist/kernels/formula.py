@@ -6,7 +6,6 @@ a `Formula`, is plain data: it keys the compiled code and identifies a user's me
 
 import math
 from collections.abc import Callable
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,7 +43,7 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
     def symbol(self, value: Any) -> "Symbol":
         if isinstance(value, Symbol):
             return value
-        if not isinstance(value, Real | np.bool_):
+        if np.ndim(value) or np.asarray(value).dtype.kind not in "biuf":
             raise TypeError(_unsupported(f"a {type(value).__name__}"))
         return Symbol(self.steps, ("constant", float(value).hex()))
 

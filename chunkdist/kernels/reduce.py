@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from chunkdist.kernels.buffers import borrow
 from chunkdist.kernels.formula import Formula, trace
 from chunkdist.kernels.vector import Code, Vectors, processor
 
@@ -143,8 +144,7 @@ def _pair_loop(formula: Formula, reducer: str, dtype: np.dtype, extras: int) -> 
         stored = Vectors(code, dtype, kind.lanes)
         with code.loop(start, stop, kind.lanes, kind.type, totals) as k:
             values = [stored.load(side, code.add(k, row, "%d")) for side, row in rows.items()]
-            if dtype != FLOAT64:
-                values = [code(f"fpext {stored.type} {each} to {kind.type}") for each in values]
+            values = [kind.cast(each, stored) for each in values]
             values += [kind.load("%extras", code.add(k, n, "%d")) for n in range(extras)]
             totals[:] = kind.accumulate(formula, reducer, totals, values)
 
@@ -184,7 +184,7 @@ def tile(
         totals = pairs(formula, reducer, x, y.groups[:, :, 0], i, j, *extras)
         return totals.reshape(-1, len(x), y.rows).astype(dtype)
     x, table = np.require(x, dtype, "A"), _table(extras, dtype, features, x.shape[1])
-    out = np.empty((len(formula.results), len(x), y.rows), dtype)
+    out = borrow((len(formula.results), len(x), y.rows), dtype)
     steps = [stride // dtype.itemsize for stride in x.strides]
     depth = -(-features // -(-features // DEPTH))
     _tile_loop(formula, reducer, dtype, len(extras))(

@@ -230,10 +230,14 @@ class Vectors:
             return self.apply("add", total, value)
         return self.apply("where", self.apply("greater", total, value), total, value)
 
-    def accumulate(
-        self, formula: Any, reducer: str, totals: Sequence[str], arguments: Sequence[str]
-    ) -> list[str]:
-        """Evaluate a `Formula`, and fold its results into `totals`."""
+    def cast(self, value: str, source: "Vectors") -> str:
+        if source.bits == self.bits:
+            return value
+        instruction = "fpext" if source.bits < self.bits else "fptrunc"
+        return self.code(f"{instruction} {source.type} {value} to {self.type}")
+
+    def evaluate(self, formula: Any, arguments: Sequence[str]) -> list[str]:
+        """The value of each step of a `Formula`."""
         values: list[str] = []
         for operation, *inputs in formula.steps:
             if operation == "argument":
@@ -242,6 +246,13 @@ class Vectors:
                 values.append(self.constant(float.fromhex(inputs[0])))
             else:
                 values.append(self.apply(operation, *(values[each] for each in inputs)))
+        return values
+
+    def accumulate(
+        self, formula: Any, reducer: str, totals: Sequence[str], arguments: Sequence[str]
+    ) -> list[str]:
+        """Fold a `Formula`'s results into `totals`."""
+        values = self.evaluate(formula, arguments)
         folded = []
         for total, result in zip(totals, formula.results):
             operation, *inputs = formula.steps[result]

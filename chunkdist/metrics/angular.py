@@ -13,6 +13,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from chunkdist.kernels import reduce
+from chunkdist.kernels.elementwise import evaluate
 from chunkdist.kernels.formula import Formula, trace
 from chunkdist.kernels.rows import average_ranks, close_rank_gaps, unit_rows
 from chunkdist.metrics.base import Metric
@@ -34,29 +35,24 @@ def _unpack(sums: Sums) -> tuple[np.ndarray, Side, Side]:
     return sums.parts[0], Side(*sums.parts[1:4]), Side(*sums.parts[4:])
 
 
-def half_square(square: np.ndarray, u: Side, v: Side, weight: Any) -> np.ndarray:
-    """1 − r, or NaN where a row has no length."""
-    if square.dtype == np.float64:  # Rows with nothing in common tie exactly.
-        np.copyto(square, 2, where=(square > 2 - ROUNDING) & (square < 2 + ROUNDING))
-    square *= 0.5
-    for side in (u, v):
-        if not side.spread.all():
-            np.copyto(square, np.nan, where=side.spread == 0)
-    return square
+def half_square(square: Any, u: Any, v: Any, weight: Any) -> Any:
+    """1 − r, or NaN where a row has no length. Rows with nothing in common tie exactly."""
+    half = np.where(np.abs(square - 2) < ROUNDING, 1, square * 0.5)
+    return np.where((u == 0) | (v == 0), np.nan, half)
 
 
-def cosine(square: np.ndarray, u: Side, v: Side, weight: Any) -> np.ndarray:
-    return np.subtract(1, half_square(square, u, v, weight), out=square)
+def cosine(square: Any, u: Any, v: Any, weight: Any) -> Any:
+    return 1 - half_square(square, u, v, weight)
 
 
-def normalized_square(square: np.ndarray, u: Side, v: Side, weight: Any) -> np.ndarray:
-    larger = np.maximum(np.maximum(u.spread, np.finfo(float).smallest_subnormal), v.spread)
-    share, rest = np.minimum(u.spread, v.spread) / larger, (u.spread - v.spread) / larger
+def normalized_square(square: Any, u: Any, v: Any, weight: Any) -> Any:
+    larger = np.maximum(u, v)
+    share, rest = ratio(np.minimum(u, v), larger), ratio(u - v, larger)
     return (rest * rest + share * square) / (2 + 2 * share * share)
 
 
-def covariance(square: np.ndarray, u: Side, v: Side, weight: Any) -> np.ndarray:
-    return (1 - square / 2) * u.spread * v.spread * np.divide(weight, weight - 1)
+def covariance(square: Any, u: Any, v: Any, weight: Any) -> Any:
+    return (1 - square / 2) * u * v * (weight / (weight - 1))
 
 
 @cache
@@ -73,7 +69,7 @@ def _shared_sums(weighted: bool) -> Formula:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Angular(Metric):
-    """`finish` takes the squared distance of the unit rows, both `Side`s and the weight."""
+    """`finish` takes the squared distance of the unit rows, both spreads and the weight."""
 
     term: Callable[..., Any] = np.multiply
     finish: Callable[..., Any] = half_square
@@ -172,7 +168,8 @@ class Angular(Metric):
         return [square + sum((one - other) ** 2 for one, other in zip(u, v)), *sides]
 
     def _finish(self, sums: Sums, out: np.ndarray) -> None:
-        out[...] = self.finish(*_unpack(sums), sums.weight)
+        square, u, v = _unpack(sums)
+        evaluate(self.finish, self.bounds, out, square, u.spread, v.spread, np.float64(sums.weight))
 
     @property
     def screens(self) -> bool:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 
 from chunkdist.kernels import reduce
+from chunkdist.kernels.elementwise import evaluate
 from chunkdist.kernels.formula import Formula, trace
 from chunkdist.metrics.block import Block, Sums
 from chunkdist.metrics.moments import Moments
@@ -38,6 +39,10 @@ def _formula(
         return (*(np.where(present, v, nothing) for v in values), *counts) if gaps else values
 
     return trace(complete_term, 2 + scaled + weighted)
+
+
+def _unchanged(total: Any) -> Any:
+    return total
 
 
 def _nothing(u: Any, v: Any) -> tuple[()]:
@@ -129,6 +134,7 @@ class Metric:
             raise ValueError(
                 f"reducer={self.reducer!r} is not supported; use np.add or np.maximum."
             )
+        object.__setattr__(self, "bounds", self.bounds and tuple(self.bounds))
         if self.total not in ("sum", "mean", "ratio"):
             raise ValueError(f"total={self.total!r} must be 'sum', 'mean' or 'ratio'.")
 
@@ -288,8 +294,6 @@ class Metric:
         """The finished values. Spends `sums`."""
         out = np.empty(sums.parts[0].shape, self.dtype) if out is None else out
         self._finish(sums, out)
-        if self.bounds:
-            np.clip(out, *self.bounds, out=out)
         too_few = np.less(sums.count, self.min_periods or 0)
         for undefined in [too_few] if self.omits else sums.incomplete:
             if undefined.any():
@@ -312,7 +316,10 @@ class Metric:
         totals = [self._adjusted(part, sums) for part in sums.parts]
         if self.finish is None and len(totals) > 1:
             raise TypeError(f"The term of {self.name} has {len(totals)} results; give a finish=.")
-        out[...] = self.finish(*totals) if self.finish else totals[0]
+        if self.built_in or self.finish is None:
+            evaluate(self.finish or _unchanged, self.bounds, out, *totals)
+        else:  # A user's finish may be any NumPy code.
+            out[...] = np.clip(self.finish(*totals), *self.bounds or (-np.inf, np.inf))
 
     # Searching
 

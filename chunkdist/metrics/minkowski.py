@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 
 from chunkdist.kernels import reduce
+from chunkdist.kernels.elementwise import evaluate
 from chunkdist.kernels.formula import trace
 from chunkdist.kernels.select import outside
 from chunkdist.metrics.base import Metric
@@ -134,7 +135,7 @@ class Minkowski(Metric):
         if not self.root or self.p in (1, np.inf):
             into[...] = total
         elif self.p == 2:
-            np.sqrt(total, out=into)
+            evaluate(np.sqrt, None, into, total)
         else:
             np.power(total, 1 / self.p, out=into)
         for unit in units:

@@ -29,11 +29,8 @@ def _braycurtis(u: Any, v: Any) -> tuple[Any, ...]:
 
 
 def _quotient(apart: Any, together: Any, small_apart: Any, small_together: Any) -> Any:
-    if (overflowed := apart + together == np.inf).any():
-        apart[overflowed], together[overflowed] = (
-            small_apart[overflowed],
-            small_together[overflowed],
-        )
+    huge = apart + together == np.inf
+    apart, together = np.where(huge, small_apart, apart), np.where(huge, small_together, together)
     return np.where(apart == 0, 0, apart / together)
 
 

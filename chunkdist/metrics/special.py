@@ -74,10 +74,6 @@ def _chords(u: Any, v: Any) -> tuple[Any, Any]:
     return (u - v) ** 2, (u + v) ** 2
 
 
-def _kilometres(near: np.ndarray, far: np.ndarray) -> np.ndarray:
-    return 2 * EARTH_RADIUS * np.arctan2(near, far)
-
-
 def _sin(degrees: Any) -> np.ndarray:
     return np.sin(np.radians(degrees))
 
@@ -89,7 +85,6 @@ def _cos(degrees: Any) -> np.ndarray:
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Haversine(Metric):
     term: Callable[..., Any] = _chords
-    finish: Callable[..., Any] | None = _kilometres
     symmetric: bool = True
     parameters: tuple[str, ...] = ()
     whole_rows: ClassVar[bool] = True
@@ -139,6 +134,10 @@ class Haversine(Metric):
         near = np.hypot(_sin((lat1 - lat2) / 2), circles * _sin(half))
         far = np.hypot(_sin((lat1 + lat2) / 2), circles * _cos(half))
         return self._sums([near, far], x, y, (i, j))
+
+    def _finish(self, sums: Sums, out: np.ndarray) -> None:
+        near, far = sums.parts
+        np.multiply(np.arctan2(near, far, out=near), 2 * EARTH_RADIUS, out=out)
 
 
 def _latitude_likeness(name: Any) -> int:
