@@ -69,7 +69,7 @@ def test_heatmap_shows_values_and_literal_labels(frame):
 
 @pytest.mark.parametrize("chunks", [None, (7, 5), (1, 40), ((0, 30, 0, 23), (40,))])
 def test_pixels_are_means_of_finite_values(chunks, monkeypatch):
-    monkeypatch.setattr(plot, "PIECE", 130)
+    monkeypatch.setattr(plot.matrix, "PIECE", 130)
     values = np.random.default_rng(0).random((53, 40))
     values[:7, :5], values[20], values[33, 8] = np.nan, np.nan, np.inf
     ax = plot.heatmap(da.from_array(values, chunks) if chunks else values, pixels=9)
@@ -184,7 +184,7 @@ def test_outliers_of_a_grid(grid, chunks):
 
 @pytest.mark.parametrize("lazy", [False, True])
 def test_many_rows_are_thinned_but_extremes_stay(lazy, monkeypatch):
-    monkeypatch.setattr(plot, "PIECE", 30_000)
+    monkeypatch.setattr(plot.scores, "PIECE", 30_000)
     distance = np.random.default_rng(0).uniform(2, 3, 300_000)
     distance[[5, 123_456, 299_999]] = [7, 9, 8]
     scores = pd.DataFrame({"distance": distance, "outlier": distance > 3})

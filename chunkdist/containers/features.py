@@ -98,11 +98,6 @@ def describe(name: Any, dtype: Any, values: pd.Series | None = None) -> Column:
     )
 
 
-def is_numeric(series: pd.Series) -> bool:
-    """Whether every metric takes this column."""
-    return series.dtype.kind != "c" and describe(series.name, series.dtype, series).kind in NUMERIC
-
-
 def numbers(name: Any, values: pd.Series) -> np.ndarray:
     if values.dtype == object and _object_kind(values.dropna()) not in NUMERIC:
         value = next(each for each in values.dropna() if not isinstance(each, REAL))

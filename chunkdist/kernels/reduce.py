@@ -77,6 +77,10 @@ def _tile_loop(formula: Formula, reducer: str, dtype: np.dtype, extras: int) -> 
     spill = code(f"alloca {wide.type}, i32 {len(cells) * results}")
     plane, last = code("mul i64 %nx, %ny"), code.add("%nx", -1)
 
+    if results == 1 and not any(step[0] == "multiply" for step in formula.steps):
+        one, zero = (f"{wide.type} {wide.constant(number)}" for number in (1, 0))
+        wide.one = code(f"select i1 {code('icmp sgt i64 %d, 0')}, {one}, {zero}")
+
     def join(kind: Vectors, total: str, offset: str) -> None:
         """Write a sum, or fold it into what earlier features gave."""
         code.branch(

@@ -139,6 +139,8 @@ class Vectors:
         self.type, self.ints = f"<{lanes} x {self.scalar}>", f"<{lanes} x i{self.bits}>"
         self.flags = f"<{lanes} x i1>"
         self.is_flag: set[str] = set()
+        self.one: str | None = None
+        """A 1 that the compiler cannot see through, for sums to use idle multipliers."""
 
     def constant(self, value: float) -> str:
         with np.errstate(over="ignore"):
@@ -259,6 +261,8 @@ class Vectors:
             # Fusing only here keeps a term of equal values at exactly zero.
             if reducer == "add" and operation == "multiply":
                 folded.append(self.apply("fma", *(values[each] for each in inputs), total))
+            elif reducer == "add" and self.one:
+                folded.append(self.apply("fma", values[result], self.one, total))
             else:
                 folded.append(self.reduce(reducer, total, self.number(values[result])))
         return folded
