@@ -143,7 +143,7 @@ class Minkowski(Metric):
 
     @property
     def screens(self) -> bool:
-        return self._multiplies and not self.omits
+        return self.p == 2 and not self.omits
 
     def screen(self, x: Block, y: Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return rough_squares(x, y, self._embed, FLOAT32)
