@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import dask.array as da
@@ -59,7 +60,7 @@ def job(request, tmp_path):
 
 
 def blocks(folder):
-    paths = [*folder.glob("distance/c/*/*"), *folder.glob("part-*")]
+    paths = [*folder.glob("distance/c/*/[0-9]*"), *folder.glob("part-*")]
     return {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in paths}
 
 
@@ -286,12 +287,18 @@ def test_a_folder_with_brackets_in_its_name(job, tmp_path):
 
 
 SLOW_JOB = """
-import signal, sys, time, chunkdist, numpy as np
+import glob, os, signal, sys, time, chunkdist, dask, numpy as np
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background shell ignores it.
 def slow(u, v):
-    time.sleep(0.0005)
+    # Once enough blocks are stored, it waits for the test.
+    while os.path.exists(out + ".hold"):
+        stored = glob.glob(out + "/distance/c/*/*") + glob.glob(out + "/part-*")
+        if len(stored) < int(os.environ["BLOCKS"]):
+            break
+        time.sleep(0.01)
     return abs(u[0] - v[0])
 x, out = np.arange(48.0)[:, None] ** 2, sys.argv[1]
+dask.config.set(num_workers=2)
 if out.endswith("zarr"):
     chunkdist.pairwise(x, slow, out=out, chunks=6)
 else:
@@ -301,24 +308,26 @@ else:
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 def test_killed_and_interrupted_at_several_points(job):
-    command = [sys.executable, "-c", SLOW_JOB, job.out]
+    command, hold = [sys.executable, "-c", SLOW_JOB, job.out], Path(f"{job.out}.hold")
     for stop, at in [(signal.SIGKILL, 0), (signal.SIGINT, 3), (signal.SIGKILL, 10)]:
-        process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
+        hold.touch()
+        environment = os.environ | {"BLOCKS": str(at)}
+        process = subprocess.Popen(command, stderr=subprocess.DEVNULL, env=environment)
         while process.poll() is None and not (job.out.exists() and len(blocks(job.out)) >= at):
             time.sleep(0.005)
-        process.send_signal(signal.SIGSTOP)
         try:
             with pytest.raises(FileExistsError, match="Another job is writing"):
                 job.run(DF, job.out, overwrite=True)
         finally:
             process.send_signal(stop)
-            process.send_signal(signal.SIGCONT)
+            hold.unlink()
         assert process.wait() != 0
         if at:
             assert_unreadable(job)
     before = blocks(job.out)
     subprocess.run(command, check=True)
-    assert before.items() < blocks(job.out).items()
+    # A block whose mirror image is missing is written again, at most one for each thread.
+    assert len(before.items() - blocks(job.out).items()) <= 2
     squares = np.arange(48.0) ** 2
     if job.out.suffix == ".zarr":
         assert_allclose(xr.open_zarr(job.out)["distance"], abs(squares - squares[:, None]))
