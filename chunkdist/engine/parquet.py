@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Iterable
-from itertools import accumulate
 from typing import Any
 
 import pandas as pd
@@ -11,6 +10,7 @@ import pyarrow.parquet as pq
 
 from chunkdist.engine.calls import Call
 from chunkdist.engine.places import Place
+from chunkdist.engine.plan import Grid
 from chunkdist.engine.runner import Runner
 from chunkdist.engine.store import FORMAT, MARKER, Store, Writer
 
@@ -64,8 +64,8 @@ class ParquetStore(Store):
         sizes, missing = self.manifest["plan"], self.missing()
         about = json.dumps({"format": FORMAT, **self.manifest["about"]})
         calls = (
-            Call(_write, writer, _name(number), about, make(slice(stop - size, stop)), index)
-            for number, (size, stop) in enumerate(zip(sizes, accumulate(sizes)))
+            Call(_write, writer, _name(number), about, make(span), index)
+            for (number,), span, _ in Grid((tuple(sizes),))
             if _name(number) in missing
         )
         with runner.bar(title, len(sizes), len(sizes) - len(missing)) as bar:

@@ -17,6 +17,7 @@ from chunkdist.engine.runner import Runner
 from chunkdist.engine.survey import row_batches, task_cuts
 from chunkdist.metrics import mcd
 from chunkdist.metrics.base import quietly
+from chunkdist.metrics.block import incomplete_rows
 from chunkdist.metrics.gaussian import Gaussian
 from chunkdist.metrics.moments import Moments
 
@@ -30,7 +31,7 @@ def _pick(rows: Rows, positions: np.ndarray, plan: Plan) -> np.ndarray:
     for span in spans(len(rows), plan.batch):
         inside = positions[slice(*np.searchsorted(positions, [span.start, span.stop]))]
         values = rows[span].read()[inside - span.start].astype(float)
-        picked.append(values[np.isfinite(values).all(axis=1)])
+        picked.append(values[~incomplete_rows(values)])
     return np.concatenate(picked)
 
 

@@ -90,15 +90,13 @@ class Store:
 
     def withdraw(self) -> None:
         """Make readers fail on the folder."""
-        with suppress(FileNotFoundError):
-            (self.folder / ROOT).remove()
+        raise NotImplementedError
 
     # Before the job is known
 
     def open(self) -> None:
         self._read_manifest(self.out)
         if self.out.is_local:
-            os.makedirs(self.out.parent.path, exist_ok=True)
             os.makedirs(self.work.path, exist_ok=True)
             lock = FileLock((self.work / "lock").path, timeout=0, thread_local=False)
             try:

@@ -9,6 +9,7 @@ from chunkdist.engine.calls import Call, fold, tree
 from chunkdist.engine.plan import CACHE_CELLS, Plan, spans
 from chunkdist.engine.rows import Rows
 from chunkdist.engine.runner import Runner
+from chunkdist.metrics.block import incomplete_rows
 from chunkdist.metrics.moments import Moments
 
 Cell = tuple[int, int]
@@ -38,13 +39,13 @@ class Survey:
     @classmethod
     def of(cls, values: np.ndarray, questions: Questions, left_out: Any = None) -> "Survey":
         """`left_out` marks rows to skip in the moments, for gaps in features not given here."""
-        finite = np.isfinite(values)
-        mask = np.zeros(len(values), bool) if finite.all() else ~finite.all(axis=1)
-        gap = _first(~finite) if mask.any() else None
+        mask = incomplete_rows(values)
+        gap = _first(~np.isfinite(values)) if mask.any() else None
         stray = moments = None
         if questions.domain:
             stray = _first(
-                finite & ((values < questions.domain[0]) | (values > questions.domain[1]))
+                np.isfinite(values)
+                & ((values < questions.domain[0]) | (values > questions.domain[1]))
             )
         if questions.moments:
             skipped = mask if left_out is None else left_out

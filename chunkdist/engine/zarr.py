@@ -67,6 +67,9 @@ class ZarrStore(Store):
     def is_published(self, folder: Place) -> bool:
         return (folder / ROOT).exists()
 
+    def withdraw(self) -> None:
+        (self.folder / ROOT).remove()
+
     @staticmethod
     def plan(name: str, grids: tuple[Grid, Grid], dtype: np.dtype) -> dict[str, Any]:
         return {"name": name, "dtype": dtype.name, "shapes": [grid.shape for grid in grids],

@@ -10,7 +10,7 @@ import numpy as np
 from chunkdist.kernels import reduce
 from chunkdist.kernels.elementwise import evaluate
 from chunkdist.kernels.formula import Formula, trace
-from chunkdist.metrics.block import Block, Sums
+from chunkdist.metrics.block import Block, Sums, incomplete_rows
 from chunkdist.metrics.moments import Moments
 
 Domain = tuple[Any, Any, str] | None
@@ -215,10 +215,9 @@ class Metric:
         return self.min_periods is not None
 
     def prepare(self, values: np.ndarray) -> Block:
-        finite = np.isfinite(values)
-        incomplete = np.zeros(len(values), bool) if finite.all() else ~finite.all(axis=1)
+        incomplete = incomplete_rows(values)
         if incomplete.any():
-            values = np.where(finite, values, np.nan)
+            values = np.where(np.isfinite(values), values, np.nan)
         values = np.ascontiguousarray(values)
         return self._transform(Block(values, values, incomplete))
 

@@ -68,6 +68,12 @@ def shared_features(
         yield u, v
 
 
+def incomplete_rows(values: np.ndarray) -> np.ndarray:
+    """Which rows have a missing cell. Testing the whole block first is much faster."""
+    finite = np.isfinite(values)
+    return np.zeros(len(values), bool) if finite.all() else ~finite.all(axis=1)
+
+
 def ratio(numerator: Any, denominator: Any) -> np.ndarray:
     """Division in which 0/0 is 0."""
     return numerator / np.where(denominator == 0, 1, denominator)

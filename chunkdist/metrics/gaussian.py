@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from chunkdist.metrics.base import quietly
+from chunkdist.metrics.block import incomplete_rows
 from chunkdist.metrics.moments import Moments
 from chunkdist.metrics.whitening import Whitening
 
@@ -39,8 +40,7 @@ class Gaussian:
             distances[huge] = np.hypot.reduce(whitened[huge], axis=1)
         if new:
             distances[self._leaves_plane(centred, distances)] = np.inf
-        if not (finite := np.isfinite(values)).all():
-            distances[~finite.all(axis=1)] = np.nan
+        distances[incomplete_rows(values)] = np.nan
         return distances
 
     def _leaves_plane(self, centred: np.ndarray, distances: np.ndarray) -> np.ndarray:
