@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 
 from chunkdist.cli import main, output
-from chunkdist.files import rows, staging
+from chunkdist.cli.readers import rows, staging
 from chunkdist.metrics import REGISTRY
 
 VALUES = np.random.default_rng(0).normal(size=(12, 3))

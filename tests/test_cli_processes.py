@@ -17,7 +17,7 @@ from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 
 from chunkdist.cli import main
-from chunkdist.files import rows, staging
+from chunkdist.cli.readers import rows, staging
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals and pipes")
 
@@ -72,8 +72,8 @@ def test_a_stopped_job_cleans_up_and_resumes(tmp_path, number):
     setup = """if True:
         import itertools, pathlib, time
         from chunkdist.cli import console
-        from chunkdist.engine import zarr
-        from chunkdist.files import staging
+        from chunkdist.storage import zarr
+        from chunkdist.cli.readers import staging
         console.GRACE_SECONDS, staging.INLINE_BYTES = 0.5, 0
         write, count = zarr._write, itertools.count()
         def hanging(*arguments):

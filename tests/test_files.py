@@ -10,14 +10,14 @@ import xarray as xr
 import zarr
 from numpy.testing import assert_array_equal
 
-from chunkdist import files
-from chunkdist.files import arrays, parquet
+from chunkdist.cli import readers
+from chunkdist.cli.readers import arrays, parquet
 
 VALUES = np.arange(60.0).reshape(20, 3) ** 1.5
 
 
 def read(path, **options):
-    return files.read(str(path), files.Options(**options), ExitStack())
+    return readers.read(str(path), readers.Options(**options), ExitStack())
 
 
 @pytest.mark.parametrize(

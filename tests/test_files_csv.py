@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from chunkdist import files
-from chunkdist.files import rows, staging
+from chunkdist.cli import readers
+from chunkdist.cli.readers import rows, staging
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -22,7 +22,7 @@ EXPECTED = {"id": ["Zoë", "007", "NA"], "x": [0.25, -3.5, 1234.5], "y": [1200, 
 
 def load(path, **options):
     with ExitStack() as cleanup:
-        return files.read(str(path), files.Options(**options), cleanup).compute()
+        return readers.read(str(path), readers.Options(**options), cleanup).compute()
 
 
 @pytest.fixture
@@ -196,13 +196,13 @@ def test_staged_rows_are_private_and_removed(tmp_path, small_batches):
     home = tmp_path / "results [1]"
     source = tmp_path / "t [1].csv"
     source.write_text("x,y\n" + "1,2\n" * 500)
-    options = files.Options(out=str(home / "d.zarr"))
+    options = readers.Options(out=str(home / "d.zarr"))
     with ExitStack() as cleanup:
-        table = files.read(str(source), options, cleanup)
+        table = readers.read(str(source), options, cleanup)
         (folder,) = home.iterdir()
         assert stat.S_IMODE(folder.stat().st_mode) == 0o700
         with pytest.raises(FileExistsError, match="Another run"), ExitStack() as second:
-            files.read(str(source), options, second)
+            readers.read(str(source), options, second)
         assert table.npartitions == 5
         assert table.sum().compute().tolist() == [500, 1000]
     assert not list(home.iterdir())

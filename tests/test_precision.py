@@ -9,8 +9,8 @@ from samples import NAMES, normal, suited
 from scipy.spatial.distance import cdist
 
 import chunkdist
-from chunkdist.engine import plan
 from chunkdist.metrics import REGISTRY
+from chunkdist.runtime import budget as plan
 
 OMITTING = [name for name in NAMES if REGISTRY[name].gaps != "propagate"]
 WEIGHTED = [name for name in NAMES if "w" in REGISTRY[name].parameters]

@@ -26,8 +26,8 @@ from scipy.spatial.distance import cdist, pdist, squareform
 
 import chunkdist
 from chunkdist.containers import coordinates
-from chunkdist.engine import scan
-from chunkdist.engine.places import Place
+from chunkdist.prepare import scan
+from chunkdist.storage.location import Place
 
 DF = table(normal(60, 3))
 MAHALANOBIS = pd.DataFrame(squareform(pdist(DF, "mahalanobis")), DF.index, DF.index)

@@ -22,24 +22,23 @@ def run(verb: str, given: dict[str, Any]) -> None:
         raise click.UsageError("Give either --scheduler or --workers, not both.")
     started = time.monotonic()
     with console.supervised(given), ExitStack() as cleanup:
-        from chunkdist import files
-        from chunkdist.cli import output
+        from chunkdist.cli import output, readers
         from chunkdist.metrics import lookup
 
         # What can fail quickly comes before the reading of a long CSV.
         metric = lookup(given.get("metric", "mahalanobis"))
         cluster.connect(given["scheduler"], given["workers"], cleanup)
 
-        reading = {field.name for field in fields(files.Options)} & set(given)
-        options = files.Options(**{name: given[name] for name in reading}, mixed=metric.mixed)
+        reading = {field.name for field in fields(readers.Options)} & set(given)
+        options = readers.Options(**{name: given[name] for name in reading}, mixed=metric.mixed)
         keywords = {
             name: value
             for name, value in given.items()
             if value is not None and name not in (reading - SHARED) | OWN
         }
-        data = files.read(given["input"], options, cleanup)
+        data = readers.read(given["input"], options, cleanup)
         for role in {"other", "reference"} & set(keywords):
-            keywords[role] = files.read(given[role], replace(options, role=role), cleanup)
+            keywords[role] = readers.read(given[role], replace(options, role=role), cleanup)
 
         records = _listen(cleanup)
         result = getattr(chunkdist, verb)(data, **keywords)

@@ -1,4 +1,4 @@
-"""The options. Each is named after the keyword, or the field of ``files.Options``, that it sets."""
+"""The options, each named after the keyword or the field of ``readers.Options`` that it sets."""
 
 import csv
 import json

@@ -9,7 +9,7 @@ from dask.base import is_dask_collection
 from chunkdist.containers.features import numbers
 from chunkdist.containers.selection import Selection
 from chunkdist.containers.table import Axis, Table, float_type
-from chunkdist.engine.scan import Source
+from chunkdist.prepare.scan import Source
 
 
 def _from_objects(values: np.ndarray) -> np.ndarray:

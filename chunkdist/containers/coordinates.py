@@ -8,10 +8,10 @@ import pandas as pd
 import xarray as xr
 
 from chunkdist.containers.table import Axis
-from chunkdist.engine.calls import Call, to_array
-from chunkdist.engine.plan import spans
-from chunkdist.engine.rows import Rows
-from chunkdist.engine.scan import GATHERED_LABELS, is_row_number
+from chunkdist.prepare.scan import GATHERED_LABELS, is_row_number
+from chunkdist.rows.rows import Rows
+from chunkdist.runtime.budget import spans
+from chunkdist.runtime.tasks import Call, to_array
 
 LABEL_CHUNK = 2**18
 

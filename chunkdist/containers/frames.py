@@ -12,10 +12,10 @@ import pandas as pd
 
 from chunkdist.containers import features
 from chunkdist.containers.layout import Layout
+from chunkdist.containers.results import Strips
 from chunkdist.containers.selection import Selection, as_list, following, require, usable
 from chunkdist.containers.table import Axis, Table
-from chunkdist.engine.scan import Source
-from chunkdist.engine.strips import Strips
+from chunkdist.prepare.scan import Source
 
 CONVERTED_AT_ONCE = 2**21  # Cells; a larger DataFrame is converted as its rows are read.
 

@@ -11,10 +11,10 @@ import xarray as xr
 from chunkdist.containers import features
 from chunkdist.containers.arrays import numeric
 from chunkdist.containers.coordinates import data_array, free_name, suffix
+from chunkdist.containers.results import Strips
 from chunkdist.containers.selection import Selection, as_list, following, require, usable
 from chunkdist.containers.table import Axis, Table, float_type
-from chunkdist.engine.scan import Source
-from chunkdist.engine.strips import Strips
+from chunkdist.prepare.scan import Source
 
 
 def _with_blank(labels: np.ndarray) -> np.ndarray:

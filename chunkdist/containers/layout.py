@@ -8,7 +8,7 @@ import pandas as pd
 
 from chunkdist.containers.features import Column, encode
 from chunkdist.containers.table import float_type
-from chunkdist.engine.rows import Part
+from chunkdist.rows.rows import Part
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from chunkdist.engine.scan import Source
-from chunkdist.engine.strips import Strips
+from chunkdist.containers.results import Strips
+from chunkdist.prepare.scan import Source
 
 
 class Neighbors(NamedTuple):

@@ -11,7 +11,7 @@ from chunkdist.kernels import reduce
 from chunkdist.kernels.elementwise import evaluate
 from chunkdist.kernels.formula import Formula, trace
 from chunkdist.metrics.block import Block, Sums, incomplete_rows
-from chunkdist.metrics.moments import Moments
+from chunkdist.stats.moments import Moments
 
 Domain = tuple[Any, Any, str] | None
 quietly = np.errstate(all="ignore")

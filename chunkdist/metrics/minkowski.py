@@ -13,9 +13,9 @@ from chunkdist.kernels.formula import trace
 from chunkdist.kernels.select import outside
 from chunkdist.metrics.base import Metric
 from chunkdist.metrics.block import BATCH_CELLS, Block, Sums, inverse, ratio, shared_features
-from chunkdist.metrics.moments import Moments
 from chunkdist.metrics.products import rough_squares
-from chunkdist.metrics.whitening import Whitening
+from chunkdist.stats.moments import Moments
+from chunkdist.stats.whitening import Whitening
 
 FLOAT32 = np.dtype("float32")
 TOLERANCE = {FLOAT32: 9e-5, reduce.FLOAT64: 9e-11}

@@ -9,7 +9,7 @@ import numpy as np
 
 from chunkdist.metrics.base import Domain, Metric
 from chunkdist.metrics.block import Block, Sums, inverse, ratio, shared_features
-from chunkdist.metrics.moments import Moments
+from chunkdist.stats.moments import Moments
 
 EARTH_RADIUS = 6371.0088
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from chunkdist.engine.matrix import Matrix
-from chunkdist.engine.plan import Grid, require_memory
-from chunkdist.engine.rows import Rows
-from chunkdist.verbs.job import Job
+from chunkdist.prepare.job import Job
+from chunkdist.rows.rows import Rows
+from chunkdist.runtime.budget import Grid, require_memory
+from chunkdist.tiles.matrix import Matrix
 from chunkdist.verbs.options import (
     Between,
     Chunks,

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from chunkdist.engine.search import Edges
-from chunkdist.verbs.job import Job
-from chunkdist.verbs.loading import Access
+from chunkdist.prepare.job import Job
+from chunkdist.prepare.loading import Access
+from chunkdist.tiles.neighbors import Edges
 from chunkdist.verbs.options import (
     Between,
     Chunks,

@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import DTypeLike
 
-from chunkdist.engine.calls import Call, shared
-from chunkdist.engine.labels import label_columns, storable
-from chunkdist.engine.matrix import by_panels
-from chunkdist.engine.plan import Grid, Plan
-from chunkdist.engine.rows import Rows
-from chunkdist.engine.strips import Strips
-from chunkdist.engine.survey import row_batches, task_rows
-from chunkdist.engine.tiles import Tiler
-from chunkdist.metrics.gaussian import Gaussian, Law
-from chunkdist.verbs.job import Job
+from chunkdist.containers.results import Strips
+from chunkdist.prepare.job import Job
+from chunkdist.prepare.survey import row_batches, task_rows
+from chunkdist.rows.labels import label_columns, storable
+from chunkdist.rows.rows import Rows
+from chunkdist.runtime.budget import Grid, Plan
+from chunkdist.runtime.tasks import Call, shared
+from chunkdist.stats.gaussian import Gaussian, Law
+from chunkdist.tiles.loop import Tiler
+from chunkdist.tiles.matrix import by_panels
 from chunkdist.verbs.options import (
     Between,
     Chunks,

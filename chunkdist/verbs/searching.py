@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from chunkdist.engine.calls import Call, shared, tree
-from chunkdist.engine.labels import label_columns
-from chunkdist.engine.plan import Grid, free_memory, require_memory, spans
-from chunkdist.engine.rows import Rows
-from chunkdist.engine.search import EDGE_BYTES, Edges, Search
-from chunkdist.engine.strips import Strips
-from chunkdist.verbs.job import Job
+from chunkdist.containers.results import Strips
+from chunkdist.prepare.job import Job
+from chunkdist.rows.labels import label_columns
+from chunkdist.rows.rows import Rows
+from chunkdist.runtime.budget import Grid, free_memory, require_memory, spans
+from chunkdist.runtime.tasks import Call, shared, tree
+from chunkdist.tiles.neighbors import EDGE_BYTES, Edges, Search
 
 TASK_PAIRS = 10**11  # A few minutes of work, which is what a killed job loses.
 LEAST_QUERIES = 2048  # Fewer would spend much of a task on preparing the corpus.

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from chunkdist.engine.calls import shared
-from chunkdist.engine.matrix import by_panels
-from chunkdist.engine.plan import PANEL, Plan
-from chunkdist.engine.tiles import Tiler
 from chunkdist.metrics import Metric
 from chunkdist.metrics.angular import Angular, covariance
-from chunkdist.verbs.job import Job
+from chunkdist.prepare.job import Job
+from chunkdist.runtime.budget import PANEL, Plan
+from chunkdist.runtime.tasks import shared
+from chunkdist.tiles.loop import Tiler
+from chunkdist.tiles.matrix import by_panels
 from chunkdist.verbs.options import (
     Between,
     Chunks,

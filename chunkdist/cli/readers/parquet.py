@@ -1,0 +1,102 @@
+"""Parquet files as a dask DataFrame.
+
+dask's own reader takes the first file's columns for those of all, and a folder with brackets in
+its name for an empty glob, both in silence.
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import dask
+import dask.dataframe as dd
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from fsspec import AbstractFileSystem
+
+from chunkdist.cli.readers.options import Options
+
+PARTITION_BYTES = 32 * 2**20
+
+Part = tuple[str, list[int], pd.RangeIndex | None]
+
+
+def read_parquet(fs: AbstractFileSystem, paths: list[str], options: Options) -> Any:
+    with ThreadPoolExecutor(16) as pool:  # Each footer is a round trip to an object store.
+        schemas, plans = zip(*pool.map(partial(_plan, fs), paths))
+    for path, schema in zip(paths, schemas):
+        if differing := set(schema.names) ^ set(schemas[0].names):
+            raise ValueError(f"only one of {paths[0]} and {path} has column {min(differing)!r}.")
+    schema = pa.unify_schemas(schemas, promote_options="permissive")
+    index = [name for name in _index(schema) if isinstance(name, str)]
+    # A misspelt name keeps every column, so that the refusal can list them.
+    if options.columns and set(options.columns) <= set(schema.names):
+        wanted = {*options.columns, options.label, *index}
+        schema = pa.schema([field for field in schema if field.name in wanted], schema.metadata)
+    parts = [part for plan in plans for part in plan]
+    if not parts:
+        raise ValueError("it has no rows.")
+    if all(labels is None or labels.start == 0 for _, _, labels in (p[0] for p in plans if p)):
+        # Files that each count from 0 have no labels, unless pandas gave the count a name.
+        parts = [(path, groups, _named(labels)) for path, groups, labels in parts]
+    meta = _frame(schema.empty_table(), parts[0][2])
+    with dask.config.set({"dataframe.convert-string": False}):  # It would turn lists into text.
+        return dd.from_map(partial(_read, fs, schema), parts, meta=meta, enforce_metadata=False)
+
+
+def _named(labels: pd.RangeIndex | None) -> pd.RangeIndex | None:
+    return labels if labels is not None and (labels.name or labels.step != 1) else None
+
+
+def _index(schema: pa.Schema) -> list[Any]:
+    return (schema.pandas_metadata or {}).get("index_columns", [])
+
+
+def _plan(fs: AbstractFileSystem, path: str) -> tuple[pa.Schema, list[Part]]:
+    """A file's schema, and its row groups gathered into partitions."""
+    with fs.open(path) as file:
+        try:
+            footer = pq.read_metadata(file)
+        except pa.ArrowInvalid as error:
+            raise ValueError(f"{path}: {error}") from error
+    schema = footer.schema.to_arrow_schema()
+    # pandas stores a RangeIndex as three numbers, not as a column.
+    labels = None
+    for stored in _index(schema):
+        if isinstance(stored, dict):
+            labels = pd.RangeIndex(*map(stored.get, ("start", "stop", "step")), name=stored["name"])
+    if labels is not None and len(labels) != footer.num_rows:
+        labels = None
+    parts: list[Part] = []
+    groups, size, start, stop = [], 0, 0, 0
+    for number in range(footer.num_row_groups):
+        group = footer.row_group(number)
+        groups.append(number)
+        size += max(group.total_byte_size, 8 * group.num_rows * group.num_columns)
+        stop += group.num_rows
+        if size >= PARTITION_BYTES or number == footer.num_row_groups - 1:
+            parts.append((path, groups, None if labels is None else labels[start:stop]))
+            groups, size, start = [], 0, stop
+    return schema, parts
+
+
+def _read(fs: AbstractFileSystem, schema: pa.Schema, part: Part) -> pd.DataFrame:
+    path, groups, labels = part
+    with fs.open(path) as file:
+        table = pq.ParquetFile(file).read_row_groups(groups, schema.names, use_threads=False)
+    return _frame(table.select(schema.names).cast(schema), labels)
+
+
+def _frame(table: pa.Table, labels: pd.RangeIndex | None) -> pd.DataFrame:
+    frame = table.to_pandas(types_mapper=_dtype, date_as_object=False)
+    if labels is not None:
+        return frame.set_axis(labels[: len(frame)])
+    return frame.reset_index(drop=True) if isinstance(frame.index, pd.RangeIndex) else frame
+
+
+def _dtype(kind: pa.DataType) -> Any:
+    """Types that NumPy could hold only as objects, and so not show in an empty frame."""
+    if pa.types.is_nested(kind) or pa.types.is_decimal(kind):
+        return pd.ArrowDtype(kind)
+    return pd.BooleanDtype() if pa.types.is_boolean(kind) else None

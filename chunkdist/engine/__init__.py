@@ -1,1 +1,0 @@
-"""The only code that builds dask graphs: block plan, first pass, tiles and stores."""

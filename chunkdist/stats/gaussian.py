@@ -1,0 +1,66 @@
+"""How far rows lie from the centre of a distribution, and how surprising that is."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy import special
+
+from chunkdist.metrics.base import quietly
+from chunkdist.metrics.block import incomplete_rows
+from chunkdist.stats.moments import Moments
+from chunkdist.stats.whitening import Whitening
+
+OFF_PLANE = 8  # A residual this many times its rounding noise is real.
+Law = Literal["in-sample", "new", "robust"]
+
+
+@dataclass(frozen=True, eq=False)
+class Gaussian:
+    moments: Moments
+    whitening: Whitening
+    precision: np.ndarray
+
+    @classmethod
+    def of(cls, moments: Moments, precision: np.ndarray) -> "Gaussian":
+        return cls(moments, Whitening.from_moments(moments, precision), precision)
+
+    def deviations(self, values: np.ndarray) -> np.ndarray:
+        centred = values - self.moments.origin
+        centred -= self.moments.offset * self.moments.unit
+        return centred
+
+    @quietly
+    def distances(self, values: np.ndarray, new: bool = False) -> np.ndarray:
+        """NaN for a row with gaps; inf for a `new` one that varies where the fit never did."""
+        centred = self.deviations(values)
+        whitened = self.whitening(centred)
+        distances = np.sqrt(np.einsum("ij,ij->i", whitened, whitened))
+        if (huge := distances == np.inf).any():
+            distances[huge] = np.hypot.reduce(whitened[huge], axis=1)
+        if new:
+            distances[self._leaves_plane(centred, distances)] = np.inf
+        distances[incomplete_rows(values)] = np.nan
+        return distances
+
+    def _leaves_plane(self, centred: np.ndarray, distances: np.ndarray) -> np.ndarray:
+        still = ~self.moments.varies
+        moved = np.abs(centred[:, still]) > (self.precision * np.abs(self.moments.origin))[still]
+        residuals = np.abs(np.einsum("ij,kj->ik", centred, self.whitening.residuals))
+        return moved.any(axis=1) | (residuals > OFF_PLANE * (1 + distances[:, None])).any(axis=1)
+
+    @quietly
+    def p_values(self, distances: np.ndarray, law: Law) -> np.ndarray:
+        """The chance of a Gaussian row lying at least so far out."""
+        n, r, squares = float(self.moments.count[0]), self.whitening.rank, distances**2
+        if not r:
+            return np.where(np.isnan(distances), np.nan, distances == 0)
+        if law == "robust":
+            return special.chdtrc(r, squares)
+        if law == "new":
+            return special.fdtrc(r, n - r, squares * (n * (n - r) / (r * (n * n - 1))))
+        a, b, x = r / 2, (n - r - 1) / 2, np.minimum(squares * (n / (n - 1) ** 2), 1)
+        p = 1 - special.betainc(a, b, x)  # Seven times as fast, and as good outside the tail.
+        tail = p < 0.01
+        p[tail] = special.betaincc(a, b, x[tail])
+        return p

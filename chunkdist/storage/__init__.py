@@ -1,0 +1,1 @@
+"""Results on disk: locations, locks, resuming, and the Zarr and Parquet formats."""
