@@ -68,7 +68,7 @@ def matrix():
     runs += [(METRICS[0], {"p": p}) for p in (3, 2.5, 3.2)]
     for metric, parameters in runs:
         n, name = rows.get(metric.name, 3000), metric.name
-        a, b = (side[:n] < 0.2 if isinstance(metric, Boolean) else side[:n] for side in (x, y))
+        a, b = (side[:n] < 0.2 if metric.family is Boolean else side[:n] for side in (x, y))
         if name in ("seuclidean", "mahalanobis"):
             covariance = np.cov(x.T)
             parameters = (

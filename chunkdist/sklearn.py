@@ -2,12 +2,17 @@
 
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 import scipy.sparse
 
 from chunkdist import verbs
+from chunkdist.containers import from_arrow
+from chunkdist.containers.types import Data
 from chunkdist.extras import require
-from chunkdist.metrics import lookup
+from chunkdist.metrics import MetricLike, lookup
+from chunkdist.metrics.angular import Cosine
+from chunkdist.tiles.edges import Edges
 
 require("sklearn", "sklearn")
 
@@ -43,7 +48,7 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         self,
         n_neighbors: int = 5,
         radius: float | None = None,
-        metric: Any = "euclidean",
+        metric: MetricLike = "euclidean",
         metric_params: dict[str, Any] | None = None,
     ) -> None:
         self.n_neighbors = n_neighbors
@@ -51,45 +56,85 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         self.metric = metric
         self.metric_params = metric_params
 
-    def _validate(self, X: Any, reset: bool) -> Any:
-        if isinstance(X, pd.DataFrame):  # Its column types and names matter to the metric.
-            X = validate_data(self, X, reset=reset, skip_check_array=True)
+    def _validate(self, X: Data, reset: bool) -> np.ndarray | pd.DataFrame:
+        if isinstance(X := from_arrow(X), pd.DataFrame):  # Its column types and names matter.
+            validate_data(self, X, reset=reset, skip_check_array=True)
             return X.copy() if reset else X
-        finite = "allow-nan" if self._gaps["nan_policy"] != "raise" else True
+        finite = "allow-nan" if self._nan_policy != "raise" else True
         return validate_data(self, X, reset=reset, ensure_all_finite=finite, copy=reset)
 
     @property
-    def _gaps(self) -> dict[str, Any]:
+    def _nan_policy(self) -> str:
         """As in scikit-learn, missing values are refused unless the metric can skip them."""
-        given = self.metric_params or {}
-        default = "omit" if lookup(self.metric).gaps == "omit" else "raise"
-        return {
-            "nan_policy": given.get("nan_policy", default),
-            "min_periods": given.get("min_periods"),
-        }
+        metric = lookup(self.metric)
+        omits = metric.family.gaps == "omit" or getattr(metric, "nan_policy", None) == "omit"
+        return (self.metric_params or {}).get("nan_policy", "omit" if omits else "raise")
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def _has_no_direction(self, X: np.ndarray | pd.DataFrame) -> np.ndarray:
+        """Which rows are zero or constant, under a metric of angles."""
+        if not issubclass(self.metric_.family, Cosine) or not self.metric_.family.undefined_rows:
+            return np.zeros(len(X), bool)
+        if self._nan_policy == "raise":
+            verbs.fit(X, "euclidean", nan_policy="raise")  # It names the first gap.
+        is_undefined = np.isnan(np.asarray(verbs.paired(X, self.metric_, other=X)))
+        if self._nan_policy == "propagate":  # Rows with gaps stay without neighbours.
+            is_undefined &= ~np.isnan(np.asarray(verbs.paired(X, other=X)))
+        return is_undefined
+
+    def fit(self, X: Data, y: object = None) -> Self:
         """Keep the training rows, and learn the metric's statistics from them."""
-        self._training = self._validate(X, reset=True)
-        self.metric_ = verbs.fit(
-            self._training, self.metric, **self._gaps | (self.metric_params or {})
-        )
-        self.n_samples_fit_ = self._n_features_out = len(self._training)
+        training, options = self._validate(X, reset=True), {"nan_policy": self._nan_policy}
+        options |= self.metric_params or {}
+        if options["nan_policy"] == "raise" and issubclass(lookup(self.metric).family, Cosine):
+            options["nan_policy"] = "propagate"  # "raise" would refuse a zero row too.
+        self.metric_ = verbs.fit(training, self.metric, **options)  # type: ignore[arg-type]
+        self._is_undefined = self._has_no_direction(training)
+        self._training = training[~self._is_undefined] if self._is_undefined.any() else training
+        self.n_samples_fit_ = self._n_features_out = len(training)
         return self
 
-    def transform(self, X: Any) -> scipy.sparse.csr_matrix:
+    def transform(self, X: Data) -> scipy.sparse.csr_matrix:
         """The distances from each row of `X` to its neighbours among the training rows."""
         check_is_fitted(self)
-        options = self._gaps
-        options |= (
-            {"k": self.n_neighbors + 1} if self.radius is None else {"threshold": self.radius}
+        queries, k = (
+            self._validate(X, reset=False),
+            self.n_neighbors + 1 if self.radius is None else None,
         )
-        return verbs.graph(
-            self._validate(X, reset=False), self.metric_, other=self._training, **options
-        )
+        is_undefined = self._has_no_direction(queries)
+        if not is_undefined.any() and not self._is_undefined.any():
+            return verbs.graph(
+                queries, self.metric_, k=k, threshold=self.radius, other=self._training
+            )
+        if k is not None and k > self.n_samples_fit_:
+            raise ValueError(f"n_neighbors must be below the {self.n_samples_fit_} training rows.")
+        rows, columns = np.flatnonzero(~is_undefined), np.flatnonzero(~self._is_undefined)
+        found, dtype = [Edges.none()], self.metric_.settings.dtype
+        if len(columns):
+            graph = verbs.graph(
+                queries[~is_undefined], self.metric_, other=self._training,
+                k=k and min(k, len(columns)), threshold=self.radius,
+            ).tocoo()  # fmt: skip
+            found, dtype = [Edges(rows[graph.row], columns[graph.col], graph.data)], graph.dtype
+        # As in scikit-learn, a row with no direction is at distance 1 from every row.
+        if self.radius is None or self.radius >= 1:
+            found.append(_at_distance_one(rows, np.flatnonzero(self._is_undefined)[:k]))
+            found.append(
+                _at_distance_one(np.flatnonzero(is_undefined), np.arange(self.n_samples_fit_)[:k])
+            )
+        edges = Edges.in_order(found)
+        edges = edges if k is None else edges.take(edges.rank < k)
+        return edges.as_graph((len(queries), self.n_samples_fit_), dtype, with_self=False)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = self._gaps["nan_policy"] != "raise"
+        tags.input_tags.allow_nan = self._nan_policy != "raise"
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _at_distance_one(rows: np.ndarray, columns: np.ndarray) -> Edges:
+    return Edges(
+        np.repeat(rows, len(columns)),
+        np.tile(columns, len(rows)),
+        np.ones(len(rows) * len(columns)),
+    )

@@ -1,5 +1,9 @@
+import errno
 import os
+import threading
 import uuid
+from types import SimpleNamespace
+from urllib.parse import unquote
 
 import dask
 import pytest
@@ -23,16 +27,72 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 
 @pytest.fixture(scope="session")
-def s3():
-    """A bucket's URL and storage options, on an S3 server on loopback."""
-    import fsspec
-    from moto.server import ThreadedMotoServer
+def s3_server():
+    """moto on loopback. A request for which `refuses(method, url)` is true is refused."""
+    from moto.server import DomainDispatcherApplication, create_backend_app
+    from werkzeug.serving import make_server
 
-    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
-    server.start()
-    endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-    options = {"endpoint_url": endpoint, "key": "dummy", "secret": "dummy"}
+    moto, hooks = DomainDispatcherApplication(create_backend_app), SimpleNamespace(refuses=None)
+
+    def application(request, respond):
+        url = unquote(f"{request['PATH_INFO']}?{request['QUERY_STRING']}")
+        if not (hooks.refuses and hooks.refuses(request["REQUEST_METHOD"], url)):
+            return moto(request, respond)
+        respond("403 Forbidden", [("Content-Type", "application/xml")])
+        return [b"<Error><Code>AccessDenied</Code><Message>Not now</Message></Error>"]
+
+    server = make_server("127.0.0.1", 0, application, threaded=True)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    hooks.endpoint = f"http://127.0.0.1:{server.server_port}"
+    yield hooks
+    server.shutdown()
+
+
+@pytest.fixture
+def s3(s3_server):
+    """A new bucket's URL and storage options."""
+    import fsspec
+
+    options = {"endpoint_url": s3_server.endpoint, "key": "dummy", "secret": "dummy"}
     bucket = f"test-{uuid.uuid4().hex}"
     fsspec.filesystem("s3", **options).mkdir(bucket)
     yield f"s3://{bucket}", options
-    server.stop()
+    s3_server.refuses = None
+
+
+@pytest.fixture(params=["zarr", "parquet"])
+def job(request, tmp_path):
+    import stored
+
+    out = tmp_path / f"result.{request.param}"
+    if request.param == "zarr":
+        return SimpleNamespace(
+            run=stored.run_matrix,
+            check=stored.check_matrix,
+            check_values=stored.check_matrix_values,
+            out=out,
+        )
+    return SimpleNamespace(
+        run=stored.run_edges,
+        check=stored.check_edges,
+        check_values=stored.check_edge_values,
+        out=out,
+    )
+
+
+@pytest.fixture
+def disk_fills(monkeypatch):
+    """Call it with a number of blocks to let through, and again with None to free the disk."""
+    from chunkdist.storage.writer import Writer
+
+    write, room = Writer.write, [None]
+
+    def failing(writer, name, fill):
+        is_block = name.startswith(("distance/c/", "part-"))
+        if is_block and room[0] is not None and next(room[0], None) is None:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return write(writer, name, fill)
+
+    monkeypatch.setattr(Writer, "write", failing)
+    with dask.config.set(num_workers=1):  # So that the blocks that got through are also kept.
+        yield lambda count: room.__setitem__(0, None if count is None else iter(range(count)))

@@ -102,6 +102,17 @@ def jensenshannon(u, v, w, context):
     return mp.sqrt(abs(mp.fsum(terms)) / 2)
 
 
+def hellinger(u, v, w, context):
+    if not any(u) or not any(v):
+        return NAN
+    p, q = ([mp.sqrt(a / mp.fsum(row)) for a in row] for row in (u, v))
+    return mp.sqrt(mp.fsum((a - b) ** 2 for a, b in zip(p, q)) / 2)
+
+
+def aitchison(u, v, w, context):
+    return minkowski(*(centred([*map(mp.log, row)], w) for row in (u, v)), w, context)
+
+
 def haversine(u, v, w, context):
     def point(latitude, longitude):
         latitude, longitude = latitude / 180, longitude / 180
@@ -157,12 +168,16 @@ ORACLES = {
     "sokalsneath": boolean(lambda a, b, c, d: (2 * (b + c), a + 2 * (b + c))),
     "yule": boolean(lambda a, b, c, d: (2 * b * c, a * d + b * c)),
     "jensenshannon": jensenshannon,
+    "hellinger": hellinger,
+    "aitchison": aitchison,
+    "dot": lambda u, v, w, context: dot(u, v, w) * context["all"] / mp.fsum(w),
+    "tanimoto": complement(boolean(lambda a, b, c, d: (b + c, a + b + c))),
     "haversine": haversine,
     "gower": gower,
 }
 # These rescale or centre rows first, and so are allowed a small absolute error.
 RESCALING = {"cosine", "cosine_similarity", "pearson", "correlation", "normalized_sqeuclidean"}
-RESCALING |= {"spearman", "spearman_distance", "jensenshannon"}
+RESCALING |= {"spearman", "spearman_distance", "jensenshannon", "hellinger", "aitchison"}
 
 
 def true_matrix(x, name, *, w=None, nan_policy="propagate", **parameters):
@@ -186,6 +201,11 @@ def assert_true_values(got, x, name, **options):
     relative, absolute = (1e-4, 1e-6) if got.dtype == np.float32 else (1e-10, 1e-13)
     with np.errstate(all="ignore"):
         expected = expected.astype(got.dtype)
+        if name == "dot":  # Its error is relative to the product of the rows' lengths.
+            weights = np.ones(x.shape[1]) if options.get("w") is None else options["w"]
+            lengths = np.hypot.reduce(np.where(np.isfinite(x), x, 0) * np.sqrt(weights), axis=1)
+            allowed = absolute * np.outer(lengths, lengths) + np.finfo(got.dtype).tiny
+            got = np.where((abs(got - expected) <= allowed) | np.isinf(allowed), expected, got)
         absolute = absolute if name in RESCALING else np.finfo(got.dtype).tiny
         np.testing.assert_allclose(got, expected, rtol=relative, atol=absolute)
     np.testing.assert_array_equal(got, got.T)

@@ -20,7 +20,9 @@ def suited(x, name):
     """The same data, moved into the metric's domain."""
     if name == "haversine":
         return np.c_[np.fmod(x[:, 0], 90), np.fmod(x[:, -1], 720)]
-    return np.abs(x) if name == "jensenshannon" else x
+    if name == "aitchison":
+        return np.where(x == 0, 1, np.abs(x)).astype(x.dtype)
+    return np.abs(x) if name in ("jensenshannon", "hellinger") else x
 
 
 def table(x):

@@ -74,14 +74,14 @@ def test_a_stopped_job_cleans_up_and_resumes(tmp_path, number):
         from chunkdist.cli import console
         from chunkdist.storage import zarr
         from chunkdist.cli.readers import staging
-        console.GRACE_SECONDS, staging.INLINE_BYTES = 0.5, 0
-        write, count = zarr._write, itertools.count()
+        console.GRACE_SECONDS, staging.INLINE_BYTES = 4, 0
+        write, count = zarr.write_chunk, itertools.count()
         def hanging(*arguments):
             if next(count) >= 2:
                 pathlib.Path("stuck").touch()
                 time.sleep(3600)
-            write(*arguments)
-        zarr._write = hanging
+            return write(*arguments)
+        zarr.write_chunk = hanging
     """
     line = "pairwise t.csv --chunks 100 --out d.zarr"
     with chunkdist(line, setup) as process:

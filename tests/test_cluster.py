@@ -1,28 +1,56 @@
 """The same calls on a cluster of worker processes."""
 
+import gc
 import os
 import pickle
 import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from distributed import Client
+from distributed import Client, LocalCluster, get_worker
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import normal, table
 from scipy.spatial.distance import cdist, pdist, squareform
 
 import chunkdist
+from chunkdist.runtime.budget import Budget
+from chunkdist.runtime.runner import Runner
+from chunkdist.runtime.tasks import Call
+from chunkdist.storage import scratch
+
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 
 
 @pytest.fixture(scope="module")
-def client():
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with Client(n_workers=2, threads_per_worker=1, **options) as client:
+def cluster():
+    with LocalCluster(n_workers=2, threads_per_worker=1, **LOOPBACK) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(cluster):
+    with Client(cluster) as client:
         yield client
+
+
+def wait_until(condition):
+    for _ in range(600):
+        gc.collect()
+        if condition():
+            return
+        time.sleep(0.1)
+    pytest.fail("It never happened.")
 
 
 @pytest.mark.parametrize("memory", [None, "40kB"])
@@ -64,10 +92,10 @@ def test_large_input_stays_out_of_the_graph(client, tmp_path):
 
 
 def test_a_worker_killed_mid_job(client, tmp_path):
-    marker = str(tmp_path / "killed")
+    marker, caller = str(tmp_path / "killed"), os.getpid()
 
     def fatal(u, v):
-        if u[0] == 17 and not os.path.exists(marker):
+        if u[0] == 17 and os.getpid() != caller and not os.path.exists(marker):
             open(marker, "w").close()
             os.kill(os.getpid(), signal.SIGKILL)
         return abs(u[0] - v[0])
@@ -94,3 +122,142 @@ def test_workers_write_to_an_object_store(client, s3):
     remote = {"storage_options": options, "memory": "20kB", "chunks": 100}
     got = dd.from_pandas(df, npartitions=3).dist.pairwise(out=f"{bucket}/workers.zarr", **remote)
     assert_allclose(got, cdist(df, df))
+
+
+X = normal(40, 3)
+PERSISTED = {
+    "frame": lambda client: dd.from_pandas(table(X), npartitions=2).persist(),
+    "shuffle": lambda client: (
+        dd.from_pandas(table(X).reset_index(), npartitions=3).set_index("id").persist()
+    ),
+    "array": lambda client: da.from_array(X, (20, 2)).persist(),
+    "expression": lambda client: da.from_array(X / 2, (20, -1)).persist() * 2,
+    "xarray": lambda client: xr.DataArray(da.from_array(X, (20, -1))).persist(),
+    "frame of futures": lambda client: dd.from_delayed(
+        client.scatter([table(X)]), meta=table(X)[:0]
+    ),
+    "array of futures": lambda client: da.from_delayed(
+        dask.delayed(client.scatter(X, hash=False)), X.shape, float
+    ),
+}
+
+
+@pytest.mark.parametrize("memory", [None, "2kB"])
+@pytest.mark.parametrize("make", PERSISTED.values(), ids=PERSISTED)
+def test_persisted_input_that_the_caller_has_dropped(client, make, memory):
+    lazy = chunkdist.pairwise(make(client), other=X[:2], memory=memory)
+    gc.collect()
+    client.submit(int, pure=False).result()  # By now the scheduler has heard of what was dropped.
+    assert_allclose(lazy.compute(), cdist(X, X[:2]))
+
+
+@pytest.mark.parametrize("method", ["p2p", "tasks", "disk"])
+def test_a_shuffle_is_told_from_steps_that_keep_their_order(client, method):
+    df = dd.from_pandas(table(X).reset_index(drop=True), npartitions=4)
+    running = df.cumsum().repartition(npartitions=3)
+    assert_allclose(
+        running.dist.paired(other=running * 2).compute(), np.linalg.norm(X.cumsum(0), axis=1)
+    )
+    with dask.config.set(scheduler="threads" if method == "disk" else client):
+        mixed = df.shuffle("f0", shuffle_method=method, ignore_index=True).reset_index(drop=True)
+        with pytest.raises(ValueError, match="persist"):
+            mixed.dist.paired(other=mixed * 2)
+        fixed = mixed.persist()
+        assert not fixed.dist.paired(other=fixed * 1).compute().any()
+
+
+@pytest.mark.parametrize("memory", [None, "4kB"])
+def test_an_open_hdf5_file(client, tmp_path, memory):
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        lazy = chunkdist.pairwise(file.create_dataset("x", data=X), memory=memory, chunks=20)
+    assert_allclose(lazy.compute(), cdist(X, X))
+
+
+def test_a_write_that_is_tried_again_loses_no_pairs(client, tmp_path):
+    def fail_now_and_then():
+        from chunkdist.storage.writer import HashingStream
+
+        write, failures = HashingStream.write, [1, 1]
+
+        def flaky(stream, content):
+            if len(content) > 1000 and failures and failures.pop():
+                raise OSError("A passing error")
+            return write(stream, content)
+
+        HashingStream.write = flaky
+
+    x = normal(400, 2)
+    client.run(fail_now_and_then)
+    with dask.annotate(retries=5):
+        chunkdist.within(x, 2, out=tmp_path / "w.parquet", memory="5MB")
+    assert len(pd.read_parquet(tmp_path / "w.parquet")) == (pdist(x) <= 2).sum()
+
+
+def test_ctrl_c_ends_the_tasks_on_workers(client, tmp_path):
+    started = tmp_path / "started"
+
+    def slow(u, v):
+        with suppress(ValueError):  # Only on a worker.
+            get_worker()
+            started.touch()
+            time.sleep(0.05)
+        return 1.0
+
+    def interrupt():
+        wait_until(started.exists)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Thread(target=interrupt, daemon=True).start()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            chunkdist.pairwise(normal(400, 2), slow, out=tmp_path / "d.zarr")
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    wait_until(lambda: not any(client.run(lambda dask_worker: dask_worker.active_threads).values()))
+
+
+def test_scratch_outlives_a_result_that_was_persisted_and_dropped(client, tmp_path, monkeypatch):
+    monkeypatch.setattr(scratch, "POLL_SECONDS", 0.05)
+    x = normal(900, 3)
+    kept = chunkdist.pairwise(
+        da.from_array(x, (100, 3)), memory="20kB", chunks=450, scratch=tmp_path
+    ).persist()
+    gc.collect()
+    assert_allclose(kept.compute(), cdist(x, x))
+    assert os.listdir(tmp_path)
+    del kept
+    wait_until(lambda: not os.listdir(tmp_path))
+
+
+def test_a_cluster_without_workers_is_waited_for_and_waves_grow(caplog):
+    with (
+        LocalCluster(
+            n_workers=0, threads_per_worker=3, processes=False, protocol="tcp", **LOOPBACK
+        ) as cluster,
+        Client(cluster) as client,
+    ):
+        cluster.adapt(minimum=0, maximum=1, interval="50ms", wait_count=10_000)
+        budget = Budget.of_scheduler(None)
+        assert "Waiting for a worker" in caplog.text
+        assert budget.threads == 3
+        waves = Runner(budget, False).waves((Call(int) for _ in range(99)), 2)
+        assert len(next(waves)) == 6
+        cluster.adapt(minimum=2, maximum=2, interval="50ms")
+        client.wait_for_workers(2)
+        assert len(next(waves)) == 12
+
+
+def test_the_processes_scheduler(tmp_path):
+    with dask.config.set(scheduler="processes", num_workers=1):
+        chunkdist.within(X, 2, out=tmp_path / "w.parquet", chunks=20, progress=True)
+    assert len(pd.read_parquet(tmp_path / "w.parquet")) == (pdist(X) <= 2).sum()
+
+
+def test_array_query_planning_is_refused_by_name():
+    code = "import chunkdist, dask.array as da; chunkdist.pairwise(da.ones((3, 2)))"
+    environment = os.environ | {"DASK_ARRAY__QUERY_PLANNING": "True"}
+    done = subprocess.run(
+        [sys.executable, "-c", code], env=environment, capture_output=True, text=True
+    )
+    assert "'array.query-planning'" in done.stderr.splitlines()[-1]

@@ -265,10 +265,10 @@ def test_refusals_that_depend_on_the_values():
         lazy[lazy["f0"] > 99].dist.pairwise()
     with pytest.raises(ValueError, match="no complete row"):
         lazy.assign(empty=np.nan).dist.pairwise("seuclidean")
-    with pytest.raises(ValueError, match="label 'row 00000' where other has 'row 00011'"):
-        df.dist.paired(other=df[::-1])
-    with pytest.raises(ValueError, match="12 rows and other has 5"):
+    with pytest.raises(ValueError, match="only data has 'row 00005'"):
         df.dist.paired(other=df[:5])
+    with pytest.raises(ValueError, match="12 rows and other has 5"):
+        df.dist.paired(other=df[:5].to_numpy())
     with pytest.raises(ValueError, match="'lat'"):
         pd.DataFrame({"lon": [0, 1], "lat": [0, 91]}).dist.pairwise("haversine")
     with pytest.raises(MemoryError, match="whole vectors"):

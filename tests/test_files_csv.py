@@ -201,7 +201,7 @@ def test_staged_rows_are_private_and_removed(tmp_path, small_batches):
         table = readers.read(str(source), options, cleanup)
         (folder,) = home.iterdir()
         assert stat.S_IMODE(folder.stat().st_mode) == 0o700
-        with pytest.raises(FileExistsError, match="Another run"), ExitStack() as second:
+        with pytest.raises(FileExistsError, match="Another job"), ExitStack() as second:
             readers.read(str(source), options, second)
         assert table.npartitions == 5
         assert table.sum().compute().tolist() == [500, 1000]

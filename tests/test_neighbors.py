@@ -84,8 +84,8 @@ def test_within_includes_its_threshold(data, name, is_self, share, plan):
 @pytest.mark.parametrize("name", NAMES)
 def test_every_metric(name, nan_policy):
     x = suited(normal(900, 14) * (normal(900, 14, 1) > -0.5), name)
-    x[5], x[7, 1], x[899] = 0, np.nan, x[1]
-    options = {"nan_policy": nan_policy} if REGISTRY[name].gaps == "either" else {}
+    x[5], x[7, 1], x[899] = name == "aitchison", np.nan, x[1]
+    options = {"nan_policy": nan_policy} if REGISTRY[name].family.gaps == "either" else {}
     sign = -1 if REGISTRY[name].similarity else 1
     matrix = sign * chunkdist.pairwise(x, name, **options)
     np.fill_diagonal(matrix, np.nan)

@@ -85,7 +85,7 @@ def contaminated(rows, features, share=0.3):
     return x
 
 
-@pytest.mark.parametrize(("rows", "features"), [(120, 2), (2500, 5)])
+@pytest.mark.parametrize(("rows", "features"), [(1200, 2), (2500, 5)])
 def test_robust_agrees_with_mincovdet(rows, features):
     x = contaminated(rows, features)
     theirs = np.sqrt(MinCovDet(random_state=0).fit(x).mahalanobis(x))
@@ -95,6 +95,29 @@ def test_robust_agrees_with_mincovdet(rows, features):
     assert_allclose(ours["distance"], theirs, rtol=0.05, atol=0.05)
     assert ours["outlier"][: int(rows * 0.3)].all()
     assert chunkdist.outliers(x)["outlier"][: int(rows * 0.3)].mean() < 0.1
+
+
+@pytest.mark.parametrize(("rows", "features"), [(8, 2), (12, 1), (28, 7), (40, 10), (100, 25)])
+def test_robust_flags_about_alpha_of_few_clean_rows(rows, features):
+    samples = [normal(rows, features, seed) for seed in range(min(100, 2500 // rows))]
+    own = np.concatenate([chunkdist.outliers(x, robust=True)["p_value"] for x in samples])
+    new = np.concatenate(
+        [
+            chunkdist.outliers(normal(100, features, 1000 + n), reference=x, robust=True)["p_value"]
+            for n, x in enumerate(samples[:25])
+        ]
+    )
+    for p_values in (own, new):
+        assert 0.025 / 3 < (p_values < 0.025).mean() < 0.025 * 2.5
+        assert (p_values < 0.002).mean() < 0.002 * 3
+
+
+def test_robust_on_few_rows_still_finds_a_cluster_that_hides_from_the_classical_fit():
+    x = contaminated(60, 5, share=0.2)
+    assert chunkdist.outliers(x, robust=True)["outlier"][:12].all()
+    assert chunkdist.outliers(x)["outlier"][:12].mean() < 0.5
+    with pytest.raises(ValueError, match="at least 20 rows"):
+        chunkdist.outliers(x[-19:], robust=True)
 
 
 def test_robust_beyond_its_sample_does_not_depend_on_chunking(monkeypatch):

@@ -15,7 +15,7 @@ from samples import NAMES, chunked, normal, partitioned, plans, suited, table, v
 from scipy.spatial.distance import cdist, pdist, squareform
 
 import chunkdist
-from chunkdist.tiles import loop as tiles
+from chunkdist.tiles.loop import TileLoop
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*left out")
 SCIPY = ["euclidean", "cityblock", "seuclidean", "mahalanobis", "cosine", "correlation", "canberra"]
@@ -119,8 +119,8 @@ def test_the_first_pass_reads_each_partition_once(memory):
 
 
 def test_a_lazy_self_matrix_computes_each_block_once(monkeypatch):
-    blocks, matrix = [], tiles.Tiler.matrix
-    monkeypatch.setattr(tiles.Tiler, "matrix", lambda *a: blocks.append(1) or matrix(*a))
+    blocks, run = [], TileLoop.run
+    monkeypatch.setattr(TileLoop, "run", lambda *a: blocks.append(1) or run(*a))
     lazy = chunkdist.pairwise(normal(40, 2), chunks=10)
     assert not blocks
     lazy.compute()

@@ -10,10 +10,10 @@ from scipy.spatial.distance import cdist
 
 import chunkdist
 from chunkdist.metrics import REGISTRY
-from chunkdist.runtime import budget as plan
+from chunkdist.runtime import sizes
 
-OMITTING = [name for name in NAMES if REGISTRY[name].gaps != "propagate"]
-WEIGHTED = [name for name in NAMES if "w" in REGISTRY[name].parameters]
+OMITTING = [name for name in NAMES if REGISTRY[name].family.gaps != "propagate"]
+WEIGHTED = [name for name in NAMES if "w" in REGISTRY[name].family.parameters]
 
 
 def hard_inputs(rows, features, dtype):
@@ -47,7 +47,7 @@ def test_hard_inputs(name, dtype):
             assert got.dtype == dtype, case
             assert_true_values(got, x, name)
             rolled = chunkdist.paired(x, name, other=np.roll(x, -1, axis=0))
-            if not REGISTRY[name].needs:
+            if not REGISTRY[name].family.statistics:
                 assert_allclose(rolled[:-1], got.diagonal(1), rtol=2e-4, atol=2e-6)
 
 
@@ -91,9 +91,9 @@ def test_omitting_gaps(name):
 
 @pytest.mark.filterwarnings("ignore:.*left out")
 @pytest.mark.parametrize("nan_policy", ["propagate", "omit"])
-@pytest.mark.parametrize("name", [name for name in NAMES if not REGISTRY[name].whole_rows])
+@pytest.mark.parametrize("name", [name for name in NAMES if not REGISTRY[name].family.whole_rows])
 def test_rows_in_panels(name, nan_policy, monkeypatch):
-    monkeypatch.setattr(plan, "PANEL", 20)
+    monkeypatch.setattr(sizes, "PANEL", 20)
     for case, x in hard_inputs(6, 150, "float64"):
         if case in ("offset", "near pairs and duplicates", "huge", "tiny", "small counts"):
             x[0, :70], x[4, 100] = np.nan, np.nan
@@ -123,7 +123,7 @@ def test_clusters_around_the_repair_threshold(spread, dtype):
     assert_allclose(chunkdist.pairwise(x, "sqeuclidean"), expected, rtol=rtol)
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if name != "russellrao"])
+@pytest.mark.parametrize("name", [name for name in NAMES if name not in ("russellrao", "dot")])
 def test_identical_rows_and_symmetry_across_tiles(name):
     x = suited(normal(800, 21) * 5 + 11, name)
     x[797] = x[2]

@@ -1,6 +1,5 @@
 """Results on disk: their format, their safety, and resuming after each kind of fault."""
 
-import errno
 import json
 import os
 import shutil
@@ -9,7 +8,6 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from types import SimpleNamespace
 
 import dask.array as da
 import dask.dataframe as dd
@@ -21,74 +19,13 @@ import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from samples import chunked, normal, plans, table
-from scipy.spatial.distance import cdist, pdist, squareform
+from samples import chunked, normal, plans
+from scipy.spatial.distance import cdist
+from stored import DF, assert_unreadable, blocks, interrupt
 
 import chunkdist
-from chunkdist.containers import coordinates
-from chunkdist.prepare import scan
-from chunkdist.storage.location import Place
-
-DF = table(normal(60, 3))
-MAHALANOBIS = pd.DataFrame(squareform(pdist(DF, "mahalanobis")), DF.index, DF.index)
-
-
-def run_matrix(data, out, **options):
-    return chunkdist.pairwise(data, "mahalanobis", out=out, **options)
-
-
-def check_matrix(out, **options):
-    got = xr.open_zarr(out, **options)["distance"].to_pandas()
-    assert_allclose(got.loc[DF.index, DF.index], MAHALANOBIS, rtol=1e-10)
-
-
-def run_edges(data, out, **options):
-    return chunkdist.nearest(data, 1, "mahalanobis", out=out, **options)
-
-
-def check_edges(out, **options):
-    got = pd.read_parquet(out, **options)
-    assert got["i"].tolist() == list(range(60))
-    expected = MAHALANOBIS.mask(np.eye(60, dtype=bool)).idxmin()
-    assert got.set_index("source")["target"].to_dict() == expected.to_dict()
-
-
-@pytest.fixture(params=["zarr", "parquet"])
-def job(request, tmp_path):
-    run, check = (run_matrix, check_matrix) if request.param == "zarr" else (run_edges, check_edges)
-    return SimpleNamespace(run=run, check=check, out=tmp_path / f"result.{request.param}")
-
-
-def blocks(folder):
-    paths = [*folder.glob("distance/c/*/[0-9]*"), *folder.glob("part-*")]
-    return {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in paths}
-
-
-def assert_unreadable(job, **options):
-    with pytest.raises((OSError, ValueError)):
-        job.check(job.out, **options)
-
-
-@pytest.fixture
-def disk_fills(monkeypatch):
-    """Call it with a number of blocks to let through, and again with None to free the disk."""
-    writing, room = Place.writing, [None]
-
-    def failing(place):
-        is_block = "/c/" in place.path or "/part-" in place.path
-        if is_block and room[0] is not None and next(room[0], None) is None:
-            raise OSError(errno.ENOSPC, "No space left on device")
-        return writing(place)
-
-    monkeypatch.setattr(Place, "writing", failing)
-    return lambda count: room.__setitem__(0, None if count is None else iter(range(count)))
-
-
-def interrupt(job, data, disk_fills, **options):
-    disk_fills(4)
-    with pytest.raises(OSError, match="No space"):
-        job.run(data, job.out, chunks=10, **options)
-    disk_fills(None)
+from chunkdist.rows import labels
+from chunkdist.runtime.sizes import Sizes
 
 
 @settings(max_examples=15)
@@ -109,13 +46,13 @@ def test_any_container_to_disk(tmp_path_factory, data, is_self, plan):
 def test_what_is_recorded(tmp_path):
     DF.dist.pairwise("minkowski", p=3, w=[1, 2, 3], out=tmp_path / "d.zarr")
     attributes = xr.open_zarr(tmp_path / "d.zarr")["distance"].attrs
-    assert (attributes["chunkdist_format"], attributes["metric"]) == (1, "minkowski")
+    assert (attributes["chunkdist_format"], attributes["metric"]) == (2, "minkowski")
     assert json.loads(attributes["parameters"]).items() >= {"p": 3, "w": [1, 2, 3]}.items()
     DF.dist.outliers(alpha=0.5, out=tmp_path / "o.parquet")
     about = json.loads(
         pq.read_schema(tmp_path / "o.parquet/part-0000000.parquet").metadata[b"chunkdist"]
     )
-    assert (about["format"], json.loads(about["parameters"])["alpha"]) == (1, 0.5)
+    assert (about["format"], json.loads(about["parameters"])["alpha"]) == (2, 0.5)
     assert pd.read_parquet(tmp_path / "o.parquet").index.equals(DF.index)
 
 
@@ -124,8 +61,9 @@ def test_a_job_keeps_its_identity_from_release_to_release(tmp_path):
     pd.DataFrame({"x": [0, 1.5], "y": [2, 3]}, ["a", "b"]).dist.pairwise(
         w=[1, 2], out=tmp_path / "d.zarr"
     )
-    assert json.loads((tmp_path / "d.zarr/_chunkdist.json").read_text())["ordered"].startswith(
-        "7deddf7d7a6916e9"
+    assert (
+        json.loads((tmp_path / "d.zarr/_chunkdist.json").read_text())["identity"]["ordered"]
+        == "289c54f58763bacead962c324aecee94"
     )
 
 
@@ -166,8 +104,8 @@ def test_multiindex_and_grid_labels(tmp_path):
 
 
 def test_labels_too_many_to_gather(tmp_path, monkeypatch):
-    monkeypatch.setattr(scan, "GATHERED_LABELS", 10)
-    monkeypatch.setattr(coordinates, "LABEL_CHUNK", 25)
+    monkeypatch.setattr(labels, "GATHERED_LABELS", 10)
+    monkeypatch.setattr(Sizes, "labels_block", lambda *arguments: 25)
     lazy = dd.from_pandas(DF, npartitions=4)
     got = lazy.dist.pairwise(other=DF[:2], memory="4kB")
     assert "id" not in got.indexes
@@ -182,8 +120,21 @@ def test_labels_too_many_to_gather(tmp_path, monkeypatch):
 def test_a_finished_result_is_returned_untouched(job):
     job.run(DF, job.out, chunks=10)
     before = blocks(job.out)
-    job.run(dd.from_pandas(DF, npartitions=7), job.out, memory="9MB", overwrite=True)
+    job.run(dd.from_pandas(DF, npartitions=7), job.out, memory="9MB")
     assert blocks(job.out) == before
+
+
+def test_overwrite_computes_a_finished_result_again_and_resumes_an_unfinished_one(job, disk_fills):
+    interrupt(job, DF, disk_fills)
+    unfinished = blocks(job.out)
+    job.run(DF, job.out, overwrite=True)
+    finished = blocks(job.out)
+    assert unfinished and unfinished.items() <= finished.items()
+    job.run(DF, job.out, overwrite=True, chunks=10)
+    assert not finished.items() & blocks(job.out).items()
+    job.check(job.out)
+    with pytest.raises(TypeError, match="overwrite='no'"):
+        job.run(DF * 2, job.out, overwrite="no")
 
 
 @pytest.mark.parametrize("finished", [False, True])
@@ -196,16 +147,6 @@ def test_another_job_is_refused(job, disk_fills, finished):
         with pytest.raises(FileExistsError, match="overwrite=True"):
             job.run(data, job.out, **options)
     assert blocks(job.out) == before
-
-
-def test_a_function_is_known_by_what_it_does(tmp_path):
-    def scaled(by):
-        return lambda u, v: by * abs(u[0] - v[0])
-
-    for _ in range(2):
-        DF[:4].dist.pairwise(scaled(2), out=tmp_path / "d.zarr")
-    with pytest.raises(FileExistsError):
-        DF[:4].dist.pairwise(scaled(3), out=tmp_path / "d.zarr")
 
 
 def test_what_is_not_ours_is_never_touched(job):
@@ -249,21 +190,48 @@ def test_resume_after_a_full_disk_with_another_budget(job, disk_fills, source):
     assert os.listdir(job.out.parent) == [job.out.name]
 
 
-def test_resume_when_a_shuffle_comes_out_in_another_order(job, disk_fills, tmp_path):
-    def ordered(seed):
-        return shuffled().map_partitions(lambda part: part.sample(frac=1, random_state=seed))
+def in_chance_order(part):
+    return part.sample(frac=1, random_state=int(os.environ["CHANCE"]))
 
-    interrupt(job, ordered(0), disk_fills, scratch=tmp_path / "scratch")
+
+@pytest.mark.parametrize("staged", ["kept", "deleted", "zeroed"])
+def test_resume_when_a_shuffle_comes_out_in_another_order(
+    job, disk_fills, tmp_path, monkeypatch, staged
+):
+    data, scratch = shuffled().map_partitions(in_chance_order, meta=DF[:0]), tmp_path / "scratch"
+    monkeypatch.setenv("CHANCE", "0")
+    interrupt(job, data, disk_fills, scratch=scratch)
     before = blocks(job.out)
-    job.run(ordered(1), job.out, scratch=tmp_path / "scratch")
+    if staged == "deleted":
+        shutil.rmtree(scratch)
+    for file in scratch.glob("*/*/*") if staged == "zeroed" else ():
+        if not file.read_bytes().startswith(b"PAR1"):
+            file.write_bytes(bytes(file.stat().st_size))
+    monkeypatch.setenv("CHANCE", "1")
+    job.run(data, job.out, scratch=scratch)
     job.check(job.out)
-    assert len(before.items() & blocks(job.out).items()) >= 2
-    assert not os.listdir(tmp_path / "scratch")
-    shutil.rmtree(job.out)
-    interrupt(job, ordered(0), disk_fills, scratch=tmp_path / "scratch")
-    shutil.rmtree(tmp_path / "scratch")  # Without the staged rows, it starts again.
-    job.run(ordered(1), job.out, scratch=tmp_path / "scratch")
+    assert bool(before.items() & blocks(job.out).items()) == (staged == "kept")
+    assert not os.listdir(scratch)
+
+
+def test_recovery_from_an_interrupted_swap(job, monkeypatch):
+    job.run(DF * DF, job.out)
+    rename = os.rename
+
+    def dying(source, target):
+        if os.path.basename(source) == "new":
+            raise KeyboardInterrupt
+        rename(source, target)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(os, "rename", dying)
+        job.run(DF, job.out, overwrite=True)
+    assert not job.out.exists()
+    finished = set(blocks(job.out.with_name(f"{job.out.name}.chunkdist-work") / "new").values())
+    job.run(DF, job.out)
     job.check(job.out)
+    assert set(blocks(job.out).values()) == finished
+    assert os.listdir(job.out.parent) == [job.out.name]
 
 
 @pytest.mark.parametrize("finished", [False, True])
@@ -291,7 +259,7 @@ import glob, os, signal, sys, time, chunkdist, dask, numpy as np
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background shell ignores it.
 def slow(u, v):
     # Once enough blocks are stored, it waits for the test.
-    while os.path.exists(out + ".hold"):
+    while os.path.exists(out + ".hold") and os.path.exists(out):
         stored = glob.glob(out + "/distance/c/*/*") + glob.glob(out + "/part-*")
         if len(stored) < int(os.environ["BLOCKS"]):
             break
@@ -333,47 +301,3 @@ def test_killed_and_interrupted_at_several_points(job):
         assert_allclose(xr.open_zarr(job.out)["distance"], abs(squares - squares[:, None]))
     else:
         assert_allclose(pd.read_parquet(job.out)["distance"], [1, *np.diff(squares)])
-
-
-def test_scratch_behind_a_lazy_result_is_private_and_goes_at_exit(tmp_path):
-    code = f"""
-import os, chunkdist, dask.array as da
-lazy = chunkdist.pairwise(da.ones((900, 3), chunks=100), memory="20kB", scratch={str(tmp_path)!r})
-(folder,) = os.scandir({str(tmp_path)!r})
-assert folder.stat().st_mode & 0o077 == 0 and lazy[0, -1].compute() == 0
-"""
-    subprocess.run([sys.executable, "-c", code], check=True)
-    assert not os.listdir(tmp_path)
-
-
-def test_object_store_for_input_scratch_and_out(job, s3, disk_fills):
-    bucket, options = s3
-    dd.from_pandas(DF, npartitions=3).to_parquet(f"{bucket}/in", storage_options=options)
-    source = dd.read_parquet(f"{bucket}/in", storage_options=options)
-    job.out = f"{bucket}/{job.out.name}"
-    remote = {"storage_options": options, "scratch": f"{bucket}/scratch", "memory": "8kB"}
-    job.run(source * 2, job.out, **remote, chunks=30)
-    interrupt(job, source, disk_fills, overwrite=True, **remote)
-    assert_unreadable(job, storage_options=options)
-    assert len(job.run(source, job.out, **remote).compute()) == 60
-    job.check(job.out, storage_options=options)
-    left = Place.of(bucket, options).sizes()
-    assert not [name for name in left if "scratch" in name or "chunkdist-work" in name]
-    assert b"dummy" not in (Place.of(job.out, options) / "_chunkdist.json").read()
-
-
-def test_on_an_object_store_a_later_job_stops_an_earlier_one(s3, monkeypatch):
-    bucket, options = s3
-    out, writing, started = f"{bucket}/contested.zarr", Place.writing, []
-
-    def overtaken(place):
-        if "/distance/c/" in place.path and not started:
-            started.append(True)
-            run_matrix(DF, out, storage_options=options, overwrite=True)
-            return writing(place.parent.parent.parent.parent.parent / "elsewhere")
-        return writing(place)
-
-    monkeypatch.setattr(Place, "writing", overtaken)
-    with pytest.raises(FileExistsError, match="took over"):
-        DF.dist.pairwise(out=out, storage_options=options)
-    check_matrix(out, storage_options=options)

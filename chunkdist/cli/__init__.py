@@ -74,7 +74,7 @@ def metrics() -> None:
     for name, metric in REGISTRY.items():
         kind = "similarity" if metric.similarity else "distance"
         formula = metric.formula if name == metric.name else f"same as {metric.name}"
-        table.append((name, kind, ",".join(metric.parameters) or "-", formula))
+        table.append((name, kind, ",".join(metric.family.parameters) or "-", formula))
     widths = [max(map(len, column)) for column in zip(*table)]
     for row in table:
         # As bytes, since the formulas' signs are missing from some locales' encodings.

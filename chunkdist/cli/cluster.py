@@ -5,8 +5,6 @@ import signal
 from contextlib import ExitStack
 from tempfile import TemporaryDirectory
 
-import click
-
 
 def _ignore_interrupts() -> None:
     """Ctrl-C reaches the workers too, but stopping them is the command's job."""
@@ -20,6 +18,8 @@ def connect(scheduler: str | None, workers: int | None, cleanup: ExitStack) -> N
     import dask
     from dask.system import CPU_COUNT
     from distributed import Client, LocalCluster
+
+    from chunkdist.runtime.cluster import wait_for_workers
 
     if workers:
         # Private, since workers spill data there, and removed even if they are killed.
@@ -38,7 +38,4 @@ def connect(scheduler: str | None, workers: int | None, cleanup: ExitStack) -> N
         )
         cleanup.enter_context(Client(cleanup.enter_context(cluster))).run(_ignore_interrupts)
         return
-    client = cleanup.enter_context(Client(scheduler))
-    if not client.nthreads():
-        click.echo(f"Waiting for a worker to join {scheduler}.", err=True)
-        client.wait_for_workers(1)
+    wait_for_workers(cleanup.enter_context(Client(scheduler)))

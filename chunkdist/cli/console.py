@@ -1,6 +1,5 @@
 """How a job talks and ends: messages without secrets, exit codes, signals."""
 
-import atexit
 import os
 import re
 import signal
@@ -15,7 +14,7 @@ from typing import Any
 import click
 
 REFUSALS = (ValueError, TypeError, MemoryError, OSError, ImportError)
-GRACE_SECONDS = 5
+GRACE_SECONDS = 10
 
 
 class Stopped(BaseException):
@@ -79,8 +78,8 @@ def _signals() -> Iterator[None]:
     def stop(number: int, frame: object) -> None:
         for name in (signal.SIGINT, signal.SIGTERM):  # A second signal ends it outright.
             signal.signal(name, signal.SIG_DFL)
-        # Running tasks cannot be interrupted, and Python waits for their threads at exit.
-        timer = threading.Timer(GRACE_SECONDS, _abandon, [128 + number])
+        # Python waits for threads at exit, and one may hang in a read that cannot be interrupted.
+        timer = threading.Timer(GRACE_SECONDS, os._exit, [128 + number])
         timer.daemon = True
         timer.start()
         raise Stopped(number)
@@ -93,11 +92,3 @@ def _signals() -> Iterator[None]:
         for name in (signal.SIGINT, signal.SIGTERM):
             stack.callback(restore, name, signal.signal(name, stop))
         yield
-
-
-def _abandon(status: int) -> None:
-    # Exit handlers remove scratch folders, but dask's would first wait for its threads.
-    join = threading.Thread.join
-    threading.Thread.join = lambda self, timeout=0: join(self, timeout)  # type: ignore
-    atexit._run_exitfuncs()
-    os._exit(status)

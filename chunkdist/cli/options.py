@@ -39,6 +39,10 @@ def _rows(text: str) -> int | str:
     return text if text == "auto" else int(text)
 
 
+def _share(text: str) -> float | str:
+    return text if text == "oas" else float(text)
+
+
 def _listed(name: str, help: str) -> Callable:
     return option(name, type=_names, metavar="A,B", help=help)
 
@@ -58,11 +62,12 @@ METRIC = [
     option("-w", "--w", type=_numbers, metavar="1,2", help="Weights, in order or as JSON by name."),
     option("--V", "V", type=_numbers, metavar="1,2", help="Variances for seuclidean, likewise."),
     option("--VI", "VI", type=_numbers, metavar="JSON", help="Inverse covariance for mahalanobis."),
+    option("--shrinkage", type=_share, metavar="0.1|oas", help="Of mahalanobis's correlations."),
     option("--between", type=Choice(["rows", "columns"]), help="What to compare; default rows."),
     option("--min-periods", type=IntRange(1), help="Fewest shared features, when omitting gaps."),
 ]
 OUTLIERS = [
-    option("--alpha", type=float, help="Share of clean rows to flag; default 0.025."),
+    option("--alpha", default=0.025, show_default=True, help="Share of clean rows to flag."),
     _flag("--robust", "Use the minimum covariance determinant."),
     option("--reference", metavar="INPUT", help="Take the centre and covariance from these rows."),
 ]
@@ -75,7 +80,7 @@ COMMON = [
     option("--nan-policy", type=Choice(["propagate", "omit", "raise"]), help="Default propagate."),
     option("--dtype", type=Choice(["float32", "float64"]), help="Precision of the result."),
     option("--out", metavar="PATH", help="Store the result: .zarr for pairwise, else .parquet."),
-    _flag("--overwrite", "Replace an earlier chunkdist result at --out."),
+    _flag("--overwrite", "Compute again, and replace the chunkdist result at --out."),
     option("--memory", metavar="SIZE", help="Working memory for each process, such as 2GB."),
     option("--chunks", type=_rows, metavar="ROWS", help="Rows in a block."),
     option("--scratch", metavar="PATH", help="Where to stage input; default beside --out."),

@@ -4,17 +4,18 @@ import csv
 import io
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import xarray as xr
-from dask.system import CPU_COUNT
-from distributed import get_client
-from tqdm import tqdm
+
+from chunkdist.runtime.budget import Budget
+from chunkdist.runtime.collections import partitions_together
+from chunkdist.runtime.runner import Runner
+from chunkdist.runtime.tasks import Call, SourceKey
 
 MAX_CELLS = 25_000_000
 # A plain signed number is the one such start that no spreadsheet runs.
@@ -75,40 +76,49 @@ def require_small(cells: int) -> None:
         )
 
 
-def _computed(blocks: Sequence[Any], progress: bool | None) -> Iterator[Any]:
+def _together(*blocks: Any) -> tuple[Any, ...]:
+    return blocks
+
+
+def _compute(
+    collections: list[Any], receive: Callable[[int, tuple[Any, ...]], None], progress: bool | None
+) -> None:
     """A few blocks at a time, so that a result of unknown size can be given up early."""
-    try:
-        step = 2 * max(1, sum(get_client().nthreads().values()))
-    except ValueError:
-        step = 2 * CPU_COUNT
-    hidden = None if progress is None else not progress
-    delay = 0 if progress else 2
-    with tqdm(desc="Result", total=len(blocks), unit="block", disable=hidden, delay=delay) as bar:
-        for start in range(0, len(blocks), step):
-            done = dask.compute(*blocks[start : start + step])
-            bar.update(len(done))
-            yield from done
+    blocks: list[tuple[SourceKey, ...]] = partitions_together(collections)
+    numbers = {Call(_together, *keys, work=1): number for number, keys in enumerate(blocks)}
+    runner = Runner(Budget.of_scheduler(None), progress)
+    runner.run_waves(
+        runner.waves(numbers, 2),
+        lambda call, done: receive(numbers[call], done),
+        "Result",
+        len(numbers),
+    )
 
 
 def _arrays(arrays: list[Any], progress: bool | None) -> list[np.ndarray]:
     """Compute arrays that are chunked alike, sharing the work behind each block."""
     require_small(sum(array.size for array in arrays))
-    blocks = list(zip(*(array.to_delayed(optimize_graph=False).flat for array in arrays)))
     results = [np.empty(array.shape, array.dtype) for array in arrays]
     edges = [np.cumsum([0, *sizes]) for sizes in arrays[0].chunks]
-    for parts, index in zip(_computed(blocks, progress), np.ndindex(arrays[0].numblocks)):
-        for whole, part in zip(results, parts):
-            whole[tuple(slice(*edge[n : n + 2]) for edge, n in zip(edges, index))] = part
+
+    def receive(number: int, blocks: tuple[np.ndarray, ...]) -> None:
+        index = np.unravel_index(number, arrays[0].numblocks) if edges else ()
+        for whole, block in zip(results, blocks):
+            whole[tuple(slice(*edge[n : n + 2]) for edge, n in zip(edges, index))] = block
+
+    _compute(arrays, receive, progress)
     return results
 
 
 def _table(result: dd.DataFrame, progress: bool | None) -> pd.DataFrame:
-    parts, cells = [], 0
-    for part in _computed(result.to_delayed(), progress):
-        parts.append(part)
-        cells += part.size
-        require_small(cells)
-    return pd.concat(parts)
+    tables: dict[int, pd.DataFrame] = {}
+
+    def receive(number: int, blocks: tuple[pd.DataFrame, ...]) -> None:
+        (tables[number],) = blocks
+        require_small(sum(table.size for table in tables.values()))
+
+    _compute([result], receive, progress)
+    return pd.concat([tables[number] for number in sorted(tables)])
 
 
 def _labels(array: Any, dims: Sequence[Any]) -> pd.MultiIndex:

@@ -1,12 +1,14 @@
-"""pandas, dask, xarray and arrays in; labelled results out."""
+"""pandas, dask, xarray, Arrow and arrays in; labelled results out."""
 
 import sys
 from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
+from chunkdist.containers.features import common_encoding, differing_kinds
 from chunkdist.containers.selection import Selection
 from chunkdist.containers.table import Table
+from chunkdist.containers.types import Data
 
 # A library that was never imported cannot have made the input, so none is imported to ask.
 KINDS = [
@@ -16,30 +18,47 @@ KINDS = [
 ]
 
 
-def unwrap(data: Any, selection: Selection) -> Table:
-    """Take any supported container apart."""
-    module = "arrays"
-    for library, classes, home in KINDS:
+def module_for(data: object) -> str:
+    for library, classes, module in KINDS:
         if isinstance(data, tuple(getattr(sys.modules.get(library), name, ()) for name in classes)):
-            module = home
-    return import_module(f"chunkdist.containers.{module}").unwrap(data, selection)
+            return module
+    return "arrays"
 
 
-def unwrap_all(data: Any, other: Any, selection: Selection) -> list[Table]:
+def from_arrow(data: Any) -> Any:
+    """The pandas twin of an Arrow stream; anything else as it is."""
+    # pandas and xarray objects speak the interface too.
+    if module_for(data) == "arrays" and hasattr(type(data), "__arrow_c_stream__"):
+        return import_module("chunkdist.containers.arrow").to_pandas(data)
+    return data
+
+
+def unwrap(data: Data, selection: Selection) -> Table:
+    """Take any supported container apart."""
+    return import_module(f"chunkdist.containers.{module_for(data)}").unwrap(data, selection)
+
+
+def unwrap_all(data: Data, other: "Data | None", selection: Selection) -> list[Table]:
     """`data`, and `other` unless it is None, with columns of the same name encoded alike."""
     if other is None:
-        return [unwrap(data, selection)]
+        return [unwrap(from_arrow(data), selection)]
+    data, other = [from_arrow(data)] * 2 if other is data else map(from_arrow, (data, other))
+    if module_for(data) == module_for(other) == "grids":
+        from chunkdist.containers.broadcasting import matched
+
+        data, other = matched(data, other, selection)
     # An unlabelled query may search a labelled table.
     names = getattr(other, "columns", None)
     if names is not None and selection.dim is None and selection.label in [None, *names]:
-        selection = replace(selection, optional=True)
-    first = unwrap(data, selection)
-    if selection.mixed and not selection.encoding and first.encoding:
-        # Either side may be the one that knows the order of some categories.
-        theirs = unwrap(other, replace(selection, like=first, optional=True)).encoding or {}
-        ordered = {
-            k: c for e in (theirs, first.encoding) for k, c in e.items() if c.kind == "ordered"
-        }
-        selection = replace(selection, encoding=first.encoding | ordered)
+        selection = replace(selection, may_be_for_other=True)
+
+    def both(selection: Selection) -> list[Table]:
         first = unwrap(data, selection)
-    return [first, unwrap(other, replace(selection, like=first, optional=True))]
+        return [first, unwrap(other, replace(selection, first=first, may_be_for_other=True))]
+
+    tables = both(selection)
+    if selection.kinds != "mixed" or selection.encoding:
+        return tables
+    if unclear := differing_kinds(tables[0].encoding, tables[1].encoding):
+        tables = both(selection := replace(selection, look_at=unclear))
+    return both(replace(selection, encoding=common_encoding(*(each.encoding for each in tables))))

@@ -1,57 +1,109 @@
-"""NumPy, memory-mapped, dask and Zarr arrays."""
+"""NumPy, memory-mapped, dask, Zarr and HDF5 arrays."""
 
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 from dask.base import is_dask_collection
 
-from chunkdist.containers.features import numbers
+from chunkdist.containers.features import as_array, numbers
+from chunkdist.containers.integers import distinct_floats
 from chunkdist.containers.selection import Selection
 from chunkdist.containers.table import Axis, Table, float_type
-from chunkdist.prepare.scan import Source
+from chunkdist.kernels.numerics import FLOAT64
+from chunkdist.rows.partitions import Sliceable
+from chunkdist.rows.source import Source
 
 
-def _from_objects(values: np.ndarray) -> np.ndarray:
-    return numbers("The array", pd.Series(values.ravel(), dtype=object)).reshape(values.shape)
-
-
-def numeric(values: Any) -> Any:
-    """The array, refused unless it holds real numbers."""
+def _to_floats(values: np.ndarray, exact_integers: bool) -> np.ndarray:
+    cells = np.ma.getdata(values).ravel()
     if values.dtype == object:
-        return (
-            values.map_blocks(_from_objects, dtype=float)
-            if is_dask_collection(values)
-            else _from_objects(values)
-        )
-    if values.dtype.kind not in "biuf":
+        cells = np.where(np.ma.getmaskarray(values).ravel(), np.nan, cells)
+        floats = numbers("The array", pd.Series(cells, dtype=object), exact_integers)
+    else:
+        floats = distinct_floats(cells)
+    return np.where(np.ma.getmask(values), np.nan, floats.reshape(values.shape))
+
+
+@dataclass(frozen=True)
+class _DistinctFloats:
+    """An array that is converted as it is read."""
+
+    integers: Sliceable
+    shape: tuple[int, ...]
+    dtype = FLOAT64
+
+    def __getitem__(self, key: tuple[slice, slice]) -> np.ndarray:
+        return _to_floats(self.integers[key], True)
+
+
+def numeric(values: Any, selection: Selection) -> Any:
+    """The array, refused unless it holds real numbers."""
+    if values.dtype.kind not in "biufO":
         raise TypeError(
             f"The array holds {values.dtype}, not real numbers. Convert it first; for text, "
-            "dates and categories, use a DataFrame and the metric 'gower'."
+            "dates, categories and named fields, use a DataFrame."
         )
-    return values
+    exact = selection.kinds == "identifiers"
+    if not (values.dtype == object or (exact and values.dtype.name in ("int64", "uint64"))):
+        return values
+    if is_dask_collection(values):
+        return values.map_blocks(
+            partial(_to_floats, exact_integers=exact), meta=np.empty((0,) * values.ndim)
+        )
+    return (
+        _to_floats(values[:], exact)
+        if values.dtype == object
+        else _DistinctFloats(values, values.shape)
+    )
+
+
+def _refuse_other_containers(data: object) -> None:
+    kind = f"{type(data).__module__.partition('.')[0]}.{type(data).__name__}"
+    if hasattr(type(data), "toarray"):
+        raise TypeError("Sparse matrices are not supported. Pass data.toarray() or a dask array.")
+    signs_of_names = ("columns", "column_names", "colnames", "var_names", "dims", "keys")
+    if any(hasattr(type(data), name) for name in signs_of_names) and not hasattr(data, "chunks"):
+        raise TypeError(
+            f"A {kind} has names that an array would lose. Convert it to a pandas, Polars or dask "
+            "DataFrame or an Arrow table; for a LazyFrame, call collect()."
+        )
+
+
+def _can_be_sent(data: object) -> bool:
+    try:
+        cloudpickle.dumps(data)
+    except Exception:  # An open HDF5 file, for one. Each library has an error of its own.
+        return False
+    return True
 
 
 def unwrap(data: Any, selection: Selection) -> Table:
     selection.refuse("an array", "columns", "label", "dim")
-    if hasattr(data, "toarray"):
-        raise TypeError("Sparse matrices are not supported. Pass data.toarray() or a dask array.")
-    chunked = hasattr(data, "chunks") and hasattr(data, "dtype")
-    if not chunked and not isinstance(data, np.ma.MaskedArray):
-        data = np.asarray(data)
-    if data.ndim == 1 and selection.like is not None:
-        data = data[:][:, None] if selection.transposed else data[:][None]
+    _refuse_other_containers(data)
+    is_chunked = hasattr(data, "chunks") and hasattr(data, "dtype")
+    if not is_chunked and not isinstance(data, np.ma.MaskedArray):
+        has_masks = isinstance(data, list | tuple) and any(map(np.ma.isMA, data))
+        data = np.ma.array(data) if has_masks else as_array(data, selection.kinds == "identifiers")
+    if data.ndim == 1 and selection.first is not None:
+        data = data[:][:, None] if selection.between_columns else data[:][None]
     if data.ndim != 2:
         raise ValueError(
             f"Expected a DataFrame, an xarray object or a 2-D array, not shape {data.shape}. "
             "Use data.reshape(1, -1) for one sample, or data.reshape(-1, 1) for one feature."
         )
-    data = numeric(data)
+    data = numeric(data, selection)
     if np.isnan(data.shape[1]):
         data = data[:].copy().compute_chunk_sizes()
     shapes = [None if np.isnan(length) else (length,) for length in data.shape]
-    samples, features = shapes[::-1] if selection.transposed else shapes
-    source = Source(data, float_type([data.dtype]), data.shape[1], remote=chunked)
-    name = "column" if selection.transposed else "row"
+    samples, features = shapes[::-1] if selection.between_columns else shapes
+    is_stored = is_chunked and not is_dask_collection(data) and not isinstance(data, np.ndarray)
+    source = Source(
+        data, float_type([data.dtype]), data.shape[1], None, is_stored and _can_be_sent(data)
+    )
+    name = "column" if selection.between_columns else "row"
     axes = Axis((name,), samples), Axis(("feature",), features)
-    return Table(source, *axes, [data.dtype], chunked, selection.transposed)
+    return Table(source, *axes, [data.dtype], is_chunked, selection.between_columns)

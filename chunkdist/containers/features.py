@@ -1,6 +1,7 @@
 """Turn a DataFrame's columns into numbers."""
 
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from itertools import repeat
 from numbers import Real
@@ -13,35 +14,83 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.api.types import infer_dtype
 
-Kind = Literal["number", "flag", "list", "date", "ordered", "nominal"]
+from chunkdist.containers.integers import distinct_floats, distinct_floats_of_objects
+from chunkdist.kernels.numerics import FLOAT64
+
+Kind = Literal["number", "flag", "list", "date", "duration", "ordered", "category", "text"]
 NUMERIC = ("number", "flag", "list")
 OBJECT_KINDS: dict[str, Kind] = {
     **dict.fromkeys(["integer", "floating", "mixed-integer-float", "decimal", "empty"], "number"),
-    **dict.fromkeys(["date", "datetime", "datetime64", "timedelta", "timedelta64"], "date"),
+    **dict.fromkeys(["date", "datetime", "datetime64"], "date"),
+    **dict.fromkeys(["timedelta", "timedelta64"], "duration"),
     "boolean": "flag",
+    "string": "text",
 }
 REAL = (Real, Decimal, np.bool_)
-FLOAT64 = np.dtype("float64")
 
 
 @dataclass(frozen=True)
 class Column:
-    name: Any
+    name: Hashable
     kind: Kind
     dtype: np.dtype = FLOAT64
     """The type of its numbers."""
     width: int = 1
-    categories: tuple[Any, ...] = ()
+    categories: tuple[Hashable, ...] = ()
+    """If they are ordered."""
+    is_empty: bool = False
+    """Whether it is known to hold no value, so that its type says nothing."""
+    exact_integers: bool = False
+    """Whether unequal integers have to stay unequal, though they may lose their size."""
 
     @property
     def is_nominal(self) -> bool:
-        return self.kind in ("nominal", "flag")
+        return self.kind in ("category", "text", "flag")
 
     @property
-    def names(self) -> list[Any]:
+    def names(self) -> list[Hashable]:
         return (
             [f"{self.name}[{n}]" for n in range(self.width)] if self.kind == "list" else [self.name]
         )
+
+
+Encoding = Mapping[Hashable, Column]
+
+
+def differing_kinds(one: Encoding | None, other: Encoding | None) -> frozenset[Hashable]:
+    own, theirs = one or {}, other or {}
+    return frozenset(name for name in own if own[name].kind != theirs.get(name, own[name]).kind)
+
+
+def common_encoding(*encodings: Encoding | None) -> Encoding:
+    """For each name, the description that says the most."""
+    columns = [column for each in reversed(encodings) for column in (each or {}).values()]
+    columns.sort(key=lambda c: (not c.is_empty, c.kind == "ordered", c.kind == "category"))
+    return {column.name: column for column in columns}
+
+
+def encoded_like(column: Column, encoding: Encoding | None) -> Column:
+    """The column as one of its name was encoded before, so that equal values get equal numbers."""
+    before = (encoding or {}).get(column.name, column)
+    if column.is_empty:
+        return replace(before, is_empty=True)
+    if before.is_empty or (before.kind in NUMERIC and column.kind in NUMERIC):
+        return column
+    shared = {*before.categories} & {*column.categories}
+    if [c for c in before.categories if c in shared] != [
+        c for c in column.categories if c in shared
+    ]:
+        raise ValueError(
+            f"Column {column.name!r} orders its categories {list(column.categories)} here and "
+            f"{list(before.categories)} in the other data. Give both the same order."
+        )
+    is_text_as_categories = before.kind == "text" and column.kind in ("ordered", "category")
+    if before.kind in (column.kind, "ordered", "category") or is_text_as_categories:
+        return before
+    raise TypeError(
+        f"Column {column.name!r} holds a {column.kind} value here and a {before.kind} value in "
+        "the other data. Give both the same type."
+    )
 
 
 def _arrow_type(dtype: Any) -> Any:
@@ -63,10 +112,10 @@ def _object_kind(present: pd.Series) -> Kind:
         return OBJECT_KINDS[inferred]
     is_mixed = inferred.startswith("mixed")
     real = is_mixed and all(issubclass(kind, REAL) for kind in set(map(type, present.array)))
-    return "number" if real else "nominal"
+    return "number" if real else "category"
 
 
-def _list_column(name: Any, present: pd.Series) -> Column | None:
+def _list_column(name: Hashable, present: pd.Series) -> Column | None:
     if not len(present) or not isinstance(first := present.iloc[0], list | tuple | np.ndarray):
         return None
     inner = getattr(_arrow_type(present.dtype), "value_type", None)
@@ -78,8 +127,14 @@ def _list_column(name: Any, present: pd.Series) -> Column | None:
     return Column(name, "list", dtype, len(cell)) if len(cell) else None
 
 
-def describe(name: Any, dtype: Any, values: pd.Series | None = None) -> Column:
+def describe(name: Hashable, dtype: Any, values: pd.Series | None = None) -> Column:
     """What a column holds. `values` has to be given where `needs_values` says so."""
+    column = _describe(name, dtype, values)
+    is_empty = values is not None and values[:1].isna().all() and values.isna().all()
+    return replace(column, is_empty=True) if is_empty else column
+
+
+def _describe(name: Hashable, dtype: Any, values: pd.Series | None) -> Column:
     if values is not None and _is_ordered(dtype):
         ordered = pa.array(values).to_pandas() if isinstance(dtype, pd.ArrowDtype) else values
         return Column(name, "ordered", categories=tuple(ordered.cat.categories))
@@ -93,18 +148,32 @@ def describe(name: Any, dtype: Any, values: pd.Series | None = None) -> Column:
         return Column(name, "number")
     if dtype.kind == "c":
         raise TypeError(f"Column {name!r} is complex. Split it into real and imaginary columns.")
-    return Column(
-        name, "date" if dtype.kind in "mM" or isinstance(dtype, pd.PeriodDtype) else "nominal"
-    )
+    if dtype.kind in "mM" or isinstance(dtype, pd.PeriodDtype):
+        return Column(name, "duration" if dtype.kind == "m" else "date")
+    return Column(name, "text" if pd.api.types.is_string_dtype(dtype) else "category")
 
 
-def numbers(name: Any, values: pd.Series) -> np.ndarray:
+def numbers(name: str, values: pd.Series, exact_integers: bool = False) -> np.ndarray:
+    """`name` says in a message where they are from."""
     if values.dtype == object and _object_kind(values.dropna()) not in NUMERIC:
         value = next(each for each in values.dropna() if not isinstance(each, REAL))
         raise TypeError(f"{name} holds {value!r}, which is not a number. Fix or drop it.")
     if values.dtype != object and describe(name, values.dtype).kind not in NUMERIC:
         raise TypeError(f"{name} holds {values.dtype}, not numbers. Convert or drop it.")
-    return values.to_numpy(float, na_value=np.nan)
+    floats = values.to_numpy(float, na_value=np.nan)
+    if not exact_integers or values.dtype.kind in "bf":
+        return floats
+    if values.dtype.kind == "O":
+        return distinct_floats_of_objects(values.to_numpy(object), floats)
+    integers = values.fillna(0).to_numpy(f"{values.dtype.kind}8")
+    return np.where(np.isnan(floats), np.nan, distinct_floats(integers))
+
+
+def as_array(nested: Any, exact_integers: bool) -> np.ndarray:
+    """NumPy makes floats of lists that mix small integers with those above 2⁶³."""
+    values = np.asarray(nested)
+    is_guessed = exact_integers and isinstance(nested, list | tuple) and values.dtype.kind == "f"
+    return np.array(nested, object) if is_guessed and (np.abs(values) >= 2**53).any() else values
 
 
 def _lists(column: Column, values: pd.Series) -> np.ndarray:
@@ -112,11 +181,13 @@ def _lists(column: Column, values: pd.Series) -> np.ndarray:
     cells = values if present.all() else values[present]
     if isinstance(values.dtype, pd.ArrowDtype):
         arrow = pa.array(cells)
-        lengths, flat = np.asarray(pc.list_value_length(arrow)), np.asarray(pc.list_flatten(arrow))
+        lengths, items = np.asarray(pc.list_value_length(arrow)), pc.list_flatten(arrow)
+        would_round = column.exact_integers and items.null_count
+        flat = np.array(items.to_pylist(), object) if would_round else np.asarray(items)
     else:
         lengths = np.fromiter(map(length_hint, cells.array), int, len(cells))
         even = len(cells) and (lengths == column.width).all()
-        flat = np.array(cells.tolist()).ravel() if even else np.empty(0)
+        flat = as_array(cells.tolist(), column.exact_integers).ravel() if even else np.empty(0)
     if (ragged := np.flatnonzero(lengths != column.width)).size:
         raise ValueError(
             f"Column {column.name!r} has {lengths[ragged[0]]} values in row "
@@ -124,7 +195,10 @@ def _lists(column: Column, values: pd.Series) -> np.ndarray:
             "drop the rows that differ."
         )
     if flat.dtype.kind not in "biuf":
-        flat = numbers(f"Column {column.name!r}", pd.Series(flat, dtype=object))
+        objects = pd.Series(flat, dtype=object)
+        flat = numbers(f"Column {column.name!r}", objects, column.exact_integers)
+    elif column.exact_integers and flat.dtype.kind in "iu" and flat.itemsize == 8:
+        flat = distinct_floats(flat)
     flat = flat.reshape(len(cells), column.width)
     if present.all():
         return flat
@@ -159,9 +233,13 @@ def _codes(values: pd.Series) -> np.ndarray:
 
 def encode(column: Column, values: pd.Series) -> np.ndarray:
     """Shape (rows, width), with NaN for what is missing."""
+    if column.is_empty:
+        return np.full(
+            (len(values), column.width), np.nan, column.dtype if column.dtype.kind == "f" else float
+        )
     if column.kind == "list":
         return _lists(column, values)
-    if column.kind == "date":
+    if column.kind in ("date", "duration"):
         encoded = _microseconds(values)
     elif column.kind == "ordered":
         encoded = pd.Index(column.categories).get_indexer(values.astype(object)).astype(float)
@@ -171,8 +249,8 @@ def encode(column: Column, values: pd.Series) -> np.ndarray:
                 f"ordered categories {list(column.categories)}. Give all rows the same categories."
             )
         encoded[encoded < 0] = np.nan
-    elif column.kind == "nominal":
+    elif column.kind in ("category", "text"):
         encoded = _codes(values)
     else:
-        encoded = numbers(f"Column {column.name!r}", values)
+        encoded = numbers(f"Column {column.name!r}", values, column.exact_integers)
     return encoded[:, None]

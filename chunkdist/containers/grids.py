@@ -1,6 +1,8 @@
 """xarray DataArrays and Datasets."""
 
 import math
+from collections.abc import Hashable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,10 +13,11 @@ import xarray as xr
 from chunkdist.containers import features
 from chunkdist.containers.arrays import numeric
 from chunkdist.containers.coordinates import data_array, free_name, suffix
-from chunkdist.containers.results import Strips
-from chunkdist.containers.selection import Selection, as_list, following, require, usable
-from chunkdist.containers.table import Axis, Table, float_type
-from chunkdist.prepare.scan import Source
+from chunkdist.containers.results import BlockTables
+from chunkdist.containers.selection import Selection, as_list, require_names
+from chunkdist.containers.table import Axis, Side, Table, float_type
+from chunkdist.containers.types import Array, Xarray
+from chunkdist.rows.source import Source
 
 
 def _with_blank(labels: np.ndarray) -> np.ndarray:
@@ -28,21 +31,21 @@ def _with_blank(labels: np.ndarray) -> np.ndarray:
 
 
 class GridTable(Table):
-    def matrix(self, values: Any, name: str, sides: Any) -> Any:
+    def matrix(self, values: Array, name: str, sides: tuple[Side, Side]) -> xr.DataArray:
         return data_array(values, name, sides)
 
     def _free(self, name: str) -> str:
         return free_name(name, (*self.samples.dims, *self.samples.coords))
 
-    def _dataset(self, variables: dict[str, Any], *more: str) -> xr.Dataset:
+    def _dataset(self, variables: dict[str, Array], *more: str) -> xr.Dataset:
         dims = (*self.samples.dims, *map(self._free, more))
         named = {self._free(name): (dims, values) for name, values in variables.items()}
         return xr.Dataset(named, self.samples.coords)
 
-    def neighbors(self, edges: Strips, name: str, k: int, corpus: Axis) -> Any:
-        j = edges.ranked("j", k, -1)
-        found = {name: edges.ranked(name, k, np.nan), "j": j}
-        sizes = dict(zip(corpus.dims, corpus.shape or ()))
+    def neighbors(self, edges: BlockTables, name: str, k: int, corpus: Axis) -> xr.Dataset:
+        j = edges.by_rank("j", k, -1)
+        found = {name: edges.by_rank(name, k, np.nan), "j": j}
+        sizes = dict(zip(corpus.dims, corpus.known_shape))
         places = {dim: xr.Variable(dim, np.arange(size)) for dim, size in sizes.items()}
         if corpus.index is not None and len(sizes) == 1 and not corpus.coords:
             places[corpus.dims[0]] = xr.Variable(corpus.dims, corpus.index.to_numpy())
@@ -51,25 +54,29 @@ class GridTable(Table):
             flat = variable.to_base_variable().set_dims(sizes).to_numpy().ravel()
             at = partial(np.take, _with_blank(flat))
             meta = at(np.empty((0,) * j.ndim, int))
-            found[f"{label}{ending}"] = j.map_blocks(at, meta=meta) if edges.lazy else at(j)
+            found[f"{label}{ending}"] = (
+                at(j) if isinstance(j, np.ndarray) else j.map_blocks(at, meta=meta)
+            )
+        if "count" in edges.empty:
+            found["count"] = edges.by_rank("count", k, 0)
         return self._dataset(found, "neighbor")
 
-    def column(self, table: Strips, name: str) -> Any:
-        return self._dataset({name: table.column(name)})[self._free(name)]
+    def column(self, tables: BlockTables, name: str) -> xr.DataArray:
+        return self._dataset({name: tables.column(name)})[self._free(name)]
 
-    def scores(self, table: Strips) -> Any:
-        numbers = {name: table.column(name) for name in ("distance", "p_value")}
-        return self._dataset(numbers | {"outlier": table.column("outlier", bool, False)})
+    def scores(self, tables: BlockTables) -> xr.Dataset:
+        numbers = {name: tables.column(name) for name in ("distance", "p_value")}
+        return self._dataset(numbers | {"outlier": tables.column("outlier", bool, False)})
 
-    def statistic(self, values: np.ndarray) -> Any:
+    def statistic(self, values: np.ndarray) -> xr.DataArray:
         if values.ndim == 1:
             return xr.DataArray(
-                values.reshape(self.features.shape or ()), self.features.coords, self.features.dims
+                values.reshape(self.features.known_shape), self.features.coords, self.features.dims
             )
-        return data_array(values, "covariance", ((self.features, None),) * 2)
+        return data_array(values, "covariance", (Side(self.features), Side(self.features)))
 
 
-def _axis(array: xr.DataArray, dims: list[Any], are_features: bool) -> Axis:
+def _axis(array: xr.DataArray, dims: list[Hashable], are_features: bool) -> Axis:
     coords = {k: v.variable for k, v in array.coords.items() if v.dims and set(v.dims) <= set(dims)}
     for dim in dims:
         if isinstance(array.indexes.get(dim), pd.MultiIndex):  # Its levels stand for it.
@@ -92,20 +99,24 @@ def _encoded(column: features.Column, values: Any) -> np.ndarray:
     return features.encode(column, _flat(values)).reshape(values.shape)
 
 
+def _describe(name: Hashable, variable: xr.DataArray, selection: Selection) -> features.Column:
+    column = features.describe(name, variable.dtype)
+    has_changed = (selection.encoding or {}).get(name, column).kind != column.kind
+    if not (features.needs_values(variable.dtype) or has_changed or name in selection.look_at):
+        return column
+    corner = _flat(variable[(slice(64),) * variable.ndim].compute().data)
+    column = features.describe(name, variable.dtype, corner)
+    return replace(column, is_empty=column.is_empty and bool(variable.isnull().all()))
+
+
 def _stack(
-    data: xr.Dataset, dims: list[Any], selection: Selection
-) -> tuple[xr.DataArray, list[Any]]:
+    data: xr.Dataset, dims: list[Hashable], selection: Selection
+) -> tuple[xr.DataArray, list[features.Column]]:
     """The chosen variables as one array with a dimension for them, and their descriptions."""
     names = list(data.data_vars) if selection.columns is None else as_list(selection.columns)
-    require(names, data.data_vars, "columns=")
-    shown = {
-        name: _flat(data[name][(slice(64),) * data[name].ndim].compute().data)
-        for name in names
-        if features.needs_values(data[name].dtype)
-    }
-    columns = [features.describe(name, data[name].dtype, shown.get(name)) for name in names]
-    columns = [following(c, selection.encoding) if selection.mixed else c for c in columns]
-    columns = [column for column, fits in zip(columns, usable(columns, selection)) if fits]
+    require_names(names, data.data_vars, "columns=")
+    columns = [selection.for_metric(_describe(name, data[name], selection)) for name in names]
+    columns = [column for column, fits in zip(columns, selection.usable(columns)) if fits]
     variables = {}
     for column in columns:
         variable = data[column.name]
@@ -116,7 +127,11 @@ def _stack(
             )
         if not isinstance(variable.dtype, np.dtype):  # One of pandas' own arrays.
             variable = variable.copy(data=_encoded(column, variable.data))
-        elif variable.dtype.kind not in "biuf":
+        elif (
+            variable.dtype.kind not in "biuf"
+            or column.exact_integers
+            or column.kind not in features.NUMERIC
+        ):
             encode = partial(_encoded, column)
             variable = xr.apply_ufunc(encode, variable, dask="parallelized", output_dtypes=[float])
         variables[column.name] = variable
@@ -125,45 +140,68 @@ def _stack(
     ), columns
 
 
-def unwrap(data: Any, selection: Selection) -> Table:
-    dims, like = [] if selection.dim is None else as_list(selection.dim), selection.like
-    available = [*data.coords, *getattr(data, "data_vars", ())]
-    if selection.label is not None and (not selection.optional or selection.label in available):
-        require([selection.label], available, "label=")
-        if data[selection.label].ndim != 1:
-            raise ValueError(f"label={selection.label!r} must lie along one dimension.")
-        data = data.swap_dims({data[selection.label].dims[0]: selection.label})
+def with_label(data: Xarray, selection: Selection) -> Xarray:
+    """With ``label=`` as the index of its dimension."""
+    label, available = selection.label, [*data.coords, *getattr(data, "data_vars", ())]
+    if label is None or (selection.may_be_for_other and label not in available):
+        return data
+    require_names([label], available, "label=")
+    if data[label].ndim != 1:
+        raise ValueError(f"label={label!r} must lie along one dimension.")
+    return data.swap_dims({data[label].dims[0]: label})
+
+
+def named_dims(data: Xarray, selection: Selection) -> list[Hashable]:
+    dims = [] if selection.dim is None else as_list(selection.dim)
     if unknown := [dim for dim in dims if dim not in data.dims]:
         raise ValueError(f"dim={unknown[0]!r} is not a dimension. Choose from {list(data.dims)}.")
-    columns: list[features.Column] = []
+    return dims
+
+
+def _default_dims(data: xr.DataArray, selection: Selection) -> list[Hashable]:
+    """What ``dim=`` is when it is not given."""
+    first = selection.first
+    if isinstance(first, GridTable):
+        inherited = (first.samples if selection.between_columns else first.features).dims
+        if inherited and set(inherited) <= set(data.dims):
+            return list(inherited)
+    if data.ndim != 2 and not (data.ndim == 1 and first is not None):
+        raise ValueError(f"Say which of {list(data.dims)} hold the features, with dim=.")
+    return [] if data.ndim == 1 and selection.between_columns else [data.dims[-1]]
+
+
+def _other_dims(data: xr.DataArray, dims: list[Hashable], first: Table | None) -> list[Hashable]:
+    """In the first input's order, so that unlabelled features line up too."""
+    order = [*first.samples.dims, *first.features.dims] if first is not None else []
+    return [d for d in dict.fromkeys([*order, *data.dims]) if d in data.dims and d not in dims]
+
+
+def _flattened(data: xr.DataArray, samples: Axis, across: Axis, selection: Selection) -> Array:
+    values = data.transpose(*samples.dims, *across.dims).data
+    if data.chunks and values.size:
+        # With inner dimensions whole, flattening moves no data between blocks.
+        inner = [n for n in range(values.ndim) if n not in (0, len(samples.dims))]
+        if any(values.numblocks[n] > 1 for n in inner):
+            values = values.rechunk({n: -1 if n in inner else "auto" for n in range(values.ndim)})
+    values = numeric(values.reshape(samples.size, across.size), selection)
+    return values if data.chunks else values[:, :]
+
+
+def unwrap(data: Xarray, selection: Selection) -> Table:
+    data = with_label(data, selection)
+    dims, columns = named_dims(data, selection), list[features.Column]()
     if isinstance(data, xr.Dataset):
         data, columns = _stack(data, dims, selection)
         dims = [data.dims[0], *dims]
     else:
         selection.refuse("a DataArray", "columns")
-    if not dims and isinstance(like, GridTable):
-        inherited = (like.samples if selection.transposed else like.features).dims
-        dims = list(inherited) if set(inherited) <= set(data.dims) else []
-    if not dims:
-        if data.ndim != 2 and not (data.ndim == 1 and like is not None):
-            raise ValueError(f"Say which of {list(data.dims)} hold the features, with dim=.")
-        dims = [] if data.ndim == 1 and selection.transposed else [data.dims[-1]]
-    # The first input's order of dimensions, so that unlabelled features line up too.
-    first = [*like.samples.dims, *like.features.dims] if like is not None else []
-    rest = [
-        dim for dim in dict.fromkeys([*first, *data.dims]) if dim in data.dims and dim not in dims
-    ]
-    sample_dims, feature_dims = (dims, rest) if selection.transposed else (rest, dims)
+    dims = dims or _default_dims(data, selection)
+    rest = _other_dims(data, dims, selection.first)
+    sample_dims, feature_dims = (dims, rest) if selection.between_columns else (rest, dims)
     samples, across = _axis(data, sample_dims, False), _axis(data, feature_dims, True)
-    values = numeric(data.transpose(*sample_dims, *feature_dims).data)
-    if data.chunks and values.size:
-        # With inner dimensions whole, flattening moves no data between blocks.
-        inner = [n for n in range(values.ndim) if n not in (0, len(sample_dims))]
-        if any(values.numblocks[n] > 1 for n in inner):
-            values = values.rechunk({n: -1 if n in inner else "auto" for n in range(values.ndim)})
-    values = values.reshape(samples.size, across.size)
-    types, nominal = [values.dtype], np.array(False)
-    if columns and not selection.transposed:
+    values = _flattened(data, samples, across, selection)
+    types, nominal = [values.dtype], None
+    if columns and not selection.between_columns:
         each = math.prod(data.sizes[dim] for dim in dims[1:])
         types = [column.dtype for column in columns for _ in range(each)]
         nominal = np.repeat([column.is_nominal for column in columns], each)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from chunkdist.containers.features import Column, encode
 from chunkdist.containers.table import float_type
-from chunkdist.rows.rows import Part
+from chunkdist.rows.source import Contents
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,24 +37,24 @@ class Layout:
     def takes_all(self, frame: pd.DataFrame) -> bool:
         return self.positions == list(range(len(frame.columns)))
 
-    def values(self, frame: pd.DataFrame, part: slice = slice(None)) -> np.ndarray:
+    def values(self, frame: pd.DataFrame, features: slice = slice(None)) -> np.ndarray:
         """The numbers for some of the features."""
         if self.has_lists or self.order is not None:
             values = self._numbers(frame, slice(None))
-            return values[:, part if self.order is None else self.order[part]]
-        return self._numbers(frame, part)
+            return values[:, features if self.order is None else self.order[features]]
+        return self._numbers(frame, features)
 
-    def _numbers(self, frame: pd.DataFrame, part: slice) -> np.ndarray:
-        columns = self.columns[part]
-        own = frame.iloc[:, part if self.takes_all(frame) else self.positions[part]]
+    def _numbers(self, frame: pd.DataFrame, features: slice) -> np.ndarray:
+        columns = self.columns[features]
+        own = frame.iloc[:, features if self.takes_all(frame) else self.positions[features]]
         types = set(own.dtypes)
         fits = all(isinstance(t, np.dtype) and np.can_cast(t, self.dtype) for t in types)
-        if fits and all(column.kind in ("number", "flag") for column in columns):
+        if fits and all(c.kind in ("number", "flag") and not c.exact_integers for c in columns):
             return own.to_numpy(self.dtype)
         if self.has_lists:  # So that a message can name a row.
             own = own.set_axis(self.labels(frame))
-        parts = [self._narrowed(c, encode(c, own.iloc[:, n])) for n, c in enumerate(columns)]
-        return np.hstack(parts) if parts[1:] else parts[0]
+        encoded = [self._narrowed(c, encode(c, own.iloc[:, n])) for n, c in enumerate(columns)]
+        return np.hstack(encoded) if encoded[1:] else encoded[0]
 
     def _narrowed(self, column: Column, values: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
@@ -70,5 +70,5 @@ class Layout:
         # A copy, since a column's values may keep the whole partition alive.
         return frame.index if self.label is None else pd.Index(frame.iloc[:, self.label], copy=True)
 
-    def __call__(self, frame: pd.DataFrame) -> Part:
-        return Part(self.values(frame), self.labels(frame))
+    def __call__(self, frame: pd.DataFrame) -> Contents:
+        return Contents(self.values(frame), self.labels(frame))

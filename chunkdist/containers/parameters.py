@@ -7,8 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from chunkdist.containers import from_arrow
 from chunkdist.containers.features import numbers
 from chunkdist.containers.table import Axis, matching
+from chunkdist.kernels.numerics import FLOAT64
+from chunkdist.rows.rows import as_float
+
+ROUNDING = 4 * float(np.finfo(np.float32).eps)
 
 
 def _by_name(
@@ -43,6 +48,16 @@ def _broadcast(array: Any, features: Axis, option: str) -> np.ndarray:
 
 
 def _aligned(value: Any, features: Axis, option: str, ndim: int) -> np.ndarray:
+    if (twin := from_arrow(value)) is not value:  # Only its columns have names.
+        is_one_row = ndim == 1 and twin.ndim == 2 and len(twin) == 1
+        is_square = ndim == 2 and twin.shape == (features.size,) * 2
+        value = (
+            twin.iloc[0]
+            if is_one_row
+            else twin.set_axis(twin.columns)
+            if is_square
+            else twin.to_numpy()
+        )
     if hasattr(value, "data_vars"):
         value = value.to_dataarray(features.dims[0])
     if hasattr(value, "dims"):
@@ -56,7 +71,7 @@ def _aligned(value: Any, features: Axis, option: str, ndim: int) -> np.ndarray:
             value = value.to_pandas()
     value = value.compute() if hasattr(value, "compute") else value
     value = pd.Series(value) if isinstance(value, Mapping) else value
-    values = np.asarray(value)
+    values = as_float(value, FLOAT64) if np.ma.isMA(value) else np.asarray(value)
     if values.dtype == object:
         values = numbers(option, pd.Series(values.ravel())).reshape(values.shape)
     if values.dtype.kind not in "biuf":
@@ -74,13 +89,24 @@ def _aligned(value: Any, features: Axis, option: str, ndim: int) -> np.ndarray:
     return np.array(values, float, order="C")
 
 
-def checked(name: str, value: Any, features: Axis) -> Any:
-    """`p`, `w`, `V` or `VI` as the metric takes it."""
+def checked(name: str, value: Any, features: Axis) -> float | str | np.ndarray:
+    """`p`, `shrinkage`, `w`, `V` or `VI` as the metric takes it."""
+    if name == "shrinkage":
+        is_share = (
+            isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) <= 1
+        )
+        if not is_share and not (isinstance(value, str) and value == "oas"):
+            raise ValueError(
+                f"shrinkage={value!r} is not allowed. Give a number from 0 to 1, or 'oas'."
+            )
+        return float(value) if is_share else value
     if name == "p":
         if isinstance(value, bool) or not isinstance(value, Real) or not float(value) >= 1:
             raise ValueError(f"p={value!r} is not allowed. Give a number from 1 to np.inf.")
         return float(value)
     values = _aligned(value, features, name, 2 if name == "VI" else 1)
+    if name == "w":  # cos(90°) in float32 is −4e-8.
+        values[(values < 0) & (values >= -ROUNDING * values.max()) & (values % 1 != 0)] = 0
     if name == "w" and not values.any():
         raise ValueError("Every weight in w is zero. Give at least one feature a positive weight.")
     if name != "VI" and (bad := values < 0 if name == "w" else values <= 0).any():

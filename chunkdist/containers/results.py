@@ -1,75 +1,71 @@
-"""A result that comes as one table for each block of rows."""
+"""`BlockTables`: a result that comes as one table for each block of rows."""
 
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
-import dask
 import numpy as np
 import pandas as pd
-from dask.delayed import Delayed
+from numpy.typing import DTypeLike
 
-from chunkdist.runtime.budget import Grid
-from chunkdist.runtime.tasks import Call, graph_of, to_array
+from chunkdist.containers.types import Array, Frame
+from chunkdist.runtime.collections import lazy_array, lazy_frame
+from chunkdist.runtime.grid import Grid
+from chunkdist.runtime.tasks import Call
 
-_CONFIGURING = threading.Lock()
-Pick = Callable[[pd.DataFrame, slice], np.ndarray]
-
-
-def _shaped(pick: Pick, table: pd.DataFrame, span: slice, shape: tuple[int, ...]) -> np.ndarray:
-    return pick(table, span).reshape(shape)
+Pick = Callable[[pd.DataFrame, range], np.ndarray]
+"""Takes an array from the table of these rows."""
 
 
 @dataclass(frozen=True)
-class Strips:
+class BlockTables:
     grid: Grid
-    tables: list[Any]
-    """DataFrames, or for a lazy result the calls that make them."""
+    tables: list[pd.DataFrame] | list[Call[pd.DataFrame]]
+    """Calls, for a lazy result."""
     empty: pd.DataFrame
     """One of them with no rows."""
 
     @property
-    def lazy(self) -> bool:
+    def is_lazy(self) -> bool:
         return isinstance(self.tables[0], Call)
 
-    def frame(self, divisions: Any = None) -> Any:
-        if not self.lazy:
-            filled = [table for table in self.tables if len(table)] or self.tables[:1]
-            return pd.concat(filled) if filled[1:] else filled[0]
-        import dask.dataframe as dd  # Slow to import, and many jobs never need it.
+    def frame(self, divisions: tuple | None = None) -> Frame:
+        if self.is_lazy:
+            return lazy_frame(self.tables, self.empty, divisions)
+        filled = [table for table in self.tables if len(table)] or self.tables[:1]  # type: ignore[arg-type]
+        return pd.concat(filled) if filled[1:] else filled[0]
 
-        parts = [Delayed(call.key, graph_of([call])) for call in self.tables]
-        # Tuples are labels too. The setting is global, so overlapping changes would make it stick.
-        with _CONFIGURING, dask.config.set({"dataframe.convert-string": False}):
-            return dd.from_delayed(parts, self.empty, divisions, verify_meta=False)
+    def column(self, name: str, dtype: DTypeLike | None = None, fill: object = None) -> Array:
+        kind = np.dtype(dtype or self.empty[name].dtype)
+        return self._array(partial(_column, name, kind, fill), kind)
 
-    def array(self, pick: Pick, dtype: Any, trailing: tuple[int, ...] = ()) -> Any:
-        """What `pick` takes from each table and its span of rows, laid out as the samples are."""
-        if not self.lazy:
-            parts = [pick(table, span) for table, (_, span, _) in zip(self.tables, self.grid)]
-            return np.concatenate(parts).reshape(self.grid.shape + trailing)
-        calls = [
-            Call(_shaped, pick, table, span, shape + trailing)
-            for table, (_, span, shape) in zip(self.tables, self.grid)
-        ]
-        return to_array(calls, self.grid.chunks + tuple((n,) for n in trailing), dtype)
-
-    def column(self, name: str, dtype: Any = None, fill: Any = None) -> Any:
-        dtype = dtype or self.empty[name].dtype
-        return self.array(partial(_column, name, dtype, fill), dtype)
-
-    def ranked(self, name: str, k: int, fill: Any) -> Any:
+    def by_rank(self, name: str, k: int, fill: float) -> Array:
         """A column of edge tables as an array with one entry for each query and rank."""
-        return self.array(partial(_ranked, name, k, fill), self.empty[name].dtype, (k,))
+        return self._array(partial(_by_rank, name, k, fill), self.empty[name].dtype, (k,))
+
+    def _array(self, pick: Pick, dtype: np.dtype, trailing: tuple[int, ...] = ()) -> Array:
+        """Laid out as the samples are."""
+        blocks = list(zip(self.tables, self.grid))
+        if not self.is_lazy:
+            arrays = [pick(table, block.rows) for table, block in blocks]
+            return np.concatenate(arrays).reshape(self.grid.shape + trailing)
+        calls = [Call(_shaped, pick, table, b.rows, b.shape + trailing) for table, b in blocks]
+        return lazy_array(calls, self.grid.chunks + tuple((n,) for n in trailing), dtype)
 
 
-def _column(name: str, dtype: Any, fill: Any, table: pd.DataFrame, span: slice) -> np.ndarray:
+def _shaped(pick: Pick, table: pd.DataFrame, rows: range, shape: tuple[int, ...]) -> np.ndarray:
+    return pick(table, rows).reshape(shape)
+
+
+def _column(
+    name: str, dtype: np.dtype, fill: object, table: pd.DataFrame, rows: range
+) -> np.ndarray:
     return (table[name] if fill is None else table[name].fillna(fill)).to_numpy(dtype)
 
 
-def _ranked(name: str, k: int, fill: Any, edges: pd.DataFrame, span: slice) -> np.ndarray:
-    dense = np.full((span.stop - span.start, k), fill, edges[name].dtype)
-    dense[edges["i"].to_numpy() - span.start, edges["rank"].to_numpy() - 1] = edges[name]
+def _by_rank(name: str, k: int, fill: float, edges: pd.DataFrame, rows: range) -> np.ndarray:
+    if len(edges) == len(rows) * k:
+        return edges[name].to_numpy().reshape(len(rows), k)
+    dense = np.full((len(rows), k), fill, edges[name].dtype)
+    dense[edges["i"].to_numpy() - rows.start, edges["rank"].to_numpy() - 1] = edges[name]
     return dense

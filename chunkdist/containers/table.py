@@ -4,42 +4,63 @@ The methods here give the results for plain arrays; other containers override th
 """
 
 import math
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from chunkdist.containers.results import Strips
-from chunkdist.prepare.scan import Source
+from chunkdist.containers.features import Encoding
+from chunkdist.containers.results import BlockTables
+from chunkdist.containers.types import (
+    Array,
+    ColumnResult,
+    MatrixResult,
+    Neighbors,
+    NeighborsResult,
+    ScoresResult,
+    StatisticResult,
+)
+from chunkdist.rows.rows import Rows
+from chunkdist.rows.source import Source
 
-
-class Neighbors(NamedTuple):
-    """Arrays of shape (rows, k), closest first; NaN and −1 where a row has fewer than k."""
-
-    distances: Any
-    indices: Any
+if TYPE_CHECKING:
+    import xarray as xr
 
 
 @dataclass(frozen=True, eq=False)
 class Axis:
     """The samples or the features of a table."""
 
-    dims: tuple[Any, ...]
+    dims: tuple[Hashable, ...]
     shape: tuple[int, ...] | None
     """None until the first pass has counted them."""
     index: pd.Index | None = None
     """A label for each, if there are labels and they are in this process."""
-    coords: dict[Any, Any] = field(default_factory=dict)
+    coords: "dict[Hashable, xr.Variable]" = field(default_factory=dict)
     """xarray's variables along `dims`."""
 
     @property
-    def size(self) -> int:
+    def known_shape(self) -> tuple[int, ...]:
         assert self.shape is not None
-        return math.prod(self.shape)
+        return self.shape
 
-    def name(self, position: Any) -> str:
+    @property
+    def size(self) -> int:
+        return math.prod(self.known_shape)
+
+    def name(self, position: int | np.integer) -> str:
         return repr(int(position) if self.index is None else self.index[[position]].tolist()[0])
+
+
+class Side(NamedTuple):
+    """The rows or the columns of a matrix."""
+
+    axis: Axis
+    rows: Rows | None = None
+    """Whose labels serve, if the axis has none in this process."""
+    labels_block: int = 0
 
 
 def matching(names: pd.Index, wanted: pd.Index, own: str, theirs: str) -> np.ndarray | None:
@@ -74,11 +95,12 @@ class Table:
     features: Axis
     types: list[np.dtype]
     """Of the numbers in each of the source's columns, or of all."""
-    lazy: bool
-    transposed: bool = False
+    is_chunked: bool
+    is_transposed: bool = False
     """Whether the source's rows are the features."""
-    nominal: Any = False
-    encoding: Any = None
+    nominal: np.ndarray | None = None
+    """Which features are only equal or unequal."""
+    encoding: Encoding | None = None
 
     @property
     def is_float32(self) -> bool:
@@ -88,56 +110,51 @@ class Table:
     def precision(self) -> np.ndarray:
         """Each feature's relative rounding error as it was given."""
         each = np.array([np.finfo(t if t.kind == "f" else float).eps for t in self.types], float)
-        return np.broadcast_to(each.max() if self.transposed else each, self.features.size)
+        return np.broadcast_to(each.max() if self.is_transposed else each, self.features.size)
 
     @property
-    def down(self) -> Axis:
+    def source_axis(self) -> Axis:
         """The axis of the source's own rows."""
-        return self.features if self.transposed else self.samples
+        return self.features if self.is_transposed else self.samples
 
     def counted(self, length: int, index: pd.Index | None) -> Self:
         """With the number and labels of the source's rows, as the first pass found them."""
-        axis = replace(self.down, shape=(length,), index=index)
-        return replace(self, features=axis) if self.transposed else replace(self, samples=axis)
+        axis = replace(self.source_axis, shape=(length,), index=index)
+        return replace(self, features=axis) if self.is_transposed else replace(self, samples=axis)
 
-    def reordered(self, order: np.ndarray) -> Self:
-        """With the features in this order."""
-        values = self.source.values
-        source = replace(self.source, values=values[order] if self.transposed else values[:, order])
-        return self.with_order(source, order)
-
-    def with_order(self, source: Source, order: np.ndarray) -> Self:
+    def with_columns_in(self, order: np.ndarray) -> Self:
+        """With the features, which are the source's columns, in this order."""
         assert self.features.index is not None
-        each = not self.transposed and len(self.types) > 1
         return replace(
             self,
-            source=source,
+            source=self._source_with_columns_in(order),
             features=replace(self.features, index=self.features.index[order]),
-            types=[self.types[n] for n in order] if each else self.types,
-            nominal=self.nominal[order] if np.ndim(self.nominal) else self.nominal,
+            types=[self.types[n] for n in order] if self.types[1:] else self.types,
+            nominal=None if self.nominal is None else self.nominal[order],
         )
+
+    def _source_with_columns_in(self, order: np.ndarray) -> Source:
+        return replace(self.source, data=self.source.data[:, order])
 
     # Results
 
-    def matrix(self, values: Any, name: str, sides: Any) -> Any:
-        """`sides` holds the `Axis` and `Rows` of both inputs."""
-        return values.reshape(self.samples.size, sides[1][0].size)
+    def matrix(self, values: Array, name: str, sides: tuple[Side, Side]) -> MatrixResult:
+        return values.reshape(sides[0].axis.size, sides[1].axis.size)
 
-    def neighbors(self, edges: Strips, name: str, k: int, corpus: Axis) -> Any:
-        return Neighbors(edges.ranked(name, k, np.nan), edges.ranked("j", k, -1))
+    def neighbors(self, edges: BlockTables, name: str, k: int, corpus: Axis) -> NeighborsResult:
+        return Neighbors(edges.by_rank(name, k, np.nan), edges.by_rank("j", k, -1))
 
-    def column(self, table: Strips, name: str) -> Any:
-        return table.column(name)
+    def column(self, tables: BlockTables, name: str) -> ColumnResult:
+        return tables.column(name)
 
-    def scores(self, table: Strips) -> Any:
-        starts = [span.start for _, span, _ in table.grid]
-        return table.frame((*starts, self.samples.size - 1))
+    def scores(self, tables: BlockTables) -> ScoresResult:
+        return tables.frame((*(block.rows.start for block in tables.grid), self.samples.size - 1))
 
-    def statistic(self, values: np.ndarray) -> Any:
+    def statistic(self, values: np.ndarray) -> StatisticResult:
         """One number for each feature, or for each pair of them."""
         return values
 
 
-def float_type(types: Any) -> np.dtype:
+def float_type(types: Iterable[np.dtype]) -> np.dtype:
     """The smaller of float32 and float64 that holds all these."""
     return np.dtype("f4" if all(np.can_cast(each, "f4") for each in set(types)) else "f8")

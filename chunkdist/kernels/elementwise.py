@@ -1,21 +1,16 @@
 """Evaluate a NumPy expression over a tile in one pass, with no temporary arrays."""
 
-from collections.abc import Callable
-from functools import cache
-from typing import Any
-
 import numpy as np
 
-from chunkdist.kernels.formula import trace
-from chunkdist.kernels.vector import Code, Vectors, processor
+from chunkdist.kernels.formula import Term, trace
+from chunkdist.kernels.vector import Code, Loop, Vectors, cache_loops, processor
 
+Bounds = tuple[float, float] | None
 Input = tuple[np.dtype, bool]  # Its type, and whether it varies along a row.
 
 
-@cache
-def _loop(
-    function: Any, bounds: Any, inputs: tuple[Input, ...], result: np.dtype
-) -> Callable[..., None]:
+@cache_loops
+def _loop(function: Term, bounds: Bounds, inputs: tuple[Input, ...], result: np.dtype) -> Loop:
     pointers = "".join(f", ptr %in{n}, i64 %step{n}" for n in range(len(inputs)))
     code = Code(f"i64 %rows, i64 %columns, ptr %out, i64 %step{pointers}")
     clipped = (lambda *values: np.clip(function(*values), *bounds)) if bounds else function
@@ -39,7 +34,9 @@ def _loop(
     return code.compile()
 
 
-def evaluate(function: Callable[..., Any], bounds: Any, out: np.ndarray, *inputs: Any) -> None:
+def evaluate(
+    function: Term, bounds: Bounds, out: np.ndarray, *inputs: np.ndarray | np.floating
+) -> None:
     """``out[...] = np.clip(function(*inputs), *bounds)``. The function is compiled once."""
     out = np.atleast_2d(out)
     arrays = [

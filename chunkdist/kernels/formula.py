@@ -10,9 +10,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chunkdist.kernels.vector import PRIMITIVES
+from chunkdist.kernels.vector import COMPARISONS, LOGIC, PRIMITIVES
 
 Step = tuple[Any, ...]
+Operand = Any
+"""A `Symbol` while a term is traced, and otherwise an array or a number."""
+Term = Callable[..., Operand]
+
+ON_TRUTH_VALUES = {"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^", "invert": "~"}
+GIVE_TRUTH_VALUES = {*COMPARISONS, *LOGIC, "invert", "logical_not"}
 
 
 class Formula(NamedTuple):
@@ -21,7 +27,7 @@ class Formula(NamedTuple):
     steps: tuple[Step, ...]
     results: tuple[int, ...]
 
-    def __call__(self, *arguments: "Symbol") -> tuple["Symbol", ...]:
+    def __call__(self, *arguments: Operand) -> tuple[Operand, ...]:
         """Play the record back, inside another term that is being traced."""
         steps, values = arguments[0].steps, list["Symbol"]()
         for operation, *inputs in self.steps:
@@ -39,20 +45,33 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
     def __init__(self, steps: dict[Step, int], step: Step) -> None:
         self.steps = steps
         self.index = steps.setdefault(step, len(steps))
+        self.is_truth_value = step[0] in GIVE_TRUTH_VALUES
 
     def symbol(self, value: Any) -> "Symbol":
         if isinstance(value, Symbol):
             return value
         if np.ndim(value) or np.asarray(value).dtype.kind not in "biuf":
             raise TypeError(_unsupported(f"a {type(value).__name__}"))
-        return Symbol(self.steps, ("constant", float(value).hex()))
+        constant = Symbol(self.steps, ("constant", float(value).hex()))
+        return constant != 0 if np.asarray(value).dtype == bool else constant
 
     def apply(self, operation: str, *arguments: Any) -> Any:
         if operation in DERIVED:
             return DERIVED[operation](*arguments)
         if operation not in PRIMITIVES:
             raise TypeError(_unsupported(f"np.{operation}"))
-        return Symbol(self.steps, (operation, *(self.symbol(each).index for each in arguments)))
+        operands = [self.symbol(each) for each in arguments]
+        truths = [each.is_truth_value for each in operands]
+        if operation in ON_TRUTH_VALUES and not all(truths):
+            raise TypeError(
+                f"A term can use {ON_TRUTH_VALUES[operation]} only on comparisons, as in "
+                "(u > 0) ^ (v > 0): features are real numbers, which have no bits. For packed "
+                "bits, pass np.unpackbits(data, axis=1) and use the metric 'hamming'."
+            )
+        result = Symbol(self.steps, (operation, *(each.index for each in operands)))
+        # As in NumPy, these keep truth values as truth values.
+        keeps_type = operation in ("add", "multiply", "absolute", "where")
+        return result != 0 if keeps_type and all(truths[operation == "where" :]) else result
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method != "__call__" or options:
@@ -79,7 +98,7 @@ def _unsupported(what: str) -> str:
     )
 
 
-def trace(term: Callable[..., Any], arguments: int) -> Formula:
+def trace(term: Term, arguments: int) -> Formula:
     """Record `term`, which takes `arguments` values and returns one value or a tuple."""
     steps: dict[Step, int] = {}
     inputs = [Symbol(steps, ("argument", number)) for number in range(arguments)]
@@ -94,16 +113,16 @@ def trace(term: Callable[..., Any], arguments: int) -> Formula:
 LN2_HIGH, LN2_LOW = 0.693359375, -2.1219444005469058e-4  # Whole multiples of the first are exact.
 
 
-def _polynomial(x: Symbol, coefficients: list[float]) -> Any:
-    total: Any = coefficients[-1]
+def _polynomial(x: Symbol, coefficients: list[float]) -> Operand:
+    total: Operand = coefficients[-1]
     for coefficient in coefficients[-2::-1]:
         total = x.apply("fma", total, x, coefficient)
     return total
 
 
-def _log(x: Any) -> Any:
+def _log(x: Operand) -> Operand:
     small = x < 2.0**-100  # Subnormal numbers have no exponent to read.
-    normal: Any = np.where(small, x * 2.0**64, x)
+    normal: Operand = np.where(small, x * 2.0**64, x)
     exponent = x.apply("exponent", normal) - np.where(small, 64, 0)
     mantissa = x.apply("mantissa", normal)
     s = (mantissa - 1) / (mantissa + 1)
@@ -114,11 +133,11 @@ def _log(x: Any) -> Any:
     )
 
 
-def _unless_negative(x: Any) -> Any:
+def _unless_negative(x: Operand) -> Operand:
     return np.where(x < 0, np.nan, x)
 
 
-def _exp(x: Any) -> Any:
+def _exp(x: Operand) -> Operand:
     x = np.clip(x, -1000, 1000)
     whole = np.rint(x / math.log(2))
     rest = x.apply("fma", whole, -LN2_LOW, x.apply("fma", whole, -LN2_HIGH, x))
@@ -127,12 +146,12 @@ def _exp(x: Any) -> Any:
     return near_one * x.apply("power_of_two", half) * x.apply("power_of_two", whole - half)
 
 
-def _log1p(x: Any) -> Any:
+def _log1p(x: Operand) -> Operand:
     rounded = 1 + x
     return np.where((rounded == 1) | (x == np.inf), x, np.log(rounded) * (x / (rounded - 1)))
 
 
-def _power(x: Any, p: Any) -> Any:
+def _power(x: Operand, p: Operand) -> Operand:
     if isinstance(p, Symbol):
         return p.apply("pow", x, p)
     if p <= 0:
@@ -149,7 +168,7 @@ def _power(x: Any, p: Any) -> Any:
     return root * root
 
 
-DERIVED: dict[str, Callable[..., Any]] = {
+DERIVED: dict[str, Term] = {
     "clip": lambda x, low, high: np.minimum(np.maximum(x, low), high),
     "exp": _exp,
     "exp2": lambda x: np.exp(x * math.log(2)),

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from llvmlite import ir
+from numba.extending import intrinsic
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -21,3 +23,39 @@ def jit(function: F, fastmath: frozenset[str] = frozenset()) -> F:
 def jit_sums(function: F) -> F:
     """Like `jit`, and free to add in any order. Full fastmath would drop tests for NaN."""
     return jit(function, frozenset({"reassoc", "nsz"}))
+
+
+def jit_bounds(function: F) -> F:
+    """Like `jit_sums`, and free to fuse multiplications, for results that have a margin."""
+    return jit(function, frozenset({"reassoc", "nsz", "contract"}))
+
+
+def jit_inline(function: F) -> F:
+    """For a helper in a hot loop, where a call would count references to its arrays."""
+    return cast(F, numba.njit(inline="always", error_model="numpy")(function))
+
+
+def _intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
+    return intrinsic(definition)
+
+
+@_intrinsic
+def lowest_bit(typing: Any, word: Any) -> Any:
+    """In compiled code, the number of the lowest bit that is set."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], ir.Constant(ir.IntType(1), 1))
+
+    return numba.int64(numba.uint64), generate
+
+
+@_intrinsic
+def call_loop(typing: Any, address: Any, arguments: Any) -> Any:
+    """In compiled code, call the `Loop` at an address with a tuple of integers and addresses."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        words = [builder.extract_value(values[1], n) for n in range(len(arguments))]
+        kind = ir.FunctionType(ir.VoidType(), [ir.IntType(64)] * len(words))
+        builder.call(builder.inttoptr(values[0], kind.as_pointer()), words)
+
+    return numba.void(address, arguments), generate

@@ -5,8 +5,6 @@ in a tile goes through the same operations in the same order, so its value does 
 where it stands.
 """
 
-from collections.abc import Callable
-from functools import cache
 from itertools import product
 from typing import NamedTuple
 
@@ -14,13 +12,15 @@ import numpy as np
 
 from chunkdist.kernels.buffers import borrow
 from chunkdist.kernels.formula import Formula, trace
-from chunkdist.kernels.vector import Code, Vectors, processor
+from chunkdist.kernels.numerics import FLOAT64
+from chunkdist.kernels.vector import Code, Loop, Vectors, cache_loops, processor
+from chunkdist.runtime.progress import check_stop
 
 DEPTH = 136  # Features summed in a row before the sum joins the total; bounds rounding error.
 RUN = 4096  # The same for listed pairs, whose sums are spread across a vector.
 SLAB_BYTES = 2048  # With DEPTH, keeps the packed rows in use within the level 2 cache.
 IDENTITY = {"add": 0.0, "maximum": -np.inf}
-FLOAT64 = np.dtype("float64")
+STEP_WORK = 2**29  # Terms to compute between two looks at whether the job was stopped.
 
 
 class Packed(NamedTuple):
@@ -44,16 +44,22 @@ def pack(rows: np.ndarray, dtype: np.dtype) -> Packed:
     (count, features), width = rows.shape, vectors * lanes
     if 2 * count < width and features > 4 * RUN:
         return Packed(np.ascontiguousarray(rows, dtype)[:, :, None], count)
+    return Packed(in_groups(rows, width, dtype), count)
+
+
+def in_groups(rows: np.ndarray, width: int, dtype: np.dtype | None = None) -> np.ndarray:
+    """Shape (groups, features, width), aligned for vectors, and with zeros after the last row."""
+    (count, features), dtype = rows.shape, rows.dtype if dtype is None else dtype
     whole, rest = divmod(count, width)
     size = (whole + bool(rest)) * features * width
-    spare = np.empty(size + lanes, dtype)
-    aligned = -spare.ctypes.data % (lanes * dtype.itemsize) // dtype.itemsize
+    spare = np.empty(size + 64 // dtype.itemsize, dtype)
+    aligned = -spare.ctypes.data % 64 // dtype.itemsize
     groups = spare[aligned : aligned + size].reshape(-1, features, width)
     groups[:whole] = rows[: count - rest].reshape(whole, width, features).transpose(0, 2, 1)
     if rest:
         groups[whole] = 0
         groups[whole, :, :rest] = rows[count - rest :].T
-    return Packed(groups, count)
+    return groups
 
 
 def roundings(features: int) -> int:
@@ -61,11 +67,11 @@ def roundings(features: int) -> int:
     return min(features, DEPTH) + features // DEPTH
 
 
-@cache
-def _tile_loop(formula: Formula, reducer: str, dtype: np.dtype, extras: int) -> Callable[..., None]:
+@cache_loops
+def _tile_loop(formula: Formula, reducer: str, dtype: np.dtype, extras: int) -> Loop:
     code = Code(
         "ptr %x, i64 %row_step, i64 %feature_step, i64 %nx, ptr %y, i64 %ny, "
-        "i64 %d, i64 %depth, ptr %extras, ptr %out"
+        "i64 %d, i64 %depth, ptr %extras, ptr %out, i64 %plane"
     )
     (vectors, lanes), results = _group(dtype), len(formula.results)
     wide, single = Vectors(code, dtype, lanes), Vectors(code, dtype, 1)
@@ -75,7 +81,7 @@ def _tile_loop(formula: Formula, reducer: str, dtype: np.dtype, extras: int) -> 
     height = max(1, free // (vectors * results))
     cells = list(product(range(height), range(vectors)))
     spill = code(f"alloca {wide.type}, i32 {len(cells) * results}")
-    plane, last = code("mul i64 %nx, %ny"), code.add("%nx", -1)
+    plane, last = "%plane", code.add("%nx", -1)
 
     if results == 1 and not any(step[0] == "multiply" for step in formula.steps):
         one, zero = (f"{wide.type} {wide.constant(number)}" for number in (1, 0))
@@ -137,8 +143,8 @@ def _tile_loop(formula: Formula, reducer: str, dtype: np.dtype, extras: int) -> 
     return code.compile()
 
 
-@cache
-def _pair_loop(formula: Formula, reducer: str, dtype: np.dtype, extras: int) -> Callable[..., None]:
+@cache_loops
+def _pair_loop(formula: Formula, reducer: str, dtype: np.dtype, extras: int) -> Loop:
     code = Code("ptr %x, ptr %y, ptr %i, ptr %j, i64 %n, i64 %d, ptr %extras, ptr %out")
     lanes, results = 2 * _group(FLOAT64)[1], len(formula.results)
     wide, single = Vectors(code, FLOAT64, lanes), Vectors(code, FLOAT64, 1)
@@ -191,10 +197,15 @@ def tile(
     out = borrow((len(formula.results), len(x), y.rows), dtype)
     steps = [stride // dtype.itemsize for stride in x.strides]
     depth = -(-features // -(-features // DEPTH))
-    _tile_loop(formula, reducer, dtype, len(extras))(
-        x.ctypes.data, *steps, len(x), y.groups.ctypes.data, y.rows,
-        features, depth, table.ctypes.data, out.ctypes.data,
-    )  # fmt: skip
+    loop = _tile_loop(formula, reducer, dtype, len(extras))
+    step = max(24, STEP_WORK // max(1, features * y.rows))
+    for start in range(0, len(x), step):
+        check_stop()
+        loop(
+            x.ctypes.data + start * x.strides[0], *steps, min(step, len(x) - start),
+            y.groups.ctypes.data, y.rows, features, depth, table.ctypes.data,
+            out.ctypes.data + start * out.strides[1], len(x) * y.rows,
+        )  # fmt: skip
     return out
 
 
@@ -208,6 +219,7 @@ def pairs(
     i, j = np.ascontiguousarray(i, np.int64), np.ascontiguousarray(j, np.int64)
     table = _table(extras, FLOAT64, x.shape[1], y.shape[1])
     out = np.empty((len(formula.results), len(i)))
+    check_stop()
     _pair_loop(formula, reducer, dtype, len(extras))(
         x.ctypes.data, y.ctypes.data, i.ctypes.data, j.ctypes.data, len(i),
         x.shape[1], table.ctypes.data, out.ctypes.data,

@@ -1,4 +1,4 @@
-"""Loops over one block of rows. A value that is not finite is missing, and is skipped."""
+"""Loops over one batch of rows. A value that is not finite is missing, and is skipped."""
 
 import math
 
@@ -30,10 +30,10 @@ def _weighted_sum(row: np.ndarray, weights: np.ndarray, square: bool) -> float:
 def unit_rows(values: np.ndarray, w: np.ndarray, centre: bool) -> tuple[np.ndarray, np.ndarray]:
     """Rows scaled to length 1, after centring if asked, with zeros for a row of no length.
 
-    Also returns four notes for each row: its total weight, its mean as origin + offset, and
+    Also returns a summary of each row: its total weight, its mean as origin + offset, and
     its root mean square about that mean.
     """
-    unit, notes = np.empty(values.shape), np.zeros((4, len(values)))
+    unit, summary = np.empty(values.shape), np.zeros((4, len(values)))
     weights, roots, ones = np.empty(len(w)), np.sqrt(w), np.ones(len(w))
     for i in range(len(values)):
         raw, row, low, high = values[i], unit[i], np.inf, -np.inf
@@ -57,8 +57,13 @@ def unit_rows(values: np.ndarray, w: np.ndarray, centre: bool) -> tuple[np.ndarr
         for k in range(len(row)):
             row[k] = row[k] * roots[k] * factor if abs(raw[k]) < np.inf else np.nan
         if weight:
-            notes[:, i] = weight, origin / scale, offset / scale, length / math.sqrt(weight) / scale
-    return unit, notes
+            summary[:, i] = (
+                weight,
+                origin / scale,
+                offset / scale,
+                length / math.sqrt(weight) / scale,
+            )
+    return unit, summary
 
 
 @jit
@@ -140,3 +145,21 @@ def with_norms(rows: np.ndarray, factor: float, limit: float, out: np.ndarray) -
             out[i], norms[i] = 0, np.inf
         out[i, features:] = 1
     return norms
+
+
+@jit
+def two_values(values: np.ndarray, used: np.ndarray) -> np.ndarray:
+    """The lesser and the greater of two different values of each row, in the `used` columns.
+
+    They are equal if the row is constant, and infinite and out of order if it is empty.
+    """
+    found = np.empty((2, len(values)))
+    for i in range(len(values)):
+        low, high = np.inf, -np.inf
+        for k in range(values.shape[1]):
+            if used[k] and abs(values[i, k]) < np.inf:
+                low, high = min(low, values[i, k]), max(high, values[i, k])
+                if low < high:
+                    break
+        found[0, i], found[1, i] = low, high
+    return found

@@ -1,10 +1,10 @@
 """Pick entries out of a tile: those to compute again, and those that may be neighbours."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from chunkdist.kernels.jit import jit
+from chunkdist.kernels.jit import jit, jit_inline, lowest_bit
 
 
 @jit
@@ -27,85 +27,158 @@ def outside(
     return found[0, :count], found[1, :count]
 
 
+class Allowed(NamedTuple):
+    """Which pairs of two batches count, by row number within each batch.
+
+    Row i goes with the columns from `first[i]` up to `stop[i]`, except those that have a key
+    within its window of row i's.
+    """
+
+    first: np.ndarray
+    stop: np.ndarray
+    x_keys: np.ndarray
+    """Shape (rows, keys)."""
+    y_keys: np.ndarray
+    windows: np.ndarray
+
+
+class Heaps(NamedTuple):
+    """For each row, the k least (score, position) pairs so far, with the greatest first."""
+
+    scores: np.ndarray
+    positions: np.ndarray
+
+
+@jit_inline
+def is_excluded(allowed: Allowed, i: int, j: int) -> bool:
+    for key in range(len(allowed.windows)):
+        if abs(allowed.x_keys[i, key] - allowed.y_keys[j, key]) <= allowed.windows[key]:
+            return True
+    return False
+
+
 @jit
-def _replace_largest(heaps: np.ndarray, row: Any, value: float) -> None:
-    parent, size = 0, heaps.shape[1]
+def list_allowed(allowed: Allowed, start: int, stop: int) -> np.ndarray:
+    """The allowed pairs of rows `start` to `stop`, shape (2, pairs)."""
+    most = np.maximum(allowed.stop[start:stop] - allowed.first[start:stop], 0).sum()
+    found, count = np.empty((2, most), np.int64), 0
+    for i in range(start, stop):
+        for j in range(allowed.first[i], allowed.stop[i]):
+            found[0, count], found[1, count] = i, j
+            count += not is_excluded(allowed, i, j)
+    return found[:, :count]
+
+
+@jit_inline
+def _sink(
+    scores: np.ndarray, positions: np.ndarray, row: int, size: int, score: float, position: int
+) -> None:
+    """Put an entry in place of the greatest, in a heap of `size`."""
+    parent = 0
     while 2 * parent + 1 < size:
         child = 2 * parent + 1
-        child += heaps[row, min(child + 1, size - 1)] > heaps[row, child]
-        if heaps[row, child] <= value:
+        right = min(child + 1, size - 1)
+        left_score, right_score = scores[row, child], scores[row, right]
+        if left_score == right_score:
+            child += positions[row, right] > positions[row, child]
+        else:
+            child += right_score > left_score
+        larger = scores[row, child]
+        if larger < score or (larger == score and positions[row, child] <= position):
             break
-        heaps[row, parent], parent = heaps[row, child], child
-    heaps[row, parent] = value
+        scores[row, parent], positions[row, parent] = larger, positions[row, child]
+        parent = child
+    scores[row, parent], positions[row, parent] = score, position
 
 
-Side = tuple[int, np.ndarray, np.ndarray, np.ndarray]
+@jit_inline
+def _offer(
+    scores: np.ndarray, positions: np.ndarray, row: int, score: float, position: int
+) -> None:
+    worst = scores[row, 0]
+    if score < worst or (score == worst and position < positions[row, 0]):
+        _sink(scores, positions, row, scores.shape[1], score, position)
 
 
 @jit
-def sift(
-    tile: np.ndarray, x: Side, y: Side, both: bool, pairs: np.ndarray, lows: np.ndarray, count: int
-) -> int:
-    """Append to `pairs` each entry whose least possible score is within its row's cutoff.
+def offer_pairs(heaps: Heaps, i: np.ndarray, positions: np.ndarray, scores: np.ndarray) -> None:
+    """Offer each (score, position) to its row i."""
+    for n in range(len(i)):
+        _offer(heaps.scores, heaps.positions, i[n], scores[n], positions[n])
 
-    A side is (first position, error margins, cutoffs, heaps). A row's heap holds the k smallest
-    of its scores' upper bounds, and lowers its cutoff; with no columns, the cutoff stays.
-    With `both`, each entry also counts for its column. Returns the new count.
+
+@jit
+def sort_heaps(heaps: Heaps) -> None:
+    """Least first, after which they are no heaps."""
+    scores, positions = heaps
+    for row in range(len(scores)):
+        for last in range(scores.shape[1] - 1, 0, -1):
+            score, position = scores[row, last], positions[row, last]
+            scores[row, last], positions[row, last] = scores[row, 0], positions[row, 0]
+            _sink(scores, positions, row, last, score, position)
+
+
+@jit_inline
+def _next_flag(words: np.ndarray, word: int) -> int:
+    """Clear the lowest flag among a word's eight, and say which it was."""
+    lowest = lowest_bit(words[word])
+    words[word] &= words[word] - np.uint64(1)
+    return 8 * word + lowest // 8
+
+
+@jit
+def offer_tile(
+    tile: np.ndarray,
+    corner: tuple[int, int],
+    allowed: Allowed,
+    x_heaps: Heaps,
+    y_heaps: Heaps,
+    x_positions: np.ndarray,
+    y_positions: np.ndarray,
+) -> None:
+    """Offer a tile's scores to its rows, and to its columns too unless `y_heaps` is empty.
+
+    `corner` is where the tile starts in its two batches, which all the rest is about.
     """
-    (x0, x_margin, x_cutoff, x_heaps), (y0, y_margin, y_cutoff, y_heaps) = x, y
-    flags = np.zeros(-(-tile.shape[1] // 32) * 32, np.uint8)
-    words = flags.view(np.uint64)
-    for i in range(len(tile)):
-        row, own, cutoff = tile[i], x_margin[i], x_cutoff[i]
+    (top, left), width, both = corner, tile.shape[1], len(y_heaps.scores) > 0
+    flags, y_worst = np.zeros(-(-width // 8) * 8, np.uint8), np.full(width, -np.inf, tile.dtype)
+    words, worst = flags.view(np.uint64), np.empty(1, tile.dtype)
+    if both:
+        y_worst[:] = y_heaps.scores[left : left + width, 0]
+    for i in range(top, top + len(tile)):
+        row, worst[0] = tile[i - top], x_heaps.scores[i, 0]
         # Nearly everything fails, so test on vectors and then skip eight flags at a time.
-        if both:
-            for j in range(len(row)):
-                low = row[j] - (own + y_margin[j])
-                flags[j] = (low <= cutoff) | (low <= y_cutoff[j])
-        else:
-            for j in range(len(row)):
-                flags[j] = row[j] - (own + y_margin[j]) <= cutoff
+        cutoff = worst[0]
+        for at in range(width):
+            flags[at] = (row[at] <= cutoff) | (row[at] <= y_worst[at])
         for word in range(len(words)):
             while words[word]:
-                bits = words[word]
-                lowest = bits & (~bits + np.uint64(1))
-                words[word] = bits ^ lowest
-                # The product moves the lowest set byte's number into the top byte.
-                at = 8 * word + np.int64((lowest * np.uint64(0x0001020304050607)) >> np.uint64(56))
-                margin = own + y_margin[at]
-                low, high = row[at] - margin, row[at] + margin
-                if low <= x_cutoff[i]:
-                    pairs[0, count], pairs[1, count], lows[count] = x0 + i, y0 + at, low
-                    count += 1
-                    if x_heaps.shape[1] and high < x_cutoff[i]:
-                        _replace_largest(x_heaps, i, high)
-                        x_cutoff[i] = x_heaps[i, 0]
-                if both and low <= y_cutoff[at]:
-                    pairs[0, count], pairs[1, count], lows[count] = y0 + at, x0 + i, low
-                    count += 1
-                    if high < y_cutoff[at]:
-                        _replace_largest(y_heaps, at, high)
-                        y_cutoff[at] = y_heaps[at, 0]
-    return count
+                at = _next_flag(words, word)
+                j = left + at
+                if allowed.first[i] <= j < allowed.stop[i] and not is_excluded(allowed, i, j):
+                    _offer(x_heaps.scores, x_heaps.positions, i, row[at], y_positions[j])
+                    if both:
+                        _offer(y_heaps.scores, y_heaps.positions, j, row[at], x_positions[i])
+                        y_worst[at] = y_heaps.scores[j, 0]
 
 
 @jit
-def keep_best(
-    scores: np.ndarray, positions: np.ndarray, i: np.ndarray, j: np.ndarray, found: np.ndarray
-) -> None:
-    """Offer (found, j) to row i's heap of the smallest (score, position) pairs."""
-    size = scores.shape[1]
-    for n in range(len(i)):
-        row, offer, parent = i[n], (found[n], j[n]), 0
-        if np.isnan(found[n]) or offer >= (scores[row, 0], positions[row, 0]):
-            continue
-        while 2 * parent + 1 < size:
-            child = 2 * parent + 1
-            right = min(child + 1, size - 1)
-            left_entry = scores[row, child], positions[row, child]
-            child += (scores[row, right], positions[row, right]) > left_entry
-            if (scores[row, child], positions[row, child]) <= offer:
-                break
-            scores[row, parent], positions[row, parent] = scores[row, child], positions[row, child]
-            parent = child
-        scores[row, parent], positions[row, parent] = offer
+def at_most(
+    tile: np.ndarray, corner: tuple[int, int], allowed: Allowed, limit: float
+) -> np.ndarray:
+    """The allowed pairs whose scores are at most `limit`, shape (2, pairs)."""
+    (top, left), width = corner, tile.shape[1]
+    found, count = np.empty((2, tile.size), np.int64), 0
+    flags = np.zeros(-(-width // 8) * 8, np.uint8)
+    words = flags.view(np.uint64)
+    for i in range(top, top + len(tile)):
+        row = tile[i - top]
+        for at in range(width):
+            flags[at] = row[at] <= limit
+        for word in range(len(words)):
+            while words[word]:
+                j = left + _next_flag(words, word)
+                if allowed.first[i] <= j < allowed.stop[i] and not is_excluded(allowed, i, j):
+                    found[0, count], found[1, count] = i, j
+                    count += 1
+    return found[:, :count]

@@ -5,11 +5,13 @@ Its code generator, used directly, does the first and takes milliseconds.
 """
 
 import ctypes
+import os
 import struct
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
@@ -38,15 +40,24 @@ class Processor(NamedTuple):
     vector_bytes: int
     registers: int
 
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
 
 @cache
 def processor() -> Processor:
+    """This one, unless Numba's variables name another to compile for."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    has = llvm.get_host_cpu_features()
+    name, has = llvm.get_host_cpu_name(), llvm.get_host_cpu_features()
+    if "NUMBA_CPU_NAME" in os.environ:
+        name, allowed = os.environ["NUMBA_CPU_NAME"], os.environ.get("NUMBA_CPU_FEATURES")
+        if allowed is not None or name == "generic":
+            enabled = {*(allowed or "").split(","), "+sse", "+sse2", "+64bit", "+neon"}
+            has.update({each: has[each] and f"+{each}" in enabled for each in has})
     width = 64 if has.get("avx512f") else 32 if has.get("avx") else 16
     registers = 16 if "sse2" in has and width < 64 else 32
-    return Processor(llvm.get_host_cpu_name(), has.flatten(), width, registers)
+    return Processor(name, has.flatten(), width, registers)
 
 
 class Code:
@@ -108,8 +119,8 @@ class Code:
             self.lines.append(f"br label %{name}.end")
         self.start(f"{name}.end")
 
-    def compile(self) -> Callable[..., None]:
-        """Machine code for this processor. Calling it releases the GIL."""
+    def compile(self) -> "Loop":
+        """Machine code for this processor."""
         head = f'define void @run({", ".join(self.parameters)}) "min-legal-vector-width"="512" {{'
         text = "\n".join([*self.declarations, head, *self.lines, "ret void", "}"])
         with _COMPILING:
@@ -119,14 +130,32 @@ class Code:
             context = llvm.create_context()  # Numba may be using the global one.
             engine = llvm.create_mcjit_compiler(llvm.parse_assembly(text, context), machine)
             engine.finalize_object()
-            _ENGINES.append((engine, context))
             address = engine.get_function_address("run")
         kinds = [ctypes.c_void_p if "ptr" in each else ctypes.c_int64 for each in self.parameters]
-        return ctypes.CFUNCTYPE(None, *kinds)(address)
+        loop = Loop(ctypes.CFUNCTYPE(None, *kinds)(address), address)
+        weakref.finalize(loop, _free, engine, context).atexit = False
+        return loop
 
 
-_COMPILING = threading.Lock()
-_ENGINES: list[Any] = []  # They own the machine code.
+_COMPILING = threading.RLock()
+cache_loops = lru_cache(maxsize=24)
+"""Keeps the latest results of a function that compiles. Each takes about 2 MB."""
+
+
+class Loop:
+    """A compiled function, whose code is freed when it goes. Calling it releases the GIL."""
+
+    def __init__(self, function: Callable[..., None], address: int) -> None:
+        self.function, self.address = function, address
+
+    def __call__(self, *arguments: int) -> None:
+        self.function(*arguments)
+
+
+def _free(engine: llvm.ExecutionEngine, context: llvm.ContextRef) -> None:
+    with _COMPILING:
+        engine.close()  # First, since it holds a module of the context.
+        context.close()
 
 
 class Vectors:
@@ -178,8 +207,6 @@ class Vectors:
     def apply(self, operation: str, *values: str) -> str:
         """One of `PRIMITIVES`, with NumPy's meaning."""
         code, kind = self.code, self.type
-        if operation == "add" and self.is_flag.issuperset(values):
-            operation = "logical_or"
         if operation in LOGIC:
             a, b = map(self.flag, values)
             return self._flag_from(f"{LOGIC[operation]} {self.flags} {a}, {b}")

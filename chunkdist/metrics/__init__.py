@@ -1,6 +1,7 @@
-"""What each metric is, in NumPy. Nothing here knows of dask or labels."""
+"""What each metric is, in NumPy. Nothing here knows of dask."""
 
-from chunkdist.metrics.base import Metric
-from chunkdist.metrics.registry import REGISTRY, lookup
+from chunkdist.metrics.definition import FittedMetric, Metric
+from chunkdist.metrics.kernel import Kernel, Settings
+from chunkdist.metrics.registry import REGISTRY, MetricLike, lookup
 
-__all__ = ["REGISTRY", "Metric", "lookup"]
+__all__ = ["REGISTRY", "FittedMetric", "Kernel", "Metric", "MetricLike", "Settings", "lookup"]

@@ -1,40 +1,38 @@
 """Metrics of two rows of truth values."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Literal
-
 import numpy as np
 
 from chunkdist.kernels import reduce
-from chunkdist.metrics.base import Metric
-from chunkdist.metrics.block import Block, Sums
+from chunkdist.kernels.formula import Operand
+from chunkdist.metrics.batch import Batch, Pairs, Sums
+from chunkdist.metrics.kernel import TermKernel
 
 
-def _agreement(u: Any, v: Any) -> tuple[Any, ...]:
+def _agreement(u: Operand, v: Operand) -> tuple[Operand, ...]:
     return u * v, u * (1 - v), (1 - u) * v, (1 - u) * (1 - v)
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Boolean(Metric):
+def _trues(batch: Batch) -> np.ndarray:
+    if "trues" not in batch.cache:
+        batch.cache["trues"] = batch.rows.sum(axis=1, dtype=float)
+    return batch.cache["trues"]
+
+
+class Boolean(TermKernel):
     """`finish` takes the counts of features true in both rows, the first, the second, neither."""
 
-    term: Callable[..., Any] = _agreement
-    symmetric: bool = True
-    total: Literal["sum", "mean", "ratio"] = "ratio"
+    def transform(self, batch: Batch) -> Batch:
+        batch.rows = np.abs(np.sign(batch.raw)).astype(np.float32, copy=False)
+        return batch
 
-    def _transform(self, block: Block) -> Block:
-        block.rows = np.abs(np.sign(block.raw)).astype(np.float32, copy=False)
-        block.notes = block.rows.sum(axis=1, dtype=float)[None]
-        return block
-
-    def tile(self, x: Block, y: Block) -> Sums:
-        if self.w is not None or self._has_gaps(x, y):
-            return super().tile(x, y)
+    def sum_features(self, x: Batch, y: Batch, at: Pairs | None) -> Sums[list[np.ndarray]]:
+        if at is not None or self.w is not None or self.has_gaps_to_omit(x, y):
+            return self.sum_term(_agreement, np.add, x, y, at)
         # Whole counts are exact, in float32 too, so one product gives all four.
-        assert x.notes is not None and y.notes is not None
-        if "counts" not in y.cache:
-            y.cache["counts"] = reduce.pack(y.rows, y.rows.dtype)
-        both = reduce.tile(reduce.PRODUCT, "add", x.rows, y.cache["counts"])[0].astype(float)
-        first, second = x.notes.T - both, y.notes - both
-        return self._sums([both, first, second, (x.rows.shape[1] - x.notes.T) - second], x, y)
+        if "packed" not in y.cache:
+            y.cache["packed"] = reduce.pack(y.rows, y.rows.dtype)
+        both = reduce.tile(reduce.PRODUCT, "add", x.rows, y.cache["packed"])[0].astype(float)
+        x_trues = _trues(x)[:, None]
+        first, second = x_trues - both, _trues(y) - both
+        neither = (x.rows.shape[1] - x_trues) - second
+        return self.complete_sums([both, first, second, neither], x, y, None)

@@ -1,48 +1,85 @@
 """A user's function of two rows."""
 
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal, Self
+from dataclasses import dataclass, field
+from decimal import Decimal
+from numbers import Real
 
 import numba
 import numpy as np
 from numba.extending import is_jitted
 
-from chunkdist.metrics.base import Metric
-from chunkdist.metrics.block import Block, Sums
+from chunkdist.metrics.batch import Batch, Pairs, Sums
+from chunkdist.metrics.definition import Metric, RowFunction
+from chunkdist.metrics.kernel import Kernel, Settings
+from chunkdist.runtime.progress import check_stop
+
+PYTHON_TILE = 48  # A tile of calls that take a millisecond each is then done in two seconds.
+COMPILED_CELLS = 2**22  # Between two looks at whether the job was stopped.
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Function(Metric):
-    """A scipy-style ``f(u, v)``, held as the `term` and called on whole rows."""
+class FunctionKernel(Kernel[np.ndarray]):
+    """Calls the function on whole rows. Its totals are the values themselves."""
 
-    parameters: tuple[str, ...] = ()
-    total: Literal["sum", "mean", "ratio"] = "ratio"
-    whole_rows: ClassVar[bool] = True
+    parameters = ()
+    whole_rows = True
 
-    def configure(self, **parameters: Any) -> Self:
-        return replace(self, **parameters)
+    def __init__(self, metric: Metric, settings: Settings) -> None:
+        super().__init__(metric, settings)
+        self.largest_tile = None if is_jitted(metric.term) else PYTHON_TILE
 
-    def tile(self, x: Block, y: Block) -> Sums:
-        sums = self.pairs(x, y, *np.divmod(np.arange(len(x) * len(y)), len(y)))
-        tile = self._sums([sums.parts[0].reshape(len(x), len(y))], x, y)
-        tile.count = sums.count.reshape(len(x), len(y))
-        return tile
-
-    def pairs(self, x: Block, y: Block, i: np.ndarray, j: np.ndarray) -> Sums:
-        sums = self._sums([np.full(len(i), np.nan)], x, y, (i, j))
-        sums.count = np.zeros(len(i), int)
-        todo = np.flatnonzero(self.omits | ~(sums.incomplete[0] | sums.incomplete[1]))
-        loop = _compiled_calls if is_jitted(self.term) else _calls
-        rows = x.rows, y.rows
-        gaps = self._has_gaps(x, y)
-        loop(
-            self.term, *rows, i, j, todo, self.min_periods if gaps else 0, sums.parts[0], sums.count
-        )
+    def sum_features(self, x: Batch, y: Batch, at: Pairs | None) -> Sums[np.ndarray]:
+        shape = (len(x), len(y)) if at is None else at[0].shape
+        i, j = at or np.divmod(np.arange(len(x) * len(y)), len(y))
+        values, counts = np.full(len(i), np.nan), np.zeros(len(i), int)
+        todo = np.flatnonzero(self.omits | ~(x.incomplete[i] | y.incomplete[j]))
+        min_shared = (self.min_periods or 0) * self.has_gaps_to_omit(x, y)
+        is_compiled = is_jitted(self.metric.term)
+        function = self.metric.term if is_compiled else self._checked_call
+        loop = _compiled_calls if is_compiled else _calls
+        step = COMPILED_CELLS // self.size + 1
+        for start in range(0, len(todo), step):
+            check_stop()
+            loop(function, x.rows, y.rows, i, j, todo[start:][:step], min_shared, values, counts)
+        sums = self.complete_sums(values.reshape(shape), x, y, at)
+        sums.count = counts.reshape(shape)
         return sums
+
+    def _checked_call(self, u: np.ndarray, v: np.ndarray) -> float:
+        check_stop()
+        value = self.metric.term(u, v)
+        if isinstance(value, (float, Real, Decimal)):
+            return float(value)
+        if np.size(value) != 1 or np.asarray(value).dtype.kind not in "biuf":
+            raise TypeError(
+                f"The metric {self.metric.name} returned {value!r}. Make it return one real "
+                "number for each pair of rows, or np.nan if the pair has none."
+            )
+        return float(np.ma.filled(np.ma.asarray(value, float), np.nan).item())
+
+    def write_values(self, sums: Sums[np.ndarray], out: np.ndarray) -> None:
+        out[...] = sums.totals
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Function(Metric):
+    """A scipy-style ``f(u, v)``, held as the `term`."""
+
+    family: type[Kernel] = field(default=FunctionKernel, init=False)
+
+    def snapshot(self) -> Metric:
+        return self
 
 
 def _calls(
-    f: Any, x: Any, y: Any, i: Any, j: Any, todo: Any, min_shared: Any, values: Any, counts: Any
+    f: RowFunction,
+    x: np.ndarray,
+    y: np.ndarray,
+    i: np.ndarray,
+    j: np.ndarray,
+    todo: np.ndarray,
+    min_shared: int,
+    values: np.ndarray,
+    counts: np.ndarray,
 ) -> None:
     for n in todo:
         # Copies, since a function may write to its arguments.

@@ -1,229 +1,225 @@
 """Norms of the difference of two rows: the Minkowski family, standardized, and Mahalanobis."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any, ClassVar, Literal, Self
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import ClassVar
 
 import numpy as np
 
 from chunkdist.kernels import reduce
 from chunkdist.kernels.elementwise import evaluate
-from chunkdist.kernels.formula import trace
+from chunkdist.kernels.formula import Operand, Term, trace
+from chunkdist.kernels.numerics import FLOAT32, FLOAT64, inverse, ratio
 from chunkdist.kernels.select import outside
-from chunkdist.metrics.base import Metric
-from chunkdist.metrics.block import BATCH_CELLS, Block, Sums, inverse, ratio, shared_features
+from chunkdist.metrics.batch import GATHERED_CELLS, Batch, Pairs, Sums, shared_features
+from chunkdist.metrics.definition import Metric
+from chunkdist.metrics.geometry import Geometry, signed_root
+from chunkdist.metrics.kernel import Kernel, Settings
 from chunkdist.metrics.products import rough_squares
-from chunkdist.stats.moments import Moments
-from chunkdist.stats.whitening import Whitening
+from chunkdist.runtime.progress import check_stop
 
-FLOAT32 = np.dtype("float32")
-TOLERANCE = {FLOAT32: 9e-5, reduce.FLOAT64: 9e-11}
-SAFE = {FLOAT32: 1e-24, reduce.FLOAT64: 1e-250}  # Totals between this and its inverse are sound.
+TOLERANCE = {FLOAT32: 9e-5, FLOAT64: 9e-11}
+SAFE = {FLOAT32: 1e-24, FLOAT64: 1e-250}  # Totals between this and its inverse are sound.
 PRODUCT_FEATURES = 12  # With fewer, subtracting costs no more than a product and its repair.
 DIFFERS = trace(lambda u, v: np.abs(u - v) > 0, 2)
 
 
-@cache
-def _term(p: float) -> Callable[..., Any]:
-    def term(u: Any, v: Any, scale: Any = None) -> Any:
+@lru_cache(maxsize=64)
+def _power_term(p: float) -> Term:
+    def term(u: Operand, v: Operand, scale: Operand = None) -> Operand:
         gap = u - v if scale is None else (u - v) * scale
         return np.abs(gap) if p == np.inf else (gap if p % 2 == 0 else np.abs(gap)) ** p
 
     return term
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Minkowski(Metric):
-    """(Σ w·|scale·(u − v)|^p)^(1/p).
+@dataclass
+class PowerSum:
+    """Σ|u − v|^p, as total·unit^p where it would otherwise overflow or underflow."""
 
-    Its sums are [total], or [total, unit] standing for total·unit^p where that would overflow
-    or underflow.
-    """
+    total: np.ndarray
+    unit: np.ndarray | None = None
 
-    term: Callable[..., Any] = np.subtract  # Replaced by the term for `p`.
-    symmetric: bool = True
-    float32: bool = True
+    def __setitem__(self, at: tuple[np.ndarray, ...] | np.ndarray, exact: "PowerSum") -> None:
+        """Put exact sums in, and widen if they would not fit."""
+        safe, new = SAFE[self.total.dtype], exact.total
+        is_extreme = (
+            exact.unit is not None or ((new != 0) & ((new < safe) | (new > 1 / safe))).any()
+        )
+        if is_extreme and self.unit is None:
+            self.total, self.unit = self.total.astype(float), np.ones(self.total.shape)
+        self.total[at] = new
+        if self.unit is not None:
+            self.unit[at] = 1 if exact.unit is None else exact.unit
+
+
+class Minkowski(Kernel[PowerSum]):
+    """(Σ w·|scale·(u − v)|^p)^(1/p)."""
+
+    parameters: ClassVar[tuple[str, ...]] = ("p", "w")
     p: float = 2
-    root: bool = True
+    takes_root = True
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "reducer", np.maximum if self.p == np.inf else np.add)
-        object.__setattr__(self, "term", _term(self.p))
+    def __init__(self, metric: Metric, settings: Settings) -> None:
+        super().__init__(metric, settings)
+        self.p = settings.p or self.p
+        self.reducer = np.maximum if self.p == np.inf else np.add
+        self.uses_product = self.p == 2 and self.size >= PRODUCT_FEATURES
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "term": None}  # Plain pickle cannot carry a closure.
+    def geometry(self) -> Geometry:
+        distance_of = np.positive if self.takes_root else signed_root
+        resolution = float(distance_of(np.finfo(self.dtype).tiny))
+        return Geometry(distance_of, resolution, self.p, self.embed(np.ones(self.size)))
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, term=_term(state["p"]))
-
-    def identity(self) -> list[Any]:
-        return [*super().identity(), float(self.p)]
-
-    def _embed(self, differences: np.ndarray) -> np.ndarray:
-        """The linear map after which this is the plain p-norm."""
+    def embed(self, differences: np.ndarray) -> np.ndarray:
+        """The linear map after which this is the plain p-norm. It may work in place."""
         if self.scale is not None:
             differences *= self.scale
         if self.w is not None:
-            differences *= self.w ** (1 / self.p)
+            differences *= self.w > 0 if self.p == np.inf else self.w ** (1 / self.p)
         return differences
 
-    @property
-    def _multiplies(self) -> bool:
-        return self.p == 2 and (self.size or 0) >= PRODUCT_FEATURES
+    def sum_features(self, x: Batch, y: Batch, at: Pairs | None) -> Sums[PowerSum]:
+        return self._fast_tile(x, y) if at is None else self._exact_pairs(x, y, *at)
 
-    def tile(self, x: Block, y: Block) -> Sums:
-        dtype = self._arithmetic(x, y)
-        if self._multiplies and not self._has_gaps(x, y):
-            total, *errors = rough_squares(x, y, self._embed, dtype)
-            sums = self._sums([total], x, y)
-            floors = [error / (TOLERANCE[dtype] * (2 if self.root else 1)) for error in errors]
+    def _sum_powers(self, x: Batch, y: Batch, at: Pairs | None) -> Sums[PowerSum]:
+        sums = self.sum_term(_power_term(self.p), self.reducer, x, y, at)
+        return sums.with_totals(PowerSum(*sums.totals))
+
+    def _fast_tile(self, x: Batch, y: Batch) -> Sums[PowerSum]:
+        """All pairs by the fastest way; then again, directly, those that may be wrong."""
+        dtype = self.arithmetic(x, y)
+        if self.uses_product and not self.has_gaps_to_omit(x, y):
+            total, *errors = rough_squares(x, y, self.embed, dtype)
+            sums = self.complete_sums(PowerSum(total), x, y, None)
+            floors = [error / (TOLERANCE[dtype] * (1 + self.takes_root)) for error in errors]
         else:
-            sums = super().tile(x, y)
+            sums = self._sum_powers(x, y, None)
             if self.p == np.inf:
                 return sums
             exempt = [side.incomplete & (not self.omits) for side in (x, y)]
             floors = [np.where(each, np.nan, self._floor(dtype)).astype(dtype) for each in exempt]
-        i, j = outside(sums.parts[0], floors[0], floors[1], dtype.type(1 / SAFE[dtype]))
+        i, j = outside(sums.totals.total, floors[0], floors[1], dtype.type(1 / SAFE[dtype]))
         if len(i):
-            _patch(sums, i, j, self.pairs(x, y, i, j).parts)
+            sums.totals[i, j] = self._exact_pairs(x, y, i, j).totals
         return sums
 
     def _floor(self, dtype: np.dtype) -> float:
         """Below this, a total may have lost terms to underflow."""
         return SAFE[dtype] * (1 if self.w is None else max(1, self.w.max()))
 
-    def pairs(self, x: Block, y: Block, i: np.ndarray, j: np.ndarray) -> Sums:
-        sums = self._direct(x, y, i, j)
-        total = sums.parts[0]
-        safe = (total > self._floor(reduce.FLOAT64)) & (total < 1 / SAFE[reduce.FLOAT64])
+    def _exact_pairs(self, x: Batch, y: Batch, i: np.ndarray, j: np.ndarray) -> Sums[PowerSum]:
+        sums = self._sum_powers(x, y, (i, j))
+        total = sums.totals.total
+        safe = (total > self._floor(FLOAT64)) & (total < 1 / SAFE[FLOAT64])
         if self.p == np.inf or safe.all():
             return sums
         unsafe = np.flatnonzero(~safe)
-        differs = reduce.pairs(DIFFERS, "maximum", x.rows, y.rows, i[unsafe], j[unsafe])[0] > 0
-        if len(unsafe := unsafe[differs]):
-            sums.parts.append(np.ones_like(total))
-            total[unsafe], sums.parts[1][unsafe] = self._in_units(x, y, i[unsafe], j[unsafe])
+        unsafe = unsafe[
+            reduce.pairs(DIFFERS, "maximum", x.rows, y.rows, i[unsafe], j[unsafe])[0] > 0
+        ]
+        if len(unsafe):
+            for span, u, v in shared_features(x.rows, y.rows, i[unsafe], j[unsafe]):
+                sums.totals[unsafe[span]] = self._in_units(u, v)
         return sums
 
-    def _direct(self, x: Block, y: Block, i: np.ndarray, j: np.ndarray) -> Sums:
-        return super().pairs(x, y, i, j)
+    def _in_units(self, u: np.ndarray, v: np.ndarray) -> PowerSum:
+        """The slow, sure way: each pair is scaled by its largest difference."""
+        half = np.where(np.isinf(u - v).any(axis=1, keepdims=True), 0.5, 1)
+        gaps = np.abs(self.embed(u * half - v * half)) / half
+        gaps[np.isnan(gaps)] = 0
+        unit = gaps.max(axis=1)
+        total = (ratio(gaps, unit[:, None]) ** self.p).sum(axis=1)
+        return PowerSum(np.where(unit == np.inf, 1, total), unit)
 
-    def _in_units(self, x: Block, y: Block, i: np.ndarray, j: np.ndarray) -> np.ndarray:
-        """Totals and units by the slow, sure way: each pair scaled by its largest difference."""
-        found = []
-        for u, v in shared_features(x.rows, y.rows, i, j):
-            half = np.where(np.isinf(u - v).any(axis=1, keepdims=True), 0.5, 1)
-            gaps = np.abs(self._embed(u * half - v * half)) / half
-            gaps[np.isnan(gaps)] = 0
-            unit = gaps.max(axis=1)
-            total = (ratio(gaps, unit[:, None]) ** self.p).sum(axis=1)
-            found.append([np.where(unit == np.inf, 1, total), unit])
-        return np.concatenate(found, axis=1)
-
-    def _merge_parts(self, a: Sums, b: Sums) -> list[np.ndarray]:
-        if len(a.parts) == len(b.parts) == 1:
-            return super()._merge_parts(a, b)
-        units = [np.where(s.parts[0] == 0, 0.0, s.parts[1] if s.parts[1:] else 1.0) for s in (a, b)]
+    def merge_totals(self, a: Sums[PowerSum], b: Sums[PowerSum]) -> PowerSum:
+        both = a.totals, b.totals
+        if all(each.unit is None for each in both):
+            return PowerSum(self.reducer(a.totals.total, b.totals.total, dtype=float))
+        units = [np.where(s.total == 0, 0.0, 1.0 if s.unit is None else s.unit) for s in both]
         unit = np.maximum(*units)
-        shares = [np.where(each == unit, 1, each / unit) ** self.p for each in units]
-        return [a.parts[0] * shares[0] + b.parts[0] * shares[1], unit]
+        a_share, b_share = (np.where(each == unit, 1, each / unit) ** self.p for each in units)
+        return PowerSum(a.totals.total * a_share + b.totals.total * b_share, unit)
 
-    def _finish(self, sums: Sums, out: np.ndarray) -> None:
-        total, units = self._adjusted(sums.parts[0], sums), sums.parts[1:]
-        into = total if units else out
-        if not self.root or self.p in (1, np.inf):
+    def write_values(self, sums: Sums[PowerSum], out: np.ndarray) -> None:
+        total, unit = sums.totals.total, sums.totals.unit
+        if self.p < np.inf and self.metric.total == "sum":
+            total = self.scaled_up_for_gaps(total, sums)
+        into = out if unit is None else total
+        if not self.takes_root or self.p in (1, np.inf):
             into[...] = total
         elif self.p == 2:
-            evaluate(np.sqrt, None, into, total)
+            evaluate(np.sqrt, None if unit is not None else self.metric.bounds, into, total)
         else:
             np.power(total, 1 / self.p, out=into)
-        for unit in units:
-            out[...] = total * unit if self.root else total * unit * unit
-
-    @property
-    def screens(self) -> bool:
-        return self.p == 2 and not self.omits
-
-    def screen(self, x: Block, y: Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return rough_squares(x, y, self._embed, FLOAT32)
-
-    def score(self, value: float) -> float:
-        return value * abs(value) if self.root else value
+        if unit is not None:
+            out[...] = total * unit if self.takes_root else total * unit * unit
 
 
-def _patch(sums: Sums, i: np.ndarray, j: np.ndarray, exact: list[np.ndarray]) -> None:
-    """Put exact totals into a tile, widening it if it cannot hold them."""
-    total, safe = sums.parts[0], SAFE[sums.parts[0].dtype]
-    if exact[1:] or ((exact[0] != 0) & ((exact[0] < safe) | (exact[0] > 1 / safe))).any():
-        sums.parts = [total.astype(float), np.ones(total.shape)]
-    for part, values in zip(sums.parts, exact):
-        part[i, j] = values
+class Euclidean(Minkowski):
+    parameters: ClassVar[tuple[str, ...]] = ("w",)
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Standardized(Minkowski):
+class SquaredEuclidean(Euclidean):
+    takes_root = False
+
+
+class Cityblock(Minkowski):
+    parameters = ("w",)
+    p = 1
+
+
+class Chebyshev(Minkowski):
+    parameters = ("w",)
+    p = np.inf
+
+
+class Standardized(Euclidean):
     """Euclidean distance in standard deviations."""
 
-    parameters: tuple[str, ...] = ("V",)
+    parameters = ("V",)
+    statistics = "spread"
 
-    def configure(self, **parameters: Any) -> Self:
-        if "V" in parameters:
-            parameters["scale"] = 1 / np.sqrt(parameters.pop("V"))
-        return super().configure(**parameters)
-
-    @property
-    def needs(self) -> Literal["spread", "covariance"] | None:
-        return "spread" if self.scale is None else None
-
-    def learn(self, moments: Moments, precision: np.ndarray, nominal: np.ndarray) -> Self:
-        varies = moments.varies
-        # A weight of zero also keeps a constant column out of the count that scales for gaps.
-        w = None if varies.all() or not varies.any() else varies.astype(float)
-        return replace(self, scale=inverse(np.where(varies, moments.deviation, np.inf)), w=w)
+    def __init__(self, metric: Metric, settings: Settings) -> None:
+        super().__init__(metric, settings)
+        if settings.V is not None:
+            self.scale = 1 / np.sqrt(settings.V)
+            return
+        assert settings.statistics is not None
+        moments = settings.statistics.moments
+        self.scale = inverse(np.where(moments.varies, moments.deviation, np.inf))
+        if moments.varies.any() and not moments.varies.all():
+            # A weight of zero also keeps a constant column out of the count that scales for gaps.
+            self.w = moments.varies.astype(float)
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Mahalanobis(Minkowski):
+class Mahalanobis(Euclidean):
     """Euclidean distance after whitening."""
 
-    parameters: tuple[str, ...] = ("VI",)
-    whitening: Whitening = None  # type: ignore[assignment]
-    whole_rows: ClassVar[bool] = True
-    gaps: ClassVar[Literal["propagate"]] = "propagate"
+    parameters = ("VI", "shrinkage")
+    statistics = "covariance"
+    whole_rows = True
+    gaps = "propagate"
 
-    @property
-    def rank(self) -> int:
-        """How many independent directions the data have."""
-        return self.whitening.rank
+    def __init__(self, metric: Metric, settings: Settings) -> None:
+        super().__init__(metric, settings)
+        self.whitening, self.uses_product = settings.whitening(), True
 
-    def configure(self, **parameters: Any) -> Self:
-        if "VI" in parameters:
-            parameters["whitening"] = Whitening.from_inverse(parameters.pop("VI"))
-        return super().configure(**parameters)
-
-    @property
-    def needs(self) -> Literal["spread", "covariance"] | None:
-        return "covariance" if self.whitening is None else None
-
-    def learn(self, moments: Moments, precision: np.ndarray, nominal: np.ndarray) -> Self:
-        return replace(self, whitening=Whitening.from_moments(moments, precision))
-
-    def identity(self) -> list[Any]:
-        return [*super().identity(), self.whitening and self.whitening.matrix]
-
-    def _embed(self, differences: np.ndarray) -> np.ndarray:
+    def embed(self, differences: np.ndarray) -> np.ndarray:
         return self.whitening(differences)
 
-    @property
-    def _multiplies(self) -> bool:
-        return True
+    def geometry(self) -> Geometry:
+        matrix = self.whitening.matrix if self.whitening.rank else np.zeros((1, self.size))
+        return Geometry(np.positive, float(np.finfo(self.dtype).tiny), matrix=matrix)
 
-    def _direct(self, x: Block, y: Block, i: np.ndarray, j: np.ndarray) -> Sums:
-        # Subtracting before whitening keeps the digits of near pairs.
-        total, size = np.empty(len(i)), x.rows.shape[1]
-        for start in range(0, len(i), step := max(256, BATCH_CELLS // size)):
-            at = slice(start, start + step)
-            whitened = self.whitening(np.subtract(x.rows[i[at]], y.rows[j[at]], dtype=float))
-            total[at] = np.einsum("ij,ij->i", whitened, whitened)
-        return self._sums([total], x, y, (i, j))
+    def _sum_powers(self, x: Batch, y: Batch, at: Pairs | None) -> Sums[PowerSum]:
+        assert at is not None  # Tiles always use the product.
+        (i, j), step = at, max(256, GATHERED_CELLS // self.size)
+        total = np.empty(len(i))
+        for start in range(0, len(i), step):
+            check_stop()
+            span = slice(start, start + step)
+            # Subtracting before whitening keeps the digits of near pairs.
+            whitened = self.whitening(np.subtract(x.rows[i[span]], y.rows[j[span]], dtype=float))
+            total[span] = np.einsum("ij,ij->i", whitened, whitened)
+        return self.complete_sums(PowerSum(total), x, y, at)

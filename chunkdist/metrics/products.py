@@ -6,43 +6,50 @@ of −2u·v exceeds |u|² + |v|². SLACK covers centring, scaling and the norms.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from chunkdist.kernels import reduce
 from chunkdist.kernels.rows import RUN, with_norms
-from chunkdist.metrics.block import Block
+from chunkdist.metrics.batch import Batch
 
 SLACK = 24
-Embedding = Callable[[np.ndarray], np.ndarray]
+LinearMap = Callable[[np.ndarray], np.ndarray]
+
+
+class Estimates(NamedTuple):
+    """Each is within its two rows' margins of the truth. A NaN margin marks an undefined row."""
+
+    values: np.ndarray
+    x_margin: np.ndarray
+    y_margin: np.ndarray
 
 
 def _operand(
-    block: Block, centre: np.ndarray, embed: Embedding, dtype: np.dtype, left: bool
-) -> Any:
+    batch: Batch, centre: np.ndarray, embed: LinearMap, dtype: np.dtype, left: bool
+) -> tuple[np.ndarray | reduce.Packed, np.ndarray]:
     """Rows with their norms as two more columns, and each row's share of the error bound."""
-    cached = block.cache.get((left, dtype))
+    cached = batch.cache.get((left, dtype))
     if cached is not None and cached[0] is centre:
         return cached[1:]
-    info, rows = np.finfo(dtype), embed(block.rows - centre)
-    features = rows.shape[1]
+    rows = embed(batch.rows - centre)
+    info, features = np.finfo(dtype), rows.shape[1]
     operand = np.empty((len(rows), features + 2), dtype)
     norms = with_norms(rows, -2.0 if left else 1.0, float(info.max) / 16, operand)
     operand[:, -2 if left else -1] = np.where(norms < np.inf, norms, 0)
     relative = (reduce.roundings(features + 2) + SLACK) * float(info.eps) / 2
     relative += (min(features, RUN) + features // RUN) * np.finfo(float).eps / 2
     underflow = float(info.tiny) * (features + 2)
-    error = np.where(block.incomplete, np.nan, relative * norms + underflow).astype(dtype)
+    error = np.where(batch.incomplete, np.nan, relative * norms + underflow).astype(dtype)
     ready = operand if left else reduce.pack(operand, dtype)
-    block.cache[left, dtype] = centre, ready, error
+    batch.cache[left, dtype] = centre, ready, error
     return ready, error
 
 
-def rough_squares(
-    x: Block, y: Block, embed: Embedding, dtype: np.dtype
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Squared distances between the rows after a linear map, and each row's error margin."""
+def rough_squares(x: Batch, y: Batch, embed: LinearMap, dtype: np.dtype) -> Estimates:
+    """Squared distances between the rows after a linear map."""
     left, x_error = _operand(x, y.centre, embed, dtype, left=True)
     right, y_error = _operand(y, y.centre, embed, dtype, left=False)
-    return reduce.tile(reduce.PRODUCT, "add", left, right)[0], x_error, y_error
+    assert isinstance(left, np.ndarray) and isinstance(right, reduce.Packed)
+    return Estimates(reduce.tile(reduce.PRODUCT, "add", left, right)[0], x_error, y_error)

@@ -14,7 +14,7 @@ from scipy.spatial.distance import squareform
 
 from chunkdist.extras import require
 from chunkdist.plot.common import LITERAL, PIECE, axes, names_at
-from chunkdist.verbs.options import whole_number
+from chunkdist.prepare.request import whole_number
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

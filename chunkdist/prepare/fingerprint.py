@@ -1,118 +1,152 @@
-"""What identifies a job: its values, labels and metric, however they are chunked or reached."""
+"""Hashes of an input's values and labels that do not depend on how it is chunked.
 
-import dis
-import hashlib
-import inspect
-from collections.abc import Iterable
-from functools import partial
-from types import CodeType, ModuleType
+The input is cut into runs of a fixed size. Each run gets an XXH3 hash, seeded with its place, and
+the hashes are added up, so tasks can take any runs in any order.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from itertools import count, pairwise, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from dask.base import tokenize
-from pandas.util import hash_array, hash_pandas_object
+from pandas.util import hash_pandas_object
+from xxhash import xxh3_128_intdigest
 
-from chunkdist.rows.labels import storable
-from chunkdist.runtime.budget import spans
+from chunkdist.prepare.inputs import Input
+from chunkdist.rows.labels import is_row_number, storable
+from chunkdist.rows.rows import Rows
+from chunkdist.runtime.grid import spans
+from chunkdist.runtime.progress import check_stop
+from chunkdist.runtime.runner import Runner
+from chunkdist.runtime.sizes import CACHE_CELLS, Sizes
+from chunkdist.runtime.tasks import Call
 
-MODULUS = 2**64
-DOWN, ACROSS = 0x9E3779B97F4A7C13, 0xC2B2AE3D27D4EB4B  # Odd, so that no power of them is zero.
-
-
-def _powers(base: int, count: int) -> np.ndarray:
-    return np.cumprod(np.full(count, base, np.uint64))
+RUN_CELLS = 1024
+"""A run is as many whole rows as have this many values, or this many values of one row."""
+RUN_LABELS = 256
 
 
 class Fingerprint(NamedTuple):
-    """Sums of hashes, each weighted by its position, so that those of pieces add up."""
-
     values: int
-    labels: int
-    any_order: int
-    """Of the values, in any order within each piece."""
-    any_order_labelled: int
-    """Of the values with their labels, in any order at all."""
-
-    @classmethod
-    def of(cls, values: np.ndarray, labels: pd.Index | None) -> "Fingerprint":
-        rows, across = np.empty(len(values), np.uint64), _powers(ACROSS, values.shape[1])
-        for span in spans(len(values), max(1, 2**16 // values.shape[1])):
-            cells = values[span].astype(float, order="C") + 0.0
-            cells[~np.isfinite(cells)] = np.nan
-            # Zero hashes to zero, which would hide a row of zeros' position.
-            rows[span] = (hash_array(cells.ravel()).reshape(cells.shape) + np.uint64(1)) @ across
-        names = np.zeros_like(rows) if labels is None else hash_labels(labels)
-        down = _powers(DOWN, len(rows))
-        bags = (int(hash_array(each).sum()) for each in (rows, rows + names))
-        return cls(int(rows @ down), int(names @ down), *bags)
-
-    @classmethod
-    def of_labels(cls, labels: pd.Index) -> "Fingerprint":
-        """What labels add to the fingerprint of values that were read without them."""
-        parts = spans(len(labels), 2**20)
-        sums = [int(hash_labels(labels[s]) @ _powers(DOWN, s.stop - s.start)) for s in parts]
-        return cls.total((cls(0, each, 0, 0), span.start, 0) for each, span in zip(sums, parts))
-
-    @classmethod
-    def total(cls, placed: Iterable[tuple["Fingerprint", int, int]]) -> "Fingerprint":
-        """The fingerprint of pieces, each given with its first row and column."""
-        sums = [0] * 4
-        for own, row, column in placed:
-            down = pow(DOWN, row, MODULUS)
-            weights = (down * pow(ACROSS, column, MODULUS), down, down, 1)
-            sums = [(total + each * by) % MODULUS for total, each, by in zip(sums, own, weights)]
-        return cls(*sums)
+    labels: int | None
+    """None if there are none, or they only count from 0."""
+    any_order: int | None
+    """For shuffled rows, of the values with their labels, whatever order they come in."""
 
 
-def hash_labels(labels: pd.Index) -> np.ndarray:
-    return hash_pandas_object(storable(labels, None), index=False).to_numpy()
+def comparable(values: np.ndarray) -> np.ndarray:
+    """As float64, with one spelling of zero and one of a gap."""
+    cells = np.add(values, 0.0, dtype="<f8", order="C")
+    if not (is_present := np.isfinite(cells)).all():
+        cells[~is_present] = np.nan
+    return cells
 
 
-def digest(value: Any) -> str:
-    """A hash of settings, arrays and functions that is the same in every process."""
-    return hashlib.sha256(repr(_plain(value, set())).encode()).hexdigest()
+def label_words(labels: pd.Index) -> np.ndarray:
+    """Two whole numbers for each level of each label."""
+    levels = [level for _, level in storable(labels, None).items()]
+    hashes = [hash_pandas_object(level, index=False, categorize=False) for level in levels]
+    return np.stack([*hashes, *(level.isna() for level in levels)], axis=1, dtype="<u8")
 
 
-def _plain(value: Any, seen: set[int]) -> Any:
-    if value is None or isinstance(value, str | bytes | bool | int | float):
-        return value
-    if isinstance(value, list | tuple):
-        return [_plain(each, seen) for each in value]
-    if isinstance(value, dict):
-        return [[str(key), _plain(value[key], seen)] for key in sorted(value, key=str)]
-    if isinstance(value, set | frozenset):
-        return sorted(repr(_plain(each, seen)) for each in value)
-    if isinstance(value, pd.Index):
-        return _plain(hash_labels(value), seen)
-    if isinstance(value, np.ndarray) and value.dtype != object:
-        return [value.shape, value.dtype.str, hashlib.sha256(value.tobytes()).hexdigest()]
-    if isinstance(value, partial):
-        return _plain([value.func, value.args, value.keywords], seen)
-    if isinstance(value, CodeType):
-        return [value.co_code, value.co_names, _plain(value.co_consts, seen)]
-    function = getattr(value, "py_func", value)
-    if isinstance(function, ModuleType | np.ufunc):
-        return function.__name__
-    if not inspect.isfunction(function):
-        return tokenize(value)
-    if id(function) in seen or function.__module__.partition(".")[0] in (
-        "chunkdist",
-        "numpy",
-        "scipy",
-    ):
-        return function.__qualname__
-    # A user's function is what it does, not the file or notebook cell that it stands in.
-    seen.add(id(function))
-    names, scope = sorted(_names(function.__code__)), function.__globals__
-    used = (
-        [cell.cell_contents for cell in function.__closure__ or ()],
-        [scope.get(n) for n in names],
+def _runs(cells: np.ndarray, rows: int) -> Iterator[Any]:
+    whole = len(cells) // rows * rows
+    yield from cells[:whole].reshape(whole // rows, rows * cells.shape[1])
+    yield from [cells[whole:]] * (whole < len(cells))
+
+
+def _hash_values(rows: Rows, run: int, features: int) -> int:
+    total, panels = 0, -(-features // RUN_CELLS)
+    for wide in spans(len(rows.features), 8 * RUN_CELLS):
+        step = max(1, 4 * CACHE_CELLS // (wide.stop - wide.start) // run) * run
+        for span in spans(len(rows), step):
+            check_stop()
+            window = rows[span, wide]
+            values = window.read()
+            for panel in spans(values.shape[1], RUN_CELLS):
+                first = (
+                    window.positions.start // run * panels
+                    + window.features[panel].start // RUN_CELLS
+                )
+                total += sum(
+                    map(
+                        xxh3_128_intdigest,
+                        _runs(comparable(values[:, panel]), run),
+                        count(first, panels),
+                    )
+                )
+    return total
+
+
+def _hash_labels(rows: Rows, step: int) -> int:
+    total = 0
+    for span in spans(len(rows), -(-step // RUN_LABELS) * RUN_LABELS):
+        runs = _runs(label_words(rows[span].labels()), RUN_LABELS)
+        total += sum(map(xxh3_128_intdigest, runs, count(rows.positions[span].start // RUN_LABELS)))
+    return total
+
+
+def _hash_in_any_order(rows: Rows) -> int:
+    cells = comparable(rows.read()).view("<u8")
+    if rows.label_type:
+        cells = np.hstack([cells, label_words(rows.labels())])
+    return sum(map(xxh3_128_intdigest, cells, repeat(0)))
+
+
+def _aligned(cuts: list[slice], multiple: int) -> list[slice]:
+    edges = sorted(
+        {cut.start // multiple * multiple for cut in cuts} | {cut.stop for cut in cuts[-1:]}
     )
-    return _plain([function.__code__, function.__defaults__, function.__kwdefaults__, used], seen)
+    return [slice(*ends) for ends in pairwise(edges)]
 
 
-def _names(code: CodeType) -> set[str]:
-    """The globals that code reads, also from comprehensions and functions inside it."""
-    own = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
-    return own.union(*(_names(each) for each in code.co_consts if isinstance(each, CodeType)))
+def fingerprint(each: Input, runner: Runner, values: bool = True) -> Fingerprint:
+    rows, index = each.source_rows, each.table.source_axis.index
+    features, runner = len(rows.features), each.runner(runner)
+    sizes, run = Sizes(runner.budget, features), max(1, RUN_CELLS // features)
+    has_labels = not is_row_number(index) and (index is not None or rows.label_type is not None)
+    is_shuffled, step = (
+        values and each.table.source.is_shuffled,
+        sizes.labels_block(rows.label_bytes),
+    )
+    down, bare = rows.task_cuts(sizes), rows.with_labels(None)
+    windows: list[tuple[Callable[..., int], Rows, tuple[int, ...]]] = []
+    if values:
+        across = _aligned(rows.cuts(features, axis=1), RUN_CELLS)
+        windows += [
+            (_hash_values, bare[cut, columns], (run, features))
+            for cut in _aligned(down, run)
+            for columns in across
+        ]
+    if has_labels and index is None:
+        windows += [
+            (_hash_labels, rows.only_labels()[cut], (step,)) for cut in _aligned(down, RUN_LABELS)
+        ]
+    if is_shuffled:
+        windows += [
+            (_hash_in_any_order, (rows if has_labels else bare)[cut], ())
+            for cut in rows.cuts(min(sizes.batch, step))
+        ]
+    windows.sort(key=lambda window: window[1].positions.start)
+    calls = [
+        Call(function, window.deferred(), *arguments, work=1)
+        for function, window, arguments in windows
+    ]
+    totals = defaultdict[object, int](int)
+
+    def add(call: Call[int], found: int) -> None:
+        totals[call.function] += found
+
+    # A window may span two partitions, and in one long chain of those dask would hold them all.
+    runner.run_waves(
+        runner.waves(calls, 3 if rows.is_streamed else 1000), add, "Identifying", len(calls)
+    )
+    if has_labels and index is not None:
+        here = rows.with_labels(index).only_labels()
+        totals[_hash_labels] = _hash_labels(here, sizes.labels_block(here.label_bytes))
+    labels = totals[_hash_labels] if has_labels else None
+    return Fingerprint(
+        totals[_hash_values], labels, totals[_hash_in_any_order] if is_shuffled else None
+    )

@@ -1,127 +1,98 @@
-"""Decide, for each input, whether to gather it, stream it or stage it; and own the scratch."""
+"""Decide, for each input, whether to gather it, stream it or stage it."""
 
 import math
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass
 
+from chunkdist.containers.table import Table
 from chunkdist.prepare.inputs import Input
-from chunkdist.prepare.scan import Keeping, gather_labels, scan
-from chunkdist.prepare.survey import Questions
+from chunkdist.prepare.request import Request
+from chunkdist.prepare.scan import Placement, scan
+from chunkdist.prepare.survey import SurveyRequest
+from chunkdist.rows.labels import LabelType
 from chunkdist.rows.rows import Rows
-from chunkdist.rows.staging import Scratch, is_staged
-from chunkdist.runtime.budget import PANEL, Plan
+from chunkdist.rows.staging import holding_on_to, with_staged_labels
 from chunkdist.runtime.runner import Runner
-from chunkdist.storage.location import Place
-from chunkdist.verbs.options import Options
-
-Access = Literal["blocks", "segments", "whole", "once"]
-"""How pass 2 reads: each block of one input against each of the other, against segments of it,
-or against the whole of it; or each block once."""
+from chunkdist.runtime.sizes import PANEL, Sizes
+from chunkdist.storage.scratch import Scratch
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Loader:
-    inputs: list[Input]
-    access: Access
-    whole_rows: bool
-    options: Options
+    request: Request
     runner: Runner
-    home: Place | None = None
-    """Where a job with `out` stages, so that a later run finds the rows again."""
-    scratch: Scratch | None = field(default=None, init=False)
+    scratch: Scratch
 
-    @property
-    def order(self) -> list[Input]:
-        """If the first of these turns out to be small, the second can stream past it."""
-        if self.access != "blocks":
-            return self.inputs
-        return sorted(self.inputs, key=lambda each: each.table.source.likely_length)
+    def load_all(self, tables: list[Table], surveys: list[SurveyRequest | None]) -> list[Input]:
+        """If the input that is read first turns out to be small, the second can stream past it."""
+        order = list(range(len(tables)))
+        if self.request.verb.schedule.shorter_input_first:
+            order.sort(key=lambda n: tables[n].source.likely_length)
+        names, loaded = ["data", self.request.verb.other_name], dict[int, Input]()
+        for n in order:
+            earlier = next((each.rows for each in loaded.values()), None)
+            is_reused = tables[n].source.is_dask and self._is_reused(tables[n], earlier, tables)
+            loaded[n] = self.load(names[n], tables[n], surveys[n], is_reused)
+        return [loaded[n] for n in sorted(loaded)]
 
-    def runner_for(self, each: Input) -> Runner:
-        """A pass over rows that are in this process is made here."""
-        is_here = each.table.source.is_local or (each.stored is not None and each.stored.in_memory)
-        return self.runner.local() if is_here else self.runner
+    def _sizes(self, features: int, whole_rows: bool) -> Sizes:
+        return Sizes(self.runner.budget, features, whole_rows, self.request.options.block_rows)
 
-    def streams(self, each: Input) -> bool:
-        """Whether an input is too large to keep, and has to pass through a piece at a time."""
-        is_large = each.stored.nbytes > self.runner.budget.kept
-        return is_large and each.stored.streamed and len(self.inputs) > 1
-
-    def _is_reused(self, each: Input) -> bool:
-        """Whether pass 2 needs each piece more than once, or many pieces at once."""
-        features, chunk = each.table.features, self.options.rows or math.inf
-        size = PANEL + 1 if features.shape is None else features.size
-        plan = Plan(self.runner.budget, size, False)
-        if plan.wide and self.whole_rows:
+    def _is_reused(self, table: Table, earlier: Rows | None, tables: list[Table]) -> bool:
+        # The rows of a dask DataFrame may be features, and are then likely to be many.
+        sizes = self._sizes(
+            PANEL + 1 if table.features.shape is None else table.features.size, False
+        )
+        if sizes.in_panels and self.request.metric.family.whole_rows:
             return True
-        if self.access == "once":
-            return False
-        if plan.wide:
-            shapes = [other.table.samples.shape for other in self.inputs]
-            one_block = all(shape and math.prod(shape) <= min(plan.side, chunk) for shape in shapes)
-            return self.access != "blocks" or not one_block
-        first = self.order[0]
-        if each is first:
-            return self.access == "blocks" or len(self.inputs) == 1
-        most = {"blocks": 4 * plan.side, "segments": plan.batch, "whole": 0}[self.access]
-        return first.stored.nbytes > plan.budget.kept or len(first.rows) > min(most, chunk)
+        lengths = [None if each.samples.shape is None else each.samples.size for each in tables]
+        return self.request.verb.schedule.reuses(earlier, lengths, sizes)
 
-    def _limits(self, each: Input) -> tuple[float, float]:
-        """Sizes in bytes up to which an input is gathered, and is left where it is."""
-        source, budget = each.table.source, self.runner.budget
+    def _placement(self, table: Table, is_reused: bool) -> Placement:
+        source, budget = table.source, self.runner.budget
+        gather = budget.max_gather_bytes
         if not source.is_dask:
-            is_shipped = source.is_local and budget.cluster and source.most_bytes > budget.gathered
-            return 0, 0 if is_shipped else math.inf
-        if not source.repeatable:
-            return (0, 0) if self.home else (budget.gathered, budget.gathered)
-        return budget.gathered, budget.kept if self._is_reused(each) else math.inf
+            is_sent = source.is_local and budget.is_remote
+            if is_sent and self._bytes_to_send(table) > gather:
+                return Placement(0, 0, self.scratch)
+            return Placement(math.inf, math.inf, self.scratch)
+        if source.is_shuffled and self.request.options.out is not None:
+            return Placement(0, 0, self.scratch)  # So that a later run can have the same order.
+        if not source.is_repeatable:
+            return Placement(gather, gather, self.scratch)
+        return Placement(gather, budget.max_resident_bytes if is_reused else math.inf, self.scratch)
 
-    def load(self, each: Input, questions: Questions | None = None, stage: bool = True) -> None:
-        """Set `each.stored`, reading the source only if something calls for it."""
-        table, source = each.table, each.table.source
-        gather, leave = self._limits(each)
-        stages = source.most_bytes > leave
-        questions = None if table.transposed else questions
-        if not (stages or self.home or source.length is None or (questions and source.is_dask)):
-            each.stored = source.rows()
-            return
-        # Two tables' rows, as features, may have too many labels to compare in any other way.
-        fingerprint = bool(self.home) or (table.transposed and len(self.inputs) > 1)
-        scratch = self._scratch() if stages and stage else None
-        plan = Plan(self.runner.budget, source.columns, self.whole_rows and not table.transposed)
+    @staticmethod
+    def _bytes_to_send(table: Table) -> float:
+        index = table.source_axis.index
+        label_bytes = 0 if index is None else len(index) * (LabelType.of(index).bytes_each - 8)
+        return table.source.most_bytes + label_bytes
+
+    def load(self, name: str, table: Table, survey: SurveyRequest | None, is_reused: bool) -> Input:
+        """The source is read only if something calls for it."""
+        source, placement = table.source, self._placement(table, is_reused)
+        survey = None if table.is_transposed else survey
+        may_stage = source.most_bytes > placement.stage_above
+        # An open file cannot be sent to a worker, however small it is.
+        is_unsendable = (
+            source.is_local and self.runner.budget.is_remote and not source.rows().is_in_memory
+        )
+        if source.length == 0 or not (
+            may_stage or is_unsendable or source.length is None or (survey and source.is_dask)
+        ):
+            return Input(name, table, source.rows())
+        if may_stage:
+            self.scratch.create()
+            if self.request.options.scratch is not None:
+                self.scratch.require_shared()
+        sizes = self._sizes(
+            source.columns, self.request.metric.family.whole_rows and not table.is_transposed
+        )
         runner = self.runner.local() if source.is_local else self.runner
-        found = scan(source, Keeping(gather, leave, scratch, fingerprint), questions, plan, runner)
-        each.survey, each.fingerprint = found.survey or each.survey, found.fingerprint
-        rows, index = found.rows, found.labels
-        if index is None and (stage or source.repeatable):
-            index = gather_labels(rows, self.runner)
-        if scratch and source.is_local and not table.transposed and table.down.index is not None:
-            rows = scratch.with_labels(rows, table.down.index)
-        self.adopt(each, rows, index)
-
-    def adopt(self, each: Input, rows: Rows, index: object) -> None:
-        each.stored = rows
-        if each.table.source.length is None:
-            each.table = each.table.counted(len(rows), index)
-        each.refuse_empty()
-
-    def _scratch(self) -> Scratch:
-        if self.scratch is None:
-            given = self.options.scratch
-            chosen = None if given is None else Place.of(given, self.options.storage_options)
-            self.scratch = Scratch.create(self.home or chosen)
-            if given is not None:
-                self.scratch.check_shared()
-        return self.scratch
-
-    @property
-    def has_staged(self) -> bool:
-        return any(is_staged(p) for each in self.inputs if each.stored for p in each.stored.pieces)
-
-    def close(self, still_needed: bool) -> None:
-        """A job with `out` leaves its scratch to the store."""
-        if self.scratch and not self.home:
-            if still_needed and self.has_staged:
-                self.scratch.remove_at_exit()
-            else:
-                self.scratch.folder.remove()
+        rows, index, found = scan(source, placement, survey, sizes, runner)
+        own_index = table.samples.index
+        if source.length is None:
+            table = table.counted(len(rows), index)
+        elif may_stage and source.is_local and not table.is_transposed and own_index is not None:
+            most = sizes.labels_block(LabelType.of(own_index).bytes_each)
+            rows = with_staged_labels(rows, own_index, self.scratch, most)
+        return Input(name, table, holding_on_to(self.scratch, rows), found)

@@ -1,78 +1,95 @@
-"""A job and its store: whether they match, and going on where an earlier run stopped."""
+"""Going on where an earlier run of a stored job stopped."""
 
+import io
 import json
-from typing import Any
+from collections.abc import Callable
+from dataclasses import fields, replace
 
 import numpy as np
-import pandas as pd
 
-from chunkdist.prepare.fingerprint import digest
 from chunkdist.prepare.inputs import Input
-from chunkdist.prepare.loading import Loader
-from chunkdist.prepare.scan import gather_labels
-from chunkdist.rows import staging as scratch
-from chunkdist.storage.store import Identity, Store
+from chunkdist.prepare.scan import gather_index
+from chunkdist.rows import staging
+from chunkdist.runtime.runner import Runner
+from chunkdist.runtime.sizes import Sizes
+from chunkdist.stats.moments import Moments
+from chunkdist.storage.checksums import DamagedFile
+from chunkdist.storage.manifest import Identity
+from chunkdist.storage.scratch import Scratch
+from chunkdist.storage.store import Store
 
-STAGED = "staged.json"
-LONGEST_RECORD = 10_000  # A parameter with more numbers is recorded by its hash.
-
-
-def _content(each: Input, any_order: bool) -> list[Any]:
-    """An input's values and labels, the same whichever chunks they came in."""
-    table, prints, labels = each.table, each.fingerprint, each.label_hash
-    assert prints is not None
-    rows = [prints.values, labels]
-    if any_order:
-        rows = [prints.any_order if labels is None else prints.any_order_labelled]
-    across = table.samples if table.transposed else table.features
-    coords = {name: pd.Index(v.to_numpy().ravel()) for name, v in table.samples.coords.items()}
-    shapes = table.down.shape, across.shape
-    example = each.stored.no_labels if table.down.index is None else table.down.index
-    kind = None if labels is None else [[*map(str, example.names)], example.dtype.kind in "mM"]
-    return [rows, kind, table.samples.dims, shapes, across.index, coords, table.transposed]
+STAGED, STATISTICS = "staged-rows", "statistics"
 
 
-def identity(job: list[Any], inputs: list[Input]) -> Identity:
-    """`job` is all that decides the result besides the inputs."""
-    shuffled = [each.table.source.is_shuffled for each in inputs]
-    ordered = [_content(each, False) for each in inputs]
-    unordered = [_content(each, any_order) for each, any_order in zip(inputs, shuffled)]
-    return Identity(digest([job, ordered]), digest([job, unordered]), any(shuffled))
+def in_the_earlier_order(
+    inputs: list[Input],
+    scratch: Scratch,
+    store: Store,
+    identify: Callable[[list[Input]], Identity],
+    sizes: Sizes,
+    runner: Runner,
+) -> list[Input]:
+    """Finished blocks are of use only with the rows in the order that they were computed from.
 
-
-def reload(job: list[Any], loader: Loader, store: Store) -> None:
-    """Take up the rows that an earlier run staged, in that run's order; or else stage anew."""
-    notes = json.loads(store.recall(STAGED) or "{}")
-    restored = {
-        each: scratch.restore(notes.get(each.name, []), store.scratch.fs, each.stored)
-        for each in loader.inputs
-        if not each.table.source.repeatable
+    If a shuffle came out differently, its staged rows are taken up; and if those are lost or
+    damaged, the job starts again.
+    """
+    earlier, in_use = store.manifest and store.manifest.identity, {scratch.folder.name}
+    if earlier and earlier.ordered != store.identity.ordered:
+        try:
+            note = json.loads(store.recall(STAGED) or b"null")
+            restored = note and _restored(
+                inputs, Scratch(store.staged / note["folder"]), note, sizes, runner
+            )
+            if restored and identify(restored).ordered == earlier.ordered:
+                _remove_staged_but(store, {*in_use, note["folder"]})
+                return restored
+        except DamagedFile:
+            pass
+        store.start_again()
+    shuffled = {
+        each.name: staging.describe(each.source_rows)
+        for each in inputs
+        if each.table.source.is_shuffled
     }
-    if not restored or not all(restored.values()):
-        restored = {}
-        store.scratch.remove()
-    for each in loader.order:
-        if rows := restored.get(each):
-            if rows.has_labels:
-                loader.adopt(each, rows, gather_labels(rows, loader.runner))
-            else:
-                loader.adopt(each, rows.labelled(each.table.down.index), each.table.down.index)
-        elif not each.stored.in_memory or loader.runner.budget.cluster or each.table.source.is_dask:
-            loader.load(each)
-    if not restored:
-        store.restart_unless(identity(job, loader.inputs))
+    if shuffled:
+        store.note(STAGED, json.dumps({"folder": scratch.folder.name, "inputs": shuffled}).encode())
+    _remove_staged_but(store, in_use)
+    return inputs
 
 
-def note_staged(inputs: list[Input], store: Store) -> None:
-    staged = {each.name: scratch.describe(each.stored) for each in inputs}
-    store.note(STAGED, json.dumps(staged).encode())
+def _remove_staged_but(store: Store, names: set[str]) -> None:
+    for name in {*store.staged.names()} - names:
+        (store.staged / name).remove()
 
 
-def record(parameters: dict[str, Any]) -> str:
-    """Parameters as JSON, to be stored with the result."""
-    return json.dumps(
-        {
-            name: np.asarray(value).tolist() if np.size(value) <= LONGEST_RECORD else digest(value)
-            for name, value in parameters.items()
-        }
-    )
+def _restored(
+    inputs: list[Input], scratch: Scratch, note: dict, sizes: Sizes, runner: Runner
+) -> list[Input]:
+    def restore(each: Input) -> Input:
+        rows = staging.restore(note["inputs"][each.name], scratch, each.source_rows)
+        has_staged_labels = bool(note["inputs"][each.name]["labels"])
+        index = (
+            gather_index(rows, sizes, runner) if has_staged_labels else each.table.source_axis.index
+        )
+        return replace(each, table=each.table.counted(len(rows), index), source_rows=rows)
+
+    return [
+        restore(each) if each.name in note["inputs"] and each.table.source.is_shuffled else each
+        for each in inputs
+    ]
+
+
+def load_or_fit(store: Store | None, fit: Callable[[], list[Moments]]) -> list[Moments]:
+    """The statistics that finished blocks were computed with, down to their last bits."""
+    names = [each.name for each in fields(Moments)]
+    if store and (saved := store.recall(STATISTICS)):
+        arrays = list(np.load(io.BytesIO(saved)).values())
+        return [Moments(*arrays[n : n + len(names)]) for n in range(0, len(arrays), len(names))]
+    found = fit()
+    if store:
+        np.savez(
+            content := io.BytesIO(), *(getattr(each, name) for each in found for name in names)
+        )
+        store.note(STATISTICS, content.getvalue())
+    return found

@@ -1,146 +1,63 @@
-"""The first read of a source: its lengths and labels, and where each piece will be read from.
+"""The first read of a source: its length and labels, and where each partition will be read from.
 
-A small piece is gathered. A large one is left to be computed again when it is needed once and
+A small partition is gathered. A large one is left to be computed again if it is needed once and
 comes out the same, and is staged otherwise.
 """
 
-import zlib
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import accumulate
-from operator import itemgetter
-from typing import Any, NamedTuple
+from operator import attrgetter, itemgetter
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from dask.base import is_dask_collection
+from xxhash import xxh3_64_intdigest
 
-from chunkdist.prepare.fingerprint import Fingerprint
-from chunkdist.prepare.survey import Questions, Survey, survey_rows, task_cuts
-from chunkdist.rows.labels import emptied, join_labels
-from chunkdist.rows.rows import Part, Piece, Rows, as_float
-from chunkdist.rows.staging import Scratch
-from chunkdist.runtime.budget import Plan
+from chunkdist.prepare.survey import Survey, SurveyRequest, survey_rows
+from chunkdist.rows import labels as row_labels
+from chunkdist.rows.labels import LabelType, is_row_number, join_labels
+from chunkdist.rows.partitions import Extent, InMemory, Partition, Streamed
+from chunkdist.rows.rows import Rows, as_float
+from chunkdist.rows.source import Contents, Source
+from chunkdist.rows.staging import StagedLabels, StagedValues
+from chunkdist.runtime.grid import ranges
 from chunkdist.runtime.runner import Runner
-from chunkdist.runtime.tasks import Blocks, Call, blocks_of, tree
+from chunkdist.runtime.sizes import Sizes
+from chunkdist.runtime.tasks import Call, shared, tree
+from chunkdist.storage.scratch import Scratch
 
-GATHERED_LABELS = 2_000_000
-
-
-@dataclass(eq=False)
-class Source:
-    """A table of numbers as a container hands it over."""
-
-    values: Any
-    """A dask collection, or anything 2-D that can be sliced."""
-    dtype: np.dtype
-    """A float type that holds the values."""
-    columns: int
-    split: Callable[[Any], Part] = Part
-    """Takes a dask block apart. Only dask DataFrames bring labels this way."""
-    remote: bool = False
-    """Whether workers can slice it for themselves."""
-
-    @cached_property
-    def is_dask(self) -> bool:
-        return is_dask_collection(self.values)
-
-    @property
-    def is_frame(self) -> bool:
-        return self.split is not Part
-
-    @property
-    def is_local(self) -> bool:
-        """Whether only this process has it."""
-        return not self.is_dask and not self.remote
-
-    @property
-    def likely_length(self) -> int:
-        return self.length or 100_000 * self._blocks.blocks.size
-
-    @property
-    def most_bytes(self) -> float:
-        return (self.length or np.inf) * self.columns * self.dtype.itemsize
-
-    @property
-    def length(self) -> int | None:
-        return None if self.is_frame or np.isnan(self.values.shape[0]) else self.values.shape[0]
-
-    @cached_property
-    def _blocks(self) -> Blocks:
-        found = blocks_of(self.values)
-        calls = [Call(self.split, block) for block in found.blocks.flat]
-        return found._replace(blocks=np.array(calls).reshape(len(found.blocks), -1))
-
-    @property
-    def repeatable(self) -> bool:
-        return not self.is_dask or self._blocks.independent
-
-    @property
-    def is_shuffled(self) -> bool:
-        return self.is_frame and self._blocks.shuffled
-
-    def rows(self) -> Rows:
-        """The rows as they stand, for a source of known length."""
-        if not self.is_dask:
-            return Rows.of(self.values, self.dtype)
-        down, across = map(_ranges, self.values.chunks)
-        pieces = [
-            Piece(call, down[r], across[c]) for (r, c), call in np.ndenumerate(self._blocks.blocks)
-        ]
-        pieces = [piece for piece in pieces if piece.rows and piece.features]
-        return Rows(pieces, range(down[-1].stop), range(self.columns), self.dtype)
-
-    def parts(self, plan: Plan) -> np.ndarray:
-        """A 2-D array of calls that each make a `Part`."""
-        if self.is_dask:
-            return self._blocks.blocks
-        rows = self.rows()
-        step = min(plan.batch, task_cuts(rows, 0, plan)[0].stop)
-        down, across = rows.cuts(0, step), rows.cuts(1, plan.panel(step))
-        return np.array([[Call(_read, rows[r, c]) for c in across] for r in down])
-
-
-def _read(rows: Rows) -> Part:
-    return Part(rows.read())
-
-
-def _ranges(sizes: Any) -> list[range]:
-    return [range(stop - size, stop) for size, stop in zip(sizes, accumulate(sizes))]
+INDEX_BYTES = 2**27  # Labels up to this size become an index, whatever `memory=` is.
 
 
 @dataclass(frozen=True)
-class Keeping:
-    """What to do with a source's pieces, by the size in bytes of all of them."""
+class Placement:
+    """What to do with a source's partitions, by the size in bytes of all of them."""
 
-    gather: float
-    """Up to this they are brought to the calling process."""
-    leave: float
-    """Up to this they are left, to be read again. Past it they are staged."""
-    scratch: Scratch | None
-    fingerprint: bool
+    gather_up_to: float
+    stage_above: float
+    scratch: Scratch
 
 
-class Seen(NamedTuple):
-    """One piece. Its `values` and `labels` are gathered, staged, or None if left."""
-
+class PartitionReport(NamedTuple):
     shape: tuple[int, ...]
-    values: Any
-    labels: Any = None
-    shown: pd.Index | None = None
-    """Its labels, if they are few or take no room."""
+    values: np.ndarray | StagedValues | None = None
+    """None if they are left to be computed again."""
+    labels: pd.Index | StagedLabels | None = None
+    label_type: LabelType | None = None
+    gathered_labels: pd.Index | None = None
+    """The labels once more, if they are few or take no room."""
     only_counts: bool = False
-    no_labels: pd.Index | None = None
     checksum: int | None = None
-    fingerprint: Fingerprint | None = None
 
 
 class Scanned(NamedTuple):
     rows: Rows
-    labels: pd.Index | None
+    gathered_labels: pd.Index | None
     survey: Survey | None
-    fingerprint: Fingerprint | None
+
+
+def fits_an_index(count: int, label_type: LabelType, sizes: Sizes) -> bool:
+    most_bytes = max(INDEX_BYTES, sizes.budget.max_resident_bytes)
+    return count <= row_labels.GATHERED_LABELS and count * label_type.bytes_each <= most_bytes
 
 
 def _as_range(labels: pd.Index) -> pd.Index:
@@ -149,11 +66,6 @@ def _as_range(labels: pd.Index) -> pd.Index:
         run = pd.RangeIndex(labels[0], int(labels[0]) + len(labels), name=labels.name)
         return run if labels.equals(run) else labels
     return labels
-
-
-def is_row_number(labels: Any) -> bool:
-    counting = labels is not None and labels.name is None and labels.dtype == np.int64
-    return counting and labels.equals(pd.RangeIndex(len(labels)))
 
 
 def _only_counts(labels: pd.Index) -> bool:
@@ -167,101 +79,145 @@ def _only_counts(labels: pd.Index) -> bool:
 
 
 def _checksum(values: np.ndarray) -> int:
-    return zlib.crc32(np.ravel(values, "K").data)
+    return xxh3_64_intdigest(np.ravel(values, "K").data)
 
 
-def _unchanged(part: Part, shape: tuple[int, ...], checksum: int | None) -> Part:
-    if part.values.shape != shape or (checksum is not None and checksum != _checksum(part.values)):
+def _unchanged(contents: Contents, shape: tuple[int, ...], checksum: int | None) -> Contents:
+    values = contents.values
+    if values.shape != shape or (checksum is not None and checksum != _checksum(values)):
         raise ValueError(
             "A partition of the input changed since the first pass, so its rows and labels "
             "would no longer match. Call again if the files were rewritten; if the input is "
             "random or unordered, save it first (to_parquet) and read that."
         )
-    return part
+    return contents
 
 
-def _see(part: Part, dtype: np.dtype, keep: Keeping, pieces: int) -> Seen:
-    values, labels = part
+def _place(
+    contents: Contents, dtype: np.dtype, placement: Placement, partitions: int, sizes: Sizes
+) -> PartitionReport:
+    """Each partition judges the size of the whole by its own."""
+    values, labels = contents
     if not values.size:
-        return Seen(values.shape, None)
+        return PartitionReport(
+            values.shape, label_type=None if labels is None else LabelType.of(labels)
+        )
     values = values if type(values) is np.ndarray else as_float(values, dtype)
-    size, scratch = values.nbytes * pieces, keep.scratch
-    kept: Any = None
-    if size <= keep.gather:
-        kept = values.copy(order="K") if values.base is not None else values
-    elif scratch and size > keep.leave:
-        kept = scratch.put_values(values)
-    seen = Seen(values.shape, kept)
-    if keep.fingerprint:
-        seen = seen._replace(fingerprint=Fingerprint.of(values, labels))
+    report = PartitionReport(values.shape)
+    if values.nbytes * partitions <= placement.gather_up_to:
+        report = report._replace(values=values if values.base is None else values.copy(order="K"))
+    elif values.nbytes * partitions > placement.stage_above:
+        report = report._replace(values=StagedValues.write(values, placement.scratch))
     if labels is None:
-        return seen
-    labels, kept_labels = _as_range(labels), None
-    if labels.memory_usage(deep=True) * pieces <= keep.gather:
-        kept_labels = labels
-    elif scratch and kept is not None:
-        kept_labels = scratch.put_labels(labels)
-    few = isinstance(labels, pd.RangeIndex) or len(labels) * pieces <= GATHERED_LABELS
-    return seen._replace(
-        labels=kept_labels,
-        shown=labels if few else None,
+        return report
+    labels = _as_range(labels)
+    label_bytes, label_type = labels.memory_usage(deep=True) * partitions, LabelType.of(labels)
+    if label_bytes <= placement.gather_up_to:
+        report = report._replace(labels=labels)
+    elif label_bytes > placement.stage_above or (
+        report.values is not None and placement.stage_above < np.inf
+    ):
+        report = report._replace(labels=StagedLabels.write(labels, placement.scratch))
+    is_light = isinstance(labels, pd.RangeIndex) or fits_an_index(
+        len(labels) * partitions, label_type, sizes
+    )
+    return report._replace(
+        label_type=label_type,
+        gathered_labels=labels if is_light else None,
         only_counts=_only_counts(labels),
-        no_labels=emptied(labels),
-        checksum=_checksum(values) if kept is None or kept_labels is None else None,
+        checksum=_checksum(values) if report.values is None or report.labels is None else None,
     )
 
 
-def _see_and_ask(
-    part: Part, dtype: np.dtype, keep: Keeping, pieces: int, questions: Questions | None, plan: Plan
-) -> tuple[Seen, Survey | None]:
-    seen = _see(part, dtype, keep, pieces)
-    if questions is None:
-        return seen, None
-    if not len(part.values):
-        return seen, Survey.of(as_float(part.values, dtype), questions)
-    return seen, survey_rows(Rows.of(part.values, dtype), questions, plan)
+def _place_and_survey(
+    contents: Contents,
+    dtype: np.dtype,
+    placement: Placement,
+    partitions: int,
+    request: SurveyRequest | None,
+    sizes: Sizes,
+) -> tuple[PartitionReport, Survey | None]:
+    report = _place(contents, dtype, placement, partitions, sizes)
+    return report, survey_rows(Rows.of(contents.values, dtype), request, sizes) if request else None
+
+
+def _partition(extent: Extent, kept: object, again: Call[Contents], field: str) -> Partition:
+    if kept is None:
+        return Streamed(extent, Call(attrgetter(field), again))
+    return (InMemory if isinstance(kept, np.ndarray | pd.Index) else Partition)(extent, kept)  # type: ignore[arg-type]
+
+
+def _run(
+    steps: list[Call], source: Source, surveys: bool, runner: Runner
+) -> tuple[list[PartitionReport], Survey | None]:
+    if source.is_dask and source.length is not None:
+        runner = runner.reading(source.rows().streamed_partition_bytes)
+    elif (
+        source.is_dask
+        and source.is_repeatable
+        and runner.budget.threads > 2
+        and not runner.budget.is_remote
+    ):
+        # Only a partition that has been read shows how many the threads can hold at once.
+        steps[0] = shared(first := runner.run(steps[:1], "Reading")[0])
+        rows, columns = first[0].shape
+        label_bytes = first[0].label_type.bytes_each if first[0].label_type else 0
+        runner = runner.reading(rows * (columns * source.dtype.itemsize + label_bytes))
+    reports: list[Call] = [Call(itemgetter(0), step) for step in steps]
+    merged = (
+        [tree(Survey.followed_by, [Call(itemgetter(1), step) for step in steps])] if surveys else []
+    )
+    results = runner.run(reports + merged, "Reading")
+    return results[: len(steps)], results[-1] if surveys else None
 
 
 def scan(
-    source: Source, keep: Keeping, questions: Questions | None, plan: Plan, runner: Runner
+    source: Source,
+    placement: Placement,
+    request: SurveyRequest | None,
+    sizes: Sizes,
+    runner: Runner,
 ) -> Scanned:
-    """Read every piece once, answering `questions` on the way if each piece holds whole rows."""
-    parts = source.parts(plan)
-    width = parts.shape[1]
-    asked = questions if width == 1 and not plan.wide else None
-    steps = [Call(_see_and_ask, p, source.dtype, keep, parts.size, asked, plan) for p in parts.flat]
-    wanted = [Call(itemgetter(0), step) for step in steps]
-    if asked:
-        wanted.append(tree(Survey.below, [Call(itemgetter(1), step) for step in steps]))
-    results = runner.run(wanted, "Reading", steps)
-    survey = results.pop() if asked else None
+    """Read every partition once, and survey it on the way if it holds whole rows."""
+    reads = source.reads(sizes)
+    width = reads.shape[1]
+    request = request if width == 1 and not sizes.in_panels else None
+    steps = [
+        Call(_place_and_survey, read, source.dtype, placement, reads.size, request, sizes, work=1)
+        for read in reads.flat
+    ]
+    reports, survey = _run(steps, source, request is not None, runner)
 
-    down = _ranges([seen.shape[0] for seen in results[::width]])
-    across = _ranges([seen.shape[1] for seen in results[:width]])
-    pieces, prints, indexes, no_labels = [], [], [], None
-    for ((r, c), part), seen in zip(np.ndenumerate(parts), results):
+    down = ranges(report.shape[0] for report in reports[::width])
+    across = ranges(report.shape[1] for report in reports[:width])
+    values, labels, filled = [], [], []
+    for ((r, c), read), report in zip(np.ndenumerate(reads), reports):
         if down[r] and across[c]:
-            again = Call(_unchanged, part, seen.shape, seen.checksum)
-            pieces.append(Piece(again if seen.values is None else seen.values, down[r], across[c]))
-            prints.append((seen.fingerprint, down[r].start, across[c].start))
-            if (no_labels := seen.no_labels) is not None:
-                pieces.append(Piece(again if seen.labels is None else seen.labels, down[r]))
-                indexes.append(seen.shown)
-    rows = Rows(pieces, range(down[-1].stop), range(source.columns), source.dtype, no_labels)
-    index = None
-    if not source.is_dask and not keep.scratch:
-        rows = source.rows()
-    elif indexes and all(seen.only_counts for seen in results if seen.no_labels is not None):
-        rows = rows.labelled(index := pd.RangeIndex(len(rows)))
-    elif indexes and all(each is not None for each in indexes):
-        index = join_labels(indexes)
-    return Scanned(rows, index, survey, Fingerprint.total(prints) if keep.fingerprint else None)
+            filled.append(report)
+            again = Call(_unchanged, read, report.shape, report.checksum)
+            values.append(_partition((down[r], across[c]), report.values, again, "values"))
+            if report.label_type:
+                labels.append(_partition((down[r],), report.labels, again, "labels"))
+    label_types = [report.label_type for report in filled or reports if report.label_type]
+    label_type = max(label_types, key=attrgetter("bytes_each"), default=None)
+    rows = Rows(
+        range(down[-1].stop), range(source.columns), source.dtype, values, labels, label_type
+    )
+    if not label_type:
+        return Scanned(rows, None, survey)
+    if labels and all(report.only_counts for report in filled):
+        return Scanned(rows.with_labels(index := pd.RangeIndex(len(rows))), index, survey)
+    indexes = [each.gathered_labels for each in filled if each.gathered_labels is not None]
+    if len(indexes) == len(filled):
+        return Scanned(rows, join_labels(indexes or [label_type.empty]), survey)
+    return Scanned(rows, gather_index(rows, sizes, runner), survey)
 
 
-def gather_labels(rows: Rows, runner: Runner) -> pd.Index | None:
-    """The labels, unless there are too many to bring to this process."""
-    if not rows.has_labels or len(rows) > GATHERED_LABELS:
+def gather_index(rows: Rows, sizes: Sizes, runner: Runner) -> pd.Index | None:
+    """The labels, unless they are too many to bring to this process."""
+    if not rows.label_type or not fits_an_index(len(rows), rows.label_type, sizes):
         return None
     labels = rows.only_labels()
-    calls = [Call(Rows.labels, labels[cut].deferred()) for cut in rows.cuts(0, len(rows))]
+    cuts = [slice(each.rows.start, each.rows.stop) for each in rows.label_partitions]
+    calls = [Call(Rows.labels, labels[cut].deferred(), work=1) for cut in cuts]
     return join_labels(runner.run(calls, "Labels"))

@@ -1,88 +1,156 @@
-"""What the first pass learns from the values: gaps, values out of range, and moments."""
+"""What pass 1 learns from the values: gaps, values out of range, undefined rows and moments."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
-from chunkdist.metrics.block import incomplete_rows
+from chunkdist.kernels.numerics import incomplete_rows
+from chunkdist.kernels.rows import two_values
+from chunkdist.metrics.kernel import Domain, Need
 from chunkdist.rows.rows import Rows
-from chunkdist.runtime.budget import CACHE_CELLS, Plan, spans
+from chunkdist.runtime.grid import spans
 from chunkdist.runtime.runner import Runner
+from chunkdist.runtime.sizes import Sizes
 from chunkdist.runtime.tasks import Call, fold, tree
+from chunkdist.stats.features import distinct_rows_to_count
 from chunkdist.stats.moments import Moments
 
 Cell = tuple[int, int]
+MOST_FEATURES = 2**62
 
 
-@dataclass(frozen=True)
-class Questions:
-    moments: Literal["spread", "covariance"] | None = None
-    omit: bool = False
-    """Take moments from every value present, not from complete rows."""
-    domain: tuple[Any, Any] | None = None
+@dataclass(frozen=True, eq=False)
+class SurveyRequest:
+    moments: Need | None = None
+    min_periods: int | None = None
+    """If given, gaps are omitted, and moments come from every value and not from complete rows."""
+    domain: Domain | None = None
+    undefined_rows: Literal["zero", "constant"] | None = None
+    used: np.ndarray | None = None
+    """Which features have any weight, unless all have."""
+    counts_distinct: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class Survey:
     rows: int
-    features: int
     incomplete: int
-    gap: Cell | None
-    """The first missing cell."""
-    stray: Cell | None
-    """The first cell outside the domain."""
+    undefined: int
+    """Rows that have no value against any row, besides those whose gaps propagate."""
+    first_gap: Cell | None
+    first_outside_domain: Cell | None
+    first_undefined: int | None
     moments: Moments | None
-    mask: np.ndarray | None = None
-    """Which rows are incomplete; kept only where a row comes in several panels."""
+    has_values: np.ndarray
+    """Which features are not wholly missing."""
+    fewest_values: int
+    """In a row that has any."""
+    distinct: frozenset[int]
+    """Hashes of different complete rows, as many as are worth counting."""
 
-    @classmethod
-    def of(cls, values: np.ndarray, questions: Questions, left_out: Any = None) -> "Survey":
-        """`left_out` marks rows to skip in the moments, for gaps in features not given here."""
-        mask = incomplete_rows(values)
-        gap = _first(~np.isfinite(values)) if mask.any() else None
-        stray = moments = None
-        if questions.domain:
-            stray = _first(
-                np.isfinite(values)
-                & ((values < questions.domain[0]) | (values > questions.domain[1]))
-            )
-        if questions.moments:
-            skipped = mask if left_out is None else left_out
-            complete = values[~skipped] if skipped.any() and not questions.omit else values
-            moments = Moments.of(complete, questions.moments == "covariance")
-        kept = None if left_out is None else mask
-        return cls(len(values), values.shape[1], int(mask.sum()), gap, stray, moments, kept)
-
-    def _earliest(self, other: "Survey", down: int, across: int) -> dict[str, Any]:
-        found = {}
-        for name in ("gap", "stray"):
-            own, theirs = getattr(self, name), getattr(other, name)
-            cells = [own, theirs and (theirs[0] + down, theirs[1] + across)]
-            found[name] = min(filter(None, cells), default=None)
-        return found
-
-    def below(self, other: "Survey") -> "Survey":
-        return replace(
-            self,
-            **self._earliest(other, self.rows, 0),
-            rows=self.rows + other.rows,
-            incomplete=self.incomplete + other.incomplete,
-            moments=self.moments and other.moments and self.moments.merge(other.moments),
-            mask=None if self.mask is None else np.r_[self.mask, other.mask],
+    def followed_by(self, other: "Survey") -> "Survey":
+        """The survey of these rows and then those."""
+        theirs = None if other.first_undefined is None else other.first_undefined + self.rows
+        has_enough = len(self.distinct) >= distinct_rows_to_count(len(self.has_values))
+        return Survey(
+            self.rows + other.rows,
+            self.incomplete + other.incomplete,
+            self.undefined + other.undefined,
+            _earliest(self.first_gap, other.first_gap, (self.rows, 0)),
+            _earliest(self.first_outside_domain, other.first_outside_domain, (self.rows, 0)),
+            theirs if self.first_undefined is None else self.first_undefined,
+            self.moments and other.moments and self.moments.merge(other.moments),
+            self.has_values | other.has_values,
+            min(self.fewest_values, other.fewest_values),
+            self.distinct if has_enough else self.distinct | other.distinct,
         )
 
-    def beside(self, other: "Survey") -> "Survey":
-        mask = np.logical_or(self.mask, other.mask)  # type: ignore[arg-type]
-        return replace(
-            self,
-            **self._earliest(other, 0, self.features),
-            features=self.features + other.features,
-            incomplete=int(mask.sum()),
-            moments=self.moments
-            and other.moments
-            and Moments.side_by_side([self.moments, other.moments]),
-            mask=mask,
+
+@dataclass(frozen=True, eq=False)
+class _Panel:
+    """Facts about each of some rows, over some of their features."""
+
+    is_incomplete: np.ndarray
+    counts: np.ndarray
+    """Of values, in features that have weight."""
+    two_values: np.ndarray | None
+    has_values: np.ndarray
+    first_gap: Cell | None
+    first_outside_domain: Cell | None
+    moments: Moments | None
+
+    @classmethod
+    def of(
+        cls,
+        values: np.ndarray,
+        request: SurveyRequest,
+        features: range,
+        left_out: np.ndarray | None = None,
+    ) -> "_Panel":
+        """`left_out` marks rows to skip in the moments, for gaps in features not given here."""
+        used = (
+            np.ones(len(features), bool)
+            if request.used is None
+            else request.used[features.start : features.stop]
+        )
+        is_incomplete, first_gap, outside, moments = incomplete_rows(values), None, None, None
+        counts, has_values = np.full(len(values), used.sum()), used & (len(values) > 0)
+        if is_incomplete.any():
+            is_present = np.isfinite(values)
+            first_gap = _first(~is_present)
+            is_present &= used
+            counts, has_values = is_present.sum(axis=1), is_present.any(axis=0)
+        if request.domain:
+            low, high = np.float64(request.domain.low), np.float64(request.domain.high)
+            outside = _first(np.isfinite(values) & ((values < low) | (values > high)))
+        if request.moments:
+            skipped = is_incomplete if left_out is None else left_out
+            complete = values[~skipped] if skipped.any() and request.min_periods is None else values
+            moments = Moments.of(complete, request.moments == "covariance")
+        extremes = two_values(values, used) if request.undefined_rows else None
+        return cls(is_incomplete, counts, extremes, has_values, first_gap, outside, moments)
+
+    def beside(self, other: "_Panel") -> "_Panel":
+        shift, extremes = (0, len(self.has_values)), None
+        if self.two_values is not None and other.two_values is not None:
+            lows, highs = zip(self.two_values, other.two_values)
+            extremes = np.array([np.minimum(*lows), np.maximum(*highs)])
+        return _Panel(
+            self.is_incomplete | other.is_incomplete,
+            self.counts + other.counts,
+            extremes,
+            np.r_[self.has_values, other.has_values],
+            _earliest(self.first_gap, other.first_gap, shift),
+            _earliest(self.first_outside_domain, other.first_outside_domain, shift),
+            self.moments and other.moments and Moments.side_by_side([self.moments, other.moments]),
+        )
+
+    def as_survey(self, request: SurveyRequest) -> Survey:
+        """Once it covers all features."""
+        is_undefined = np.zeros(len(self.counts), bool)
+        if self.two_values is not None:
+            low, high = self.two_values
+            is_undefined = (low == high) & ((low == 0) | (request.undefined_rows == "constant"))
+        if request.min_periods is None:
+            is_undefined &= ~self.is_incomplete
+        first_undefined = int(is_undefined.argmax()) if is_undefined.any() else None
+        if request.min_periods is not None:
+            is_undefined |= self.counts < request.min_periods
+        return Survey(
+            rows=len(self.counts),
+            incomplete=int(np.count_nonzero(self.is_incomplete)),
+            undefined=int(np.count_nonzero(is_undefined)),
+            first_gap=self.first_gap,
+            first_outside_domain=self.first_outside_domain,
+            first_undefined=first_undefined,
+            moments=self.moments,
+            has_values=self.has_values,
+            fewest_values=int(self.counts.min(initial=MOST_FEATURES, where=self.counts > 0))
+            if request.min_periods
+            else 0,
+            distinct=frozenset(),
         )
 
 
@@ -90,58 +158,72 @@ def _first(cells: np.ndarray) -> Cell | None:
     return divmod(int(cells.argmax()), cells.shape[1]) if cells.any() else None
 
 
-def row_batches(rows: Rows, plan: Plan, least: int = 1) -> Any:
-    """The values of whole rows, read in batches and handed out in parts that stay in cache."""
-    step = max(CACHE_CELLS // len(rows.features), least, 1)
-    for span in spans(len(rows), plan.batch):
-        values = rows[span].read()
-        yield from (values[part] for part in spans(len(values), step))
+def _earliest(own: Cell | None, theirs: Cell | None, shift: Cell) -> Cell | None:
+    shifted = theirs and (theirs[0] + shift[0], theirs[1] + shift[1])
+    return min(filter(None, [own, shifted]), default=None)
 
 
-def survey_rows(rows: Rows, questions: Questions, plan: Plan) -> Survey:
-    least = 1024 if questions.moments == "covariance" else 1  # Merging costs features² a time.
+def _add_distinct(hashes: set[int], values: np.ndarray) -> None:
+    wanted, start = distinct_rows_to_count(values.shape[1]), 0
+    while len(hashes) < wanted and start < len(values):
+        rows = values[start : (start := 2 * start + wanted)]
+        complete = rows[~incomplete_rows(rows)].astype(float, order="C") + 0.0  # −0 is 0.
+        hashes.update(map(xxh3_64_intdigest, complete))
+
+
+def survey_rows(rows: Rows, request: SurveyRequest, sizes: Sizes) -> Survey:
+    """In one task, for rows that are not read in panels."""
+    distinct: set[int] = set()
+
+    def survey_run(values: np.ndarray) -> Survey:
+        if request.counts_distinct:
+            _add_distinct(distinct, values)
+        return _Panel.of(values, request, rows.features).as_survey(request)
+
+    least = 1024 if request.moments == "covariance" else 1  # Merging costs features² a time.
+    runs = rows.read_in_cache(sizes, least) if len(rows) else [np.empty((0, len(rows.features)))]
+    return replace(fold(Survey.followed_by, map(survey_run, runs)), distinct=frozenset(distinct))
+
+
+def _survey_panels(
+    rows: Rows, request: SurveyRequest, sizes: Sizes, left_out: np.ndarray
+) -> _Panel:
+    panels = spans(len(rows.features), sizes.panel(len(rows)))
     return fold(
-        Survey.below, (Survey.of(each, questions) for each in row_batches(rows, plan, least))
+        _Panel.beside,
+        (_Panel.of(rows[:, p].read(), request, rows.features[p], left_out) for p in panels),
     )
 
 
-def _survey_panels(rows: Rows, questions: Questions, plan: Plan, left_out: np.ndarray) -> Survey:
-    panels = spans(len(rows.features), plan.panel(len(rows)))
-    return fold(Survey.beside, (Survey.of(rows[:, p].read(), questions, left_out) for p in panels))
+def survey(rows: Rows, request: SurveyRequest, sizes: Sizes, runner: Runner) -> Survey:
+    """One pass over the rows; two if they are in panels, have gaps, and need moments."""
+    rows = rows.with_labels(None)
+    if not len(rows):
+        return survey_rows(rows, request, sizes)
+    if not sizes.in_panels:
+        cuts = rows.task_cuts(sizes)
+        calls = [Call(survey_rows, rows[cut].deferred(), request, sizes, work=1) for cut in cuts]
+        return runner.run([tree(Survey.followed_by, calls)], "Statistics")[0]
 
-
-def task_rows(rows: Rows, axis: int, plan: Plan) -> int:
-    """How far along an axis one task of a linear pass reaches; every thread gets some."""
-    length, across = (len(rows.features), len(rows)) if axis else (len(rows), len(rows.features))
-    least, most = max(1, 2**20 // across), max(1, 2**26 // across)
-    return most if rows.streamed else plan.even(length, most, least)
-
-
-def task_cuts(rows: Rows, axis: int, plan: Plan) -> list[slice]:
-    return rows.cuts(axis, task_rows(rows, axis, plan))
-
-
-def survey(rows: Rows, questions: Questions, plan: Plan, runner: Runner) -> Survey:
-    """One pass over the rows; two if they are wide, have gaps, and need moments."""
-    rows = rows.labelled(None)
-    if not plan.wide:
-        steps = [
-            Call(survey_rows, rows[s].deferred(), questions, plan) for s in task_cuts(rows, 0, plan)
-        ]
-        return runner.run([tree(Survey.below, steps)], "Statistics", steps)[0]
-
-    def panel_pass(left_out: np.ndarray) -> Survey:
+    def panel_pass(left_out: np.ndarray) -> list[Any]:
         bands = []
-        for span in rows.cuts(0, plan.strip if not rows.streamed else len(rows)):
+        for span in rows.cuts(len(rows) if rows.is_streamed else sizes.tile):
             band = rows[span]
-            parts = (band[:, cut].deferred() for cut in task_cuts(band, 1, plan))
-            bands.append(
-                [Call(_survey_panels, part, questions, plan, left_out[span]) for part in parts]
-            )
-        whole = tree(Survey.below, [tree(Survey.beside, band) for band in bands])
-        return runner.run([whole], "Statistics", [step for band in bands for step in band])[0]
+            panels = (band[:, cut].deferred() for cut in band.task_cuts(sizes, axis=1))
+            calls = [
+                Call(_survey_panels, each, request, sizes, left_out[span], work=1)
+                for each in panels
+            ]
+            bands.append(tree(_Panel.beside, calls))
+        masks: list[Call] = [Call(_incomplete, band) for band in bands]
+        surveys = [Call(_Panel.as_survey, band, request) for band in bands]
+        return runner.run([tree(Survey.followed_by, surveys), *masks], "Statistics")
 
-    found = panel_pass(np.zeros(len(rows), bool))
-    if found.mask is not None and found.incomplete and questions.moments and not questions.omit:
-        return panel_pass(found.mask)
+    found, *masks = panel_pass(np.zeros(len(rows), bool))
+    if found.incomplete and request.moments and request.min_periods is None:
+        return panel_pass(np.concatenate(masks))[0]
     return found
+
+
+def _incomplete(panel: _Panel) -> np.ndarray:
+    return panel.is_incomplete

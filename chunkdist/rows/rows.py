@@ -1,59 +1,23 @@
-"""A table as the engine sees it: rows of numbers in pieces, wherever those pieces are."""
+"""`Rows`: a window on an input's numbers and labels, wherever its partitions are."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from chunkdist.rows.labels import emptied, join_labels
-from chunkdist.runtime.budget import spans
+from chunkdist.rows.labels import LabelType, join_labels
+from chunkdist.rows.partitions import Extent, InMemory, Partition, Sliceable, Streamed
+from chunkdist.runtime.grid import inside, spans
+from chunkdist.runtime.progress import check_stop
+from chunkdist.runtime.sizes import CACHE_CELLS, Sizes
 from chunkdist.runtime.tasks import Call, shared
 
 
-class Part(NamedTuple):
-    """One partition of a source, with the labels that came with it."""
-
-    values: np.ndarray
-    labels: pd.Index | None = None
-
-
-class Piece(NamedTuple):
-    """Values for some rows and features, or with no `features`, labels for the rows.
-
-    The source is anything that can be sliced, or a `Call` that makes a `Part`.
-    """
-
-    source: Any
-    rows: range
-    features: range | None = None
-    flipped: bool = False
-
-    def get(self, rows: range, features: range) -> Any:
-        at = slice(rows.start - self.rows.start, rows.stop - self.rows.start)
-        if self.features is None:
-            return self.source[at]
-        across = slice(features.start - self.features.start, features.stop - self.features.start)
-        return self.source[across, at].T if self.flipped else self.source[at, across]
-
-    def narrowed(self, rows: range, features: range) -> "Piece":
-        """Only what lies within, where that makes the piece smaller to send."""
-        if not isinstance(self.source, np.ndarray | pd.Index):
-            return self
-        rows, inside = (
-            _overlap(self.rows, rows),
-            self.features and _overlap(self.features, features),
-        )
-        return Piece(self.get(rows, inside or features), rows, inside)
-
-
-def _overlap(a: range, b: range) -> range:
-    return range(max(a.start, b.start), min(a.stop, b.stop))
-
-
-def as_float(values: Any, dtype: np.dtype) -> np.ndarray:
+def as_float(values: ArrayLike, dtype: np.dtype) -> np.ndarray:
     if isinstance(values, np.ma.MaskedArray):
         return np.ma.filled(values.astype(dtype), np.nan)
     return np.asarray(values, dtype)
@@ -61,155 +25,192 @@ def as_float(values: Any, dtype: np.dtype) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """A window on a table. Slicing narrows it, and keeps the table's own positions."""
+    """Slicing narrows the window. Positions always count from the start of the whole input."""
 
-    pieces: list[Piece]
-    rows: range
+    positions: range
     features: range
     dtype: np.dtype
-    no_labels: Any = None
-    """An empty index of the labels' type, if there are labels."""
+    partitions: Sequence[Partition]
+    label_partitions: Sequence[Partition] = ()
+    label_type: LabelType | None = None
 
     @classmethod
-    def of(cls, values: Any, dtype: np.dtype) -> "Rows":
-        rows, features = map(range, values.shape)
-        return cls([Piece(values, rows, features)], rows, features, dtype)
+    def of(cls, values: Sliceable, dtype: np.dtype) -> "Rows":
+        """From anything two-dimensional that has a shape and can be sliced."""
+        rows, features = map(range, values.shape)  # type: ignore[attr-defined]
+        kind = InMemory if isinstance(values, np.ndarray) else Partition
+        return cls(rows, features, dtype, [kind((rows, features), values)])
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self.positions)
 
     def __getitem__(self, key: slice | tuple[slice, slice]) -> "Rows":
-        at, across = key if isinstance(key, tuple) else (key, slice(None))
-        rows, features = self.rows[at], self.features[across]
-        top, bottom, left, right = self._boxes
-        met = (top < rows.stop) & (bottom > rows.start)
-        met &= (left < features.stop) & (right > features.start)
-        pieces = [self.pieces[n].narrowed(rows, features) for n in np.flatnonzero(met)]
-        return Rows(pieces, rows, features, self.dtype, self.no_labels)
+        down, across = key if isinstance(key, tuple) else (key, slice(None))
+        extent = self.positions[down], self.features[across]
+        values = _within(self.partitions, self._value_bounds, extent)
+        labels = _within(self.label_partitions, self._label_bounds, extent[:1])
+        return Rows(*extent, self.dtype, values, labels, self.label_type)
 
     @cached_property
-    def _boxes(self) -> np.ndarray:
-        extents = [(piece.rows, piece.features or range(2**62)) for piece in self.pieces]
-        return np.array([(r.start, r.stop, f.start, f.stop) for r, f in extents]).T
+    def _value_bounds(self) -> np.ndarray:
+        return _bounds(self.partitions)
 
-    def _replaced(self, pieces: list[Piece]) -> "Rows":
-        return replace(self, pieces=pieces)
+    @cached_property
+    def _label_bounds(self) -> np.ndarray:
+        return _bounds(self.label_partitions)
 
-    @property
-    def _values(self) -> list[Piece]:
-        return [piece for piece in self.pieces if piece.features is not None]
-
-    @property
-    def _labels(self) -> list[Piece]:
-        return [piece for piece in self.pieces if piece.features is None]
-
-    def labelled(self, labels: pd.Index | None) -> "Rows":
+    def with_labels(self, labels: pd.Index | None) -> "Rows":
         if labels is None:
-            return replace(self, pieces=self._values, no_labels=None)
-        return replace(
-            self, pieces=[*self._values, Piece(labels, self.rows)], no_labels=emptied(labels)
-        )
+            return replace(self, label_partitions=(), label_type=None)
+        partition = InMemory((self.positions,), labels)
+        return replace(self, label_partitions=[partition], label_type=LabelType.of(labels))
 
     def only_labels(self) -> "Rows":
-        return self._replaced(self._labels)
+        return replace(self, partitions=())
+
+    def no_data(self) -> "Rows":
+        """Only their positions."""
+        return Rows(self.positions, self.features, self.dtype, ())
 
     def transposed(self) -> "Rows":
-        pieces = [
-            Piece(p.source, p.features or self.features, p.rows, not p.flipped)
-            for p in self._values
-        ]
-        return Rows(pieces, self.features, self.rows, self.dtype)
+        partitions = [each.transposed() for each in self.partitions]
+        return Rows(self.features, self.positions, self.dtype, partitions)
+
+    # Where they are
 
     @property
     def nbytes(self) -> int:
-        return len(self.rows) * len(self.features) * self.dtype.itemsize
+        return len(self.positions) * len(self.features) * self.dtype.itemsize
 
     @property
-    def streamed(self) -> bool:
-        """Whether some piece has to be computed whole, by a task of its own."""
-        return any(isinstance(piece.source, Call) for piece in self.pieces)
+    def label_bytes(self) -> int:
+        return self.label_type.bytes_each if self.label_type else 0
 
     @property
-    def has_labels(self) -> bool:
-        return bool(self._labels)
+    def is_streamed(self) -> bool:
+        return any(isinstance(p, Streamed) for p in (*self.partitions, *self.label_partitions))
 
     @property
-    def in_memory(self) -> bool:
-        return all(isinstance(piece.source, np.ndarray) for piece in self._values)
+    def is_in_memory(self) -> bool:
+        return all(isinstance(each, InMemory) for each in self.partitions)
 
     @property
-    def longest_piece(self) -> int:
-        return max(len(piece.rows) for piece in self._values)
+    def longest_partition(self) -> int:
+        return max(len(each.rows) for each in self.partitions)
 
-    def cuts(self, axis: int, most: int) -> list[slice]:
-        """Spans of at most `most` rows (axis 0) or features; of one piece each, if streamed."""
-        own = self.features if axis else self.rows
+    @property
+    def streamed_partition_bytes(self) -> int:
+        """The size of the largest that has to be computed whole."""
+        cell, label = self.dtype.itemsize, self.label_bytes
+        extents = (each.extent for each in self.partitions if isinstance(each, Streamed))
+        return max(
+            (len(rows) * (len(across) * cell + label) for rows, across in extents), default=0
+        )
+
+    def cuts(self, most: int, axis: int = 0) -> list[slice]:
+        """Spans of at most `most` rows (axis 0) or features; within a partition, if streamed."""
+        own = self.features if axis else self.positions
         edges = {0, len(own)}
-        if self.streamed:
-            starts = ((p.features if axis else p.rows) or own for p in self._values)
-            edges |= {max(each.start - own.start, 0) for each in starts}
-        return [
-            span
-            for start, stop in pairwise(sorted(edges))
-            for span in spans(stop, -((start - stop) // -((start - stop) // most)), start)
-        ]
+        if self.is_streamed:
+            edges |= {max(each.extent[axis].start - own.start, 0) for each in self.partitions}
+        cuts = []
+        for start, stop in pairwise(sorted(edges)):
+            count = -(-(stop - start) // most)
+            cuts += spans(stop, -(-(stop - start) // count), start)
+        return cuts
 
-    def deferred(self) -> Call:
-        """These rows as a task's argument, with streamed pieces computed for it."""
-        calls = [piece.source for piece in self.pieces if isinstance(piece.source, Call)]
+    def task_cuts(self, sizes: Sizes, axis: int = 0) -> list[slice]:
+        """The spans for the tasks of a pass that reads each value once."""
+        shape = len(self), len(self.features)
+        return self.cuts(sizes.linear_block(shape[axis], shape[1 - axis], self.is_streamed), axis)
+
+    def deferred(self) -> "Call[Rows]":
+        """These rows as a task's argument, with streamed partitions computed for it."""
+        everything = [*self.partitions, *self.label_partitions]
+        calls = [each.data for each in everything if isinstance(each, Streamed)]
         if not calls:
             return shared(self)
-        waiting = [
-            p._replace(source=None) if isinstance(p.source, Call) else p for p in self.pieces
-        ]
-        return Call(_fill_in, self._replaced(waiting), *calls)
+
+        def emptied(partitions: Sequence[Partition]) -> list[Partition]:
+            return [replace(p, data=None) if isinstance(p, Streamed) else p for p in partitions]  # type: ignore[arg-type]
+
+        values, labels = emptied(self.partitions), emptied(self.label_partitions)
+        return Call(_filled, replace(self, partitions=values, label_partitions=labels), *calls)
+
+    # Reading, inside a task
 
     def read(self) -> np.ndarray:
-        pieces = self._values
-        if len(pieces) == 1:
-            return as_float(pieces[0].get(self.rows, self.features), self.dtype)
-        values = np.empty((len(self.rows), len(self.features)), self.dtype)
-        for piece in pieces:
-            rows = _overlap(piece.rows, self.rows)
-            features = _overlap(piece.features or self.features, self.features)
-            at = slice(rows.start - self.rows.start, rows.stop - self.rows.start)
-            across = slice(
-                features.start - self.features.start, features.stop - self.features.start
-            )
-            values[at, across] = as_float(piece.get(rows, features), self.dtype)
+        extent = self.positions, self.features
+        if len(self.partitions) == 1:
+            return as_float(self.partitions[0].read(extent), self.dtype)
+        values = np.empty((len(self), len(self.features)), self.dtype)
+        for partition in self.partitions:
+            own = partition.shared_with(extent)
+            values[tuple(map(inside, own, extent))] = as_float(partition.read(own), self.dtype)
         return values
 
+    def read_in_cache(self, sizes: Sizes, least: int = 1) -> Iterator[np.ndarray]:
+        """The values of whole rows, read in batches, and handed out in runs that stay in cache."""
+        step = max(CACHE_CELLS // len(self.features), least, 1)
+        for batch in spans(len(self), sizes.batch):
+            values = self[batch].read()
+            for run in spans(len(values), step):
+                check_stop()
+                yield values[run]
+
+    def read_at(self, positions: np.ndarray, sizes: Sizes) -> np.ndarray:
+        """The values at these positions, which are in order."""
+        found = [np.empty((0, len(self.features)), self.dtype)]
+        for batch in spans(len(self), sizes.batch):
+            own = self.positions[batch]
+            wanted = (
+                positions[slice(*np.searchsorted(positions, [own.start, own.stop]))] - own.start
+            )
+            if len(wanted):
+                check_stop()
+                found.append(self[batch][wanted[0] : wanted[-1] + 1].read()[wanted - wanted[0]])
+        return np.concatenate(found)
+
     def labels(self) -> pd.Index | None:
-        parts = [
-            piece.get(_overlap(piece.rows, self.rows), self.features) for piece in self._labels
-        ]
-        return join_labels(parts) if parts else None
+        found = [each.read(each.shared_with((self.positions,))) for each in self.label_partitions]
+        return join_labels(found) if found else self.label_type and self.label_type.empty
 
     def labels_at(self, positions: np.ndarray) -> pd.Index | None:
-        """The labels at these positions in the table, reading one piece at a time."""
-        pieces = self._labels
-        if not pieces or not len(positions):
-            return self.no_labels
-        if len(pieces) == 1:
+        """The labels at these positions, reading one partition at a time."""
+        partitions = self.label_partitions
+        if not partitions or not len(positions):
+            return self.label_type and self.label_type.empty
+        if len(partitions) == 1:
             return (
-                pieces[0].get(pieces[0].rows, self.features).take(positions - pieces[0].rows.start)
+                partitions[0].read(partitions[0].extent).take(positions - partitions[0].rows.start)
             )
         wanted, back = np.unique(positions, return_inverse=True)
-        groups = np.split(wanted, np.searchsorted(wanted, [p.rows.start for p in pieces[1:]]))
+        groups = np.split(wanted, np.searchsorted(wanted, [p.rows.start for p in partitions[1:]]))
         found = [
-            piece.get(piece.rows, self.features).take(group - piece.rows.start)
-            for piece, group in zip(pieces, groups)
+            partition.read(partition.extent).take(group - partition.rows.start)
+            for partition, group in zip(partitions, groups)
             if len(group)
         ]
         return join_labels(found).take(back)
 
 
-def _fill_in(rows: Rows, *parts: Part) -> Rows:
-    pieces, arrived = list(rows.pieces), iter(parts)
-    for n, piece in enumerate(pieces):
-        if piece.source is None:
-            part = next(arrived)
-            pieces[n] = piece._replace(
-                source=part.labels if piece.features is None else part.values
-            )
-    return replace(rows, pieces=pieces)
+def _bounds(partitions: Sequence[Partition]) -> np.ndarray:
+    """Shape (partitions, axes, 2)."""
+    return np.array([[(axis.start, axis.stop) for axis in each.extent] for each in partitions])
+
+
+def _within(partitions: Sequence[Partition], bounds: np.ndarray, extent: Extent) -> list[Partition]:
+    if len(partitions) > 1:
+        starts, stops = [axis.start for axis in extent], [axis.stop for axis in extent]
+        is_met = ((bounds[..., 0] < stops) & (bounds[..., 1] > starts)).all(axis=1)
+        partitions = [partitions[n] for n in np.flatnonzero(is_met).tolist()]
+    return [each.narrowed(extent) for each in partitions]
+
+
+def _filled(rows: Rows, *computed: Sliceable) -> Rows:
+    arrived = iter(computed)
+    values, labels = (
+        [InMemory(p.extent, next(arrived)) if isinstance(p, Streamed) else p for p in partitions]
+        for partitions in (rows.partitions, rows.label_partitions)
+    )
+    return replace(rows, partitions=values, label_partitions=labels)

@@ -1,145 +1,181 @@
 """Staged copies of input, from which tasks read their own rows."""
 
-import atexit
 import io
-import os
-import tempfile
-import uuid
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import dask
 import numpy as np
 import pandas as pd
+from xxhash import xxh3_64_intdigest
 
-from chunkdist.rows.labels import emptied, storable
-from chunkdist.rows.rows import Piece, Rows
-from chunkdist.runtime.budget import spans
-from chunkdist.storage.location import Place, unseen
+from chunkdist.rows.labels import LabelType, storable
+from chunkdist.rows.partitions import Partition, Streamed
+from chunkdist.rows.rows import Rows, as_float
+from chunkdist.runtime.grid import spans
+from chunkdist.runtime.runner import Runner
+from chunkdist.runtime.tasks import Call, shared
+from chunkdist.storage.checksums import CheckedFile, DamagedFile
+from chunkdist.storage.location import ABSENT, Location
+from chunkdist.storage.scratch import LOST, Scratch, StagedFile
 
 PANEL = 512  # Columns stored together, so that a window on long rows is a few reads.
-LABEL_ROWS = 2**17
-MARKER = "scratch"
+RECORD_CELLS = 2**13
 
 
 @dataclass(frozen=True)
 class StagedValues:
-    """Raw numbers: panels of columns one after another, each in row order."""
+    """Raw numbers: one panel of columns after another, each as records of rows and a checksum."""
 
-    file: Place
+    file: Location
     shape: tuple[int, int]
     dtype: str
+    scratch: Scratch
+    """Which stays as long as anything refers to it."""
+
+    @classmethod
+    def write(cls, values: np.ndarray, scratch: Scratch) -> "StagedValues":
+        if type(values) is not np.ndarray:
+            values = as_float(values, np.dtype(float))
+        staged = cls(scratch.new_file(), (len(values), values.shape[1]), values.dtype.str, scratch)
+        with staged.file.writing() as stream:
+            for panel in spans(values.shape[1], PANEL):
+                record = np.zeros((), staged._record(panel))
+                for rows in spans(len(values), len(record["values"])):
+                    record["values"][: rows.stop - rows.start] = values[rows, panel]
+                    record["checksum"] = xxh3_64_intdigest(record["values"].data, rows.start)
+                    stream.write(record.tobytes())
+        return staged
+
+    def _record(self, panel: slice) -> np.dtype:
+        width = panel.stop - panel.start
+        count = -(-self.shape[0] // (RECORD_CELLS // width))
+        height = -(-self.shape[0] // count)
+        return np.dtype([("values", self.dtype, (height, width)), ("checksum", "<u8")])
+
+    def _read_panel(self, panel: slice, rows: slice) -> np.ndarray:
+        record, full = self._record(panel), self._record(slice(0, PANEL))
+        panel_bytes = -(-self.shape[0] // full["values"].shape[0]) * full.itemsize
+        height, width = record["values"].shape
+        first, stop = rows.start // height, -(-rows.stop // height)
+        start = panel.start // PANEL * panel_bytes + first * record.itemsize
+        try:
+            raw = self.file.read(start, start + (stop - first) * record.itemsize)
+        except ABSENT:
+            raise DamagedFile(f"{self.file} is gone. {LOST}") from None
+        records = np.frombuffer(raw, record, len(raw) // record.itemsize)
+        found = list(
+            map(xxh3_64_intdigest, records["values"], range(first * height, 2**62, height))
+        )
+        if len(records) != stop - first or found != records["checksum"].tolist():
+            raise DamagedFile(f"{self.file} is damaged. {LOST}")
+        values = records["values"].reshape(-1, width)
+        return values[rows.start - first * height : rows.stop - first * height]
 
     def __getitem__(self, key: tuple[slice, slice]) -> np.ndarray:
-        (rows, columns), size = key, np.dtype(self.dtype).itemsize
-        found = []
-        for panel in spans(self.shape[1], PANEL, columns.start // PANEL * PANEL):
-            if panel.start >= columns.stop:
-                break
-            width, before = panel.stop - panel.start, panel.start * self.shape[0]
-            raw = self.file.read(*((before + at * width) * size for at in (rows.start, rows.stop)))
-            values = np.frombuffer(raw, self.dtype).reshape(rows.stop - rows.start, width)
-            found.append(
-                values[:, max(columns.start - panel.start, 0) : columns.stop - panel.start]
-            )
+        rows, columns = key
+        panels = spans(self.shape[1], PANEL, columns.start // PANEL * PANEL)
+        found = [
+            self._read_panel(p, rows)[:, max(columns.start - p.start, 0) : columns.stop - p.start]
+            for p in panels
+            if p.start < columns.stop
+        ]
         return np.hstack(found) if found[1:] else found[0]
 
 
 @dataclass(frozen=True)
 class StagedLabels:
-    file: Place
+    file: StagedFile
     names: list[Any]
+
+    @classmethod
+    def write(cls, labels: pd.Index, scratch: Scratch) -> "StagedLabels":
+        content = storable(labels, LabelType.of(labels)).to_parquet()
+        return cls(scratch.put(content), list(labels.names))
 
     def __getitem__(self, rows: slice) -> pd.Index:
         levels = pd.read_parquet(io.BytesIO(self.file.read())).iloc[rows]
         return levels.set_index(list(levels)).index.set_names(self.names)
 
 
-@dataclass(frozen=True)
-class Scratch:
-    """A folder of this job's own."""
-
-    folder: Place
-
-    @classmethod
-    def create(cls, parent: Place | None) -> "Scratch":
-        parent = parent or Place.of(
-            dask.config.get("temporary-directory", None) or tempfile.gettempdir(), None
-        )
-        folder = parent / f"chunkdist-{uuid.uuid4().hex}"
-        if folder.is_local:
-            os.makedirs(folder.path, mode=0o700)  # A copy of the data is for its owner alone.
-        (folder / MARKER).write(b"Staged input of a chunkdist job.\n")
-        return cls(folder)
-
-    def check_shared(self) -> None:
-        (self.folder / MARKER).check_shared("scratch=")
-
-    def remove_at_exit(self) -> None:
-        atexit.register(self._remove_if_in, os.getpid())
-
-    def _remove_if_in(self, process: int) -> None:
-        if process == os.getpid():  # A forked child inherits exit handlers.
-            self.folder.remove()
-
-    def _new_file(self, suffix: str) -> Place:
-        if not (self.folder / MARKER).exists():
-            raise ValueError(unseen(self.folder, "scratch="))
-        return self.folder / f"{uuid.uuid4().hex}.{suffix}"
-
-    def put_values(self, values: np.ndarray) -> StagedValues:
-        file, panels = self._new_file("bin"), spans(values.shape[1], PANEL)
-        with file.writing() as stream:
-            for panel in panels:
-                stream.write(np.ascontiguousarray(values[:, panel]).reshape(-1).view("u1").data)
-        return StagedValues(file, (values.shape[0], values.shape[1]), values.dtype.str)
-
-    def with_labels(self, rows: Rows, labels: pd.Index) -> Rows:
-        """`rows` with these labels, staged from this process."""
-        named, parts = rows.labelled(labels), spans(len(labels), LABEL_ROWS)
-        pieces = [Piece(self.put_labels(labels[part]), rows.rows[part]) for part in parts]
-        return replace(named, pieces=rows.labelled(None).pieces + pieces)
-
-    def put_labels(self, labels: pd.Index) -> StagedLabels:
-        file = self._new_file("parquet")
-        file.write(storable(labels, emptied(labels)).to_parquet())
-        return StagedLabels(file, list(labels.names))
-
-
-def is_staged(piece: Piece) -> bool:
-    return isinstance(piece.source, StagedValues | StagedLabels)
-
-
-def describe(rows: Rows) -> list[dict[str, Any]]:
-    """Wholly staged rows as JSON, from which a later run can `restore` them."""
-    return [
-        {
-            "file": piece.source.file.path,
-            "rows": [piece.rows.start, piece.rows.stop],
-            "features": piece.features and [piece.features.start, piece.features.stop],
-            "dtype": getattr(piece.source, "dtype", None),
-        }
-        for piece in rows.pieces
-        if is_staged(piece)
+def with_staged_labels(rows: Rows, labels: pd.Index, scratch: Scratch, most: int) -> Rows:
+    """`rows` with these labels, staged from this process in partitions of `most`."""
+    partitions = [
+        Partition((rows.positions[span],), StagedLabels.write(labels[span], scratch))
+        for span in spans(len(labels), most)
     ]
+    return replace(rows, label_partitions=partitions, label_type=LabelType.of(labels))
 
 
-def restore(described: list[dict[str, Any]], fs: Any, like: Rows) -> Rows | None:
-    """The rows that an earlier run staged, or None if any are gone or cut short."""
-    pieces = []
-    for entry in described:
-        file, rows = Place(fs, entry["file"]), range(*entry["rows"])
-        if not file.exists():
-            return None
-        if entry["features"] is None:
-            if file.read(-4) != b"PAR1":
-                return None
-            pieces.append(Piece(StagedLabels(file, list(like.no_labels.names)), rows))
-            continue
-        features = range(*entry["features"])
-        if fs.size(file.path) != len(rows) * len(features) * np.dtype(entry["dtype"]).itemsize:
-            return None
-        pieces.append(
-            Piece(StagedValues(file, (len(rows), len(features)), entry["dtype"]), rows, features)
+def staged_copy(rows: Rows, scratch: Scratch, runner: Runner) -> Rows:
+    """`rows` with their streamed partitions staged."""
+    scratch.create()
+    scratch.require_shared()
+
+    def staged(partitions: Sequence[Partition], write: Callable[..., Any]) -> list[Call[Partition]]:
+        return [
+            Call(Partition, p.extent, Call(write, p.data, scratch, work=1))
+            if isinstance(p, Streamed)
+            else shared(p)
+            for p in partitions
+        ]
+
+    values, labels = (
+        staged(rows.partitions, StagedValues.write),
+        staged(rows.label_partitions, StagedLabels.write),
+    )
+    written = runner.run(values + labels, "Staging")
+    rows = replace(rows, partitions=written[: len(values)], label_partitions=written[len(values) :])
+    return holding_on_to(scratch, rows)
+
+
+def holding_on_to(scratch: Scratch, rows: Rows) -> Rows:
+    """What workers have staged comes back with copies of `scratch`, which do not keep it alive."""
+
+    def holding(partition: Partition) -> Partition:
+        data = partition.data
+        if isinstance(data, StagedValues):
+            return replace(partition, data=replace(data, scratch=scratch))
+        if isinstance(data, StagedLabels):
+            return replace(partition, data=replace(data, file=replace(data.file, scratch=scratch)))
+        return partition
+
+    values, labels = [*map(holding, rows.partitions)], [*map(holding, rows.label_partitions)]
+    return replace(rows, partitions=values, label_partitions=labels)
+
+
+def is_staged(rows: Rows) -> bool:
+    partitions = (*rows.partitions, *rows.label_partitions)
+    return any(isinstance(each.data, StagedValues | StagedLabels) for each in partitions)
+
+
+def describe(rows: Rows) -> dict[str, Any]:
+    """Staged rows as JSON, from which a later run can `restore` them."""
+    values = [
+        [p.rows.start, p.rows.stop, p.data.file.name, p.data.dtype]
+        for p in rows.partitions
+        if isinstance(p.data, StagedValues)
+    ]
+    labels = [
+        [p.rows.start, p.rows.stop, p.data.file.file.location.name, p.data.file.file.checksum]
+        for p in rows.label_partitions
+        if isinstance(p.data, StagedLabels)
+    ]
+    return {"values": values, "labels": labels}
+
+
+def restore(described: dict[str, Any], scratch: Scratch, like: Rows) -> Rows:
+    """The rows of a DataFrame that an earlier run staged. Reading them shows if they are intact."""
+    values, labels = [], []
+    for start, stop, name, dtype in described["values"]:
+        staged = StagedValues(
+            scratch.folder / name, (stop - start, len(like.features)), dtype, scratch
         )
-    return replace(like, pieces=pieces) if pieces else None
+        values.append(Partition((range(start, stop), like.features), staged))
+    for start, stop, name, checksum in described["labels"] if like.label_type else ():
+        assert like.label_type is not None
+        file = StagedFile(CheckedFile(scratch.folder / name, checksum), scratch)
+        labels.append(
+            Partition((range(start, stop),), StagedLabels(file, like.label_type.empty.names))
+        )
+    return replace(like, partitions=values, label_partitions=labels or like.label_partitions)

@@ -1,142 +1,206 @@
-"""Run calls now, on threads or on the active cluster, and show progress."""
+"""Run calls now, on this process's threads or on dask's scheduler; with progress, and stoppably."""
 
 import itertools
-import sys
+import threading
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, nullcontext
-from importlib import import_module
-from importlib.util import find_spec
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import dask.base
+import dask.local
 import dask.threaded
 from dask.callbacks import Callback
 from distributed import Client, as_completed
 
-from chunkdist.runtime.budget import Budget, active_client
-from chunkdist.runtime.tasks import Call, graph_of, key_of
+from chunkdist.runtime import progress
+from chunkdist.runtime.budget import Budget
+from chunkdist.runtime.cluster import active_client
+from chunkdist.runtime.progress import Run
+from chunkdist.runtime.tasks import Call, all_behind, graph_of
 
 T = TypeVar("T")
-_runs = itertools.count()
-QUIET_SECONDS = 2  # Unless asked for, a bar appears only after this long.
+OnResult = Callable[[Call[T], T], None]
+POLL_SECONDS = 0.5
+STOP_SECONDS = 2  # How long to wait for running tasks after a failure or Ctrl-C.
 
 
-def threaded(function: Callable[[Any], T], items: Sequence[Any], threads: int) -> Iterator[T]:
-    """`map` on threads of this process, for work that shares memory."""
-    if min(threads, len(items)) <= 1:
-        yield from map(function, items)
-        return
-    pool = ThreadPoolExecutor(threads)
-    try:
-        yield from pool.map(function, items)
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-class _Silent:
-    disable = True
-
-    def update(self, steps: int = 1) -> None:
-        pass
-
-
+@dataclass(frozen=True)
 class Runner:
-    """Runs calls on dask's current scheduler, or `in_process` on threads, and shows progress."""
-
-    def __init__(self, budget: Budget, progress: bool | None, in_process: bool = False) -> None:
-        self.budget, self.progress, self.in_process = budget, progress, in_process
+    budget: Budget
+    progress: bool | None
+    in_process: bool = False
+    """Whether to use this process's threads, whatever dask's scheduler is."""
 
     def local(self) -> "Runner":
-        """A runner for data that is in this process, and should not be shipped."""
-        return Runner(Budget.of(self.budget.memory, True), self.progress, True)
+        """For data that is in this process, and should not be sent anywhere."""
+        budget = Budget.of_this_process(self.budget.memory).with_threads_that_fit()
+        return self if self.in_process else Runner(budget, self.progress, True)
 
-    def bar(self, title: str, total: int, done: int = 0) -> Any:
-        watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-        if not (self.progress or (self.progress is None and watched and total > 1)):
-            return nullcontext(_Silent())
-        widgets = "ipykernel" in sys.modules and find_spec("ipywidgets")
-        tqdm = import_module("tqdm.auto" if widgets else "tqdm").tqdm
-        shown = {"leave": True} if self.progress else {"leave": False, "delay": QUIET_SECONDS}
-        return tqdm(desc=title, total=total, initial=done, unit="block", **shown)
+    def reading(self, partition_bytes: int) -> "Runner":
+        """For tasks that each hold a partition of this size."""
+        return replace(self, budget=self.budget.with_threads_that_fit(partition_bytes))
 
-    def run(
-        self, calls: Sequence[Call], title: str, steps: Sequence[Call] | None = None
-    ) -> list[Any]:
-        """The results of `calls`. Progress counts `steps`, which they depend on, or else them."""
-        steps = calls if steps is None else steps
-        with self.bar(title, len(steps)) as bar:
-            return self._run(calls, steps, bar)
+    @property
+    def client(self) -> Client | None:
+        return None if self.in_process else active_client()
 
-    def waves(self, calls: Iterable[Call], size: int, bar: Any) -> Iterator[Any]:
-        """Results in order, with at most `size` calls in a graph."""
+    def run(self, calls: Sequence[Call[T]], title: str) -> list[T]:
+        """The results of `calls`, in order."""
+        results: dict[Call[T], T] = {}
+        work = sum(call.work for call in all_behind(calls))
+        self.run_waves([calls], results.__setitem__, title, work)
+        return [results[call] for call in calls]
+
+    def waves(self, calls: Iterable[Call[T]], per_thread: int) -> Iterator[list[Call[T]]]:
+        """`calls` in graphs of bounded size, which grows as workers join."""
         pending = iter(calls)
-        while wave := list(itertools.islice(pending, size)):
-            yield from self._run(wave, wave, bar)
+        while True:
+            slots = sum(self.client.nthreads().values()) if self.client else self.budget.slots
+            if not (wave := list(itertools.islice(pending, per_thread * max(slots, 1)))):
+                return
+            yield wave
 
-    def _run(self, calls: Sequence[Call], steps: Sequence[Call], bar: Any) -> list[Any]:
-        if self.in_process and len(steps) == 1 and _is_chain(steps[0]):
-            known: dict[Any, Any] = {}
-            results = [_evaluate(call, known) for call in calls]
-            bar.update()
-            return results
-        # A tick lets its step's result go, which a future for the step itself would not.
-        ticks = [] if bar.disable else [Call(_tick, step) for step in steps]
-        wanted, run = [*calls, *ticks], (next(_runs),)
-        graph, keys = graph_of(wanted, run), [key_of(call, run) for call in wanted]
-        counted = set(keys[len(calls) :])
+    def run_waves(
+        self,
+        waves: Iterable[Sequence[Call[T]]],
+        on_result: OnResult[T],
+        title: str,
+        work: float,
+        work_done: float = 0,
+    ) -> None:
+        """Run one wave after another, and hand over each result as soon as it is there."""
+        with self._watching(title, work, work_done) as watched:
+            for number, wave in enumerate(waves):
+                if not wave:
+                    continue
+                if client := self.client:
+                    _on_cluster(client, wave, watched, number, on_result)
+                elif self.budget.is_remote:
+                    _on_processes(wave, watched, on_result)
+                elif self.budget.threads == 1 or (len(wave) == 1 and _is_chain(wave[0])):
+                    _on_this_thread(wave, watched, on_result)
+                else:
+                    _on_threads(self.budget.threads, wave, watched, on_result)
 
-        def done(key: Any, *details: Any) -> None:
-            bar.update(key in counted)
+    @contextmanager
+    def _watching(self, title: str, work: float, work_done: float) -> Iterator[Run]:
+        bar = progress.progress_bar(title, self.progress, work, work_done) if work else None
+        run, client, ended = Run(uuid.uuid4().hex, bar is not None), self.client, threading.Event()
 
-        if not self.in_process and (client := active_client()):
-            return _on_cluster(client, graph, keys, done)[: len(calls)]
-        get = None if self.in_process else dask.base.get_scheduler()
-        with ExitStack() as stack:
-            if ticks:
-                stack.enter_context(Callback(posttask=done))
-            if get in (None, dask.threaded.get):
-                return _on_threads(graph, keys, self.budget.threads)[: len(calls)]
-            return list(get(graph, keys)[: len(calls)])
+        def on_workers(function: Callable[[Run], T]) -> Iterable[T]:
+            with suppress(Exception):  # A lost cluster is for the tasks to report.
+                return client.run(function, run, on_error="ignore").values() if client else ()
+            return ()
+
+        def show() -> None:
+            while bar is not None and not ended.wait(POLL_SECONDS):
+                done = progress.work_done(run) + sum(on_workers(progress.work_done))
+                if not ended.is_set():
+                    bar.update(min(done, work - bar.n))  # A task may run twice.
+
+        if bar is not None:
+            threading.Thread(target=show, daemon=True).start()
+        try:
+            yield run
+            if bar is not None:
+                ended.set()
+                bar.update(work - bar.n)
+                progress.work_done(run)
+        except BaseException:
+            progress.stop(run)
+            if client:  # Cancelling a future does not stop its task.
+                _wait_briefly(lambda: on_workers(progress.stop))
+            raise
+        finally:
+            ended.set()
+            if bar is not None:
+                bar.close()
 
 
-def _on_cluster(client: Client, graph: Any, keys: list[Any], done: Any) -> list[Any]:
-    futures = client.get(graph, keys, sync=False)
+def _wait_briefly(action: Callable[[], object]) -> None:
+    thread = threading.Thread(target=action, daemon=True)
+    thread.start()
+    thread.join(STOP_SECONDS)
+
+
+def _on_cluster(
+    client: Client, calls: Sequence[Call[T]], run: Run, wave: int, on_result: OnResult[T]
+) -> None:
+    by_key = {call.key_in(run, wave): call for call in calls}
+    futures = client.get(graph_of(calls, run, wave), list(by_key), sync=False)
     try:
-        for future in as_completed(futures):
-            if future.status != "finished":
-                future.result()
-            done(future.key)
-        return client.gather(futures)
+        for finished in as_completed(futures).batches():
+            for future, result in zip(finished, client.gather(finished)):
+                on_result(by_key[future.key], result)
     except BaseException:
-        client.cancel(futures)
+        _wait_briefly(lambda: client.cancel(futures))
         raise
 
 
-def _on_threads(graph: Any, keys: list[Any], threads: int) -> list[Any]:
-    pool = ThreadPoolExecutor(threads)
+def _with_dask(
+    get: Callable[..., Any],
+    calls: Sequence[Call[T]],
+    run: Run,
+    on_result: OnResult[T],
+    **options: Any,
+) -> None:
+    by_key = {call.key_in(run): call for call in calls}
+
+    def finished(key: Any, result: T, *state: object) -> None:
+        if key in by_key:
+            on_result(by_key.pop(key), result)
+
+    keys = list(by_key)
+    # A callback is (start, start_state, pretask, posttask, finish). The user's own stay active.
+    callbacks = [*Callback.active, (None, None, None, finished, None)]
+    results = get(graph_of(calls, run), keys, callbacks=callbacks, **options)
+    for key, result in zip(keys, results):  # For a scheduler that has no callbacks.
+        finished(key, result)
+
+
+def _on_processes(calls: Sequence[Call[T]], run: Run, on_result: OnResult[T]) -> None:
+    """Their tallies are out of reach, so work counts when its result arrives."""
+
+    def count(call: Call[T], result: T) -> None:
+        work = sum(each.work for each in all_behind([call]))
+        progress.as_part_of(run, work, on_result, call, result)
+
+    _with_dask(dask.base.get_scheduler(), calls, run._replace(is_watched=False), count)
+
+
+def _on_threads(threads: int, calls: Sequence[Call[T]], run: Run, on_result: OnResult[T]) -> None:
+    pool = ThreadPoolExecutor(threads, "chunkdist", progress.join_run, (run,))
     try:
-        return list(dask.threaded.get(graph, keys, pool=pool))
-    except Exception:
-        pool.shutdown()  # So that no task is still writing when the job clears up.
+        _with_dask(dask.threaded.get, calls, run, on_result, pool=pool)
+    except BaseException:
+        progress.stop(run)
+        _wait_briefly(pool.shutdown)  # So that no task is still writing when the job clears up.
         raise
     finally:
         pool.shutdown(wait=False)
 
 
+def _on_this_thread(calls: Sequence[Call[T]], run: Run, on_result: OnResult[T]) -> None:
+    """Without dask where possible, since a graph costs more than a small job does."""
+    if len(calls) > 1 or not _is_chain(calls[0]):
+        return _with_dask(dask.local.get_sync, calls, run, on_result)
+    known: dict[Call, Any] = {}
+
+    def evaluate(node: Any) -> Any:
+        if isinstance(node, Call) and node not in known:
+            arguments = map(evaluate, node.arguments)
+            known[node] = progress.as_part_of(run, node.work, node.function, *arguments)
+        return known[node] if isinstance(node, Call) else node
+
+    result = evaluate(calls[0])
+    known.clear()  # `evaluate` refers to itself, which would keep them until the next collection.
+    return on_result(calls[0], result)
+
+
 def _is_chain(call: Call) -> bool:
-    """Whether no two parts of it could run at the same time."""
+    """Whether it is all our own, and no two steps of it could run at the same time."""
     busy = [each for each in call.arguments if isinstance(each, Call) and not each.is_value]
-    return len(busy) <= 1 and all(map(_is_chain, busy))
-
-
-def _tick(result: Any) -> None:
-    pass
-
-
-def _evaluate(node: Any, known: dict[Any, Any]) -> Any:
-    if not isinstance(node, Call):
-        return node
-    if node.key not in known:
-        known[node.key] = node.function(*(_evaluate(each, known) for each in node.arguments))
-    return known[node.key]
+    return not call.reads_source and len(busy) <= 1 and all(map(_is_chain, busy))

@@ -1,18 +1,15 @@
 """How far rows lie from the centre of a distribution, and how surprising that is."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 from scipy import special
 
-from chunkdist.metrics.base import quietly
-from chunkdist.metrics.block import incomplete_rows
+from chunkdist.kernels.numerics import incomplete_rows, quietly
 from chunkdist.stats.moments import Moments
 from chunkdist.stats.whitening import Whitening
 
 OFF_PLANE = 8  # A residual this many times its rounding noise is real.
-Law = Literal["in-sample", "new", "robust"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,17 +47,18 @@ class Gaussian:
         return moved.any(axis=1) | (residuals > OFF_PLANE * (1 + distances[:, None])).any(axis=1)
 
     @quietly
-    def p_values(self, distances: np.ndarray, law: Law) -> np.ndarray:
+    def p_values(self, distances: np.ndarray, is_in_fit: np.ndarray | bool) -> np.ndarray:
         """The chance of a Gaussian row lying at least so far out."""
-        n, r, squares = float(self.moments.count[0]), self.whitening.rank, distances**2
+        n, r = float(self.moments.count[0]), self.whitening.rank
         if not r:
             return np.where(np.isnan(distances), np.nan, distances == 0)
-        if law == "robust":
-            return special.chdtrc(r, squares)
-        if law == "new":
-            return special.fdtrc(r, n - r, squares * (n * (n - r) / (r * (n * n - 1))))
-        a, b, x = r / 2, (n - r - 1) / 2, np.minimum(squares * (n / (n - 1) ** 2), 1)
-        p = 1 - special.betainc(a, b, x)  # Seven times as fast, and as good outside the tail.
-        tail = p < 0.01
-        p[tail] = special.betaincc(a, b, x[tail])
+        p, inside = np.empty(len(distances)), np.broadcast_to(is_in_fit, len(distances))
+        p[~inside] = special.fdtrc(
+            r, n - r, distances[~inside] ** 2 * (n * (n - r) / (r * (n * n - 1)))
+        )
+        a, b, x = r / 2, (n - r - 1) / 2, np.minimum(distances[inside] ** 2 * (n / (n - 1) ** 2), 1)
+        own = 1 - special.betainc(a, b, x)  # Seven times as fast, and as good outside the tail.
+        tail = own < 0.01
+        own[tail] = special.betaincc(a, b, x[tail])
+        p[inside] = own
         return p

@@ -9,7 +9,7 @@ import numpy as np
 from chunkdist.kernels.reduce import dot
 from chunkdist.kernels.rows import column_deviations, column_extents
 
-STRIP_ROWS = 4096
+RUN_ROWS = 4096
 
 
 def _unit(low: np.ndarray, high: np.ndarray) -> np.ndarray:
@@ -39,7 +39,7 @@ class Moments:
 
     @classmethod
     def of(cls, values: np.ndarray, covariance: bool = False) -> "Moments":
-        if len(values) > STRIP_ROWS:
+        if len(values) > RUN_ROWS:
             halves = np.array_split(values, 2)
             return cls.of(halves[0], covariance).merge(cls.of(halves[1], covariance))
         values = np.ascontiguousarray(values, np.result_type(values, np.float32))
@@ -80,6 +80,12 @@ class Moments:
     @property
     def varies(self) -> np.ndarray:
         return self.low < self.high
+
+    @property
+    def two_valued(self) -> np.ndarray:
+        """Whether each column holds only its least and its greatest value."""
+        mean, low, high = self.mean / self.unit, self.low / self.unit, self.high / self.unit
+        return np.isclose(self._squares, self.count * (mean - low) * (high - mean), 1e-9, 0)
 
     @property
     def _squares(self) -> np.ndarray:

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from chunkdist.kernels.numerics import inverse
 from chunkdist.kernels.reduce import dot
-from chunkdist.metrics.block import inverse
+from chunkdist.runtime.progress import check_stop
 from chunkdist.stats.moments import Moments
 
 EPSILON = float(np.finfo(float).eps)
@@ -34,15 +35,20 @@ class Whitening:
         return dot(differences, self.matrix) if self.rank else np.zeros((len(differences), 1))
 
     @classmethod
-    def from_moments(cls, moments: Moments, precision: np.ndarray) -> "Whitening":
+    def from_moments(
+        cls, moments: Moments, precision: np.ndarray, shrinkage: float = 0
+    ) -> "Whitening":
         """Invert the Cholesky factor of the correlations, passing over dependent columns."""
-        correlation, size = moments.correlation, len(precision)
+        correlation, size = moments.correlation * (1 - shrinkage), len(precision)
         scale = inverse(np.where(moments.varies, moments.deviation, np.inf))
         # The variance, as a share of a column's own, that rounding alone can give it.
         stored = (precision * np.hypot(moments.mean * scale, 1)) ** 2
-        noise = np.minimum(stored, MOST_NOISE) + 32 * EPSILON * max(1, np.sqrt(size) / 4)
+        noise = np.minimum(stored, MOST_NOISE) * (not shrinkage) + 32 * EPSILON * max(
+            1, np.sqrt(size) / 4
+        )
         directions, rank, residuals = np.zeros((size, size)), 0, []
         for column in np.flatnonzero(moments.varies):
+            check_stop()
             earlier, known = directions[:rank, :column], correlation[column, :column]
             explained = earlier @ known
             residual = np.zeros(size)
@@ -53,12 +59,6 @@ class Whitening:
                 rank += 1
             else:
                 residuals.append(residual / np.sqrt(rounding))
-        if (rows := int(moments.count[0])) <= rank + 1:
-            raise ValueError(
-                f"{rows} complete rows are too few for a covariance of rank {rank}: every row "
-                "would be equally far from the others. Use more rows than features + 1, fewer "
-                "features, or the metric 'seuclidean'."
-            )
         return cls(directions[:rank] * scale, np.reshape(residuals, (-1, size)) * scale)
 
     @classmethod

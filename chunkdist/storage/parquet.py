@@ -1,88 +1,97 @@
 """A table on disk: a folder with one Parquet file for each block of rows."""
 
 import json
-from collections.abc import Callable, Iterable
-from typing import Any
+import re
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from chunkdist.runtime.budget import Grid
-from chunkdist.runtime.runner import Runner
-from chunkdist.runtime.tasks import Call
-from chunkdist.storage.location import Place
-from chunkdist.storage.store import FORMAT, MARKER, Store, Writer
+from chunkdist.storage.checksums import CheckedFile
+from chunkdist.storage.formats import RUN_AGAIN, Format
+from chunkdist.storage.location import Location
+from chunkdist.storage.manifest import Manifest
+from chunkdist.storage.writer import HashingStream, Receipt, Writer
 
-WAVE = 16  # Blocks in one graph, for each thread.
+if TYPE_CHECKING:
+    import dask.dataframe as dd
+
+MANIFEST_KEY = b"chunkdist_manifest"
 
 
-def _name(number: int) -> str:
+def part_name(number: int) -> str:
     return f"part-{number:07}.parquet"
 
 
-def _write(
-    writer: Writer, name: str, about: str, tables: Iterable[pd.DataFrame], index: bool
-) -> None:
-    with writer.file(name).writing() as file:
-        parquet = None
-        for frame in [tables] if isinstance(tables, pd.DataFrame) else tables:
-            table = pa.Table.from_pandas(frame, preserve_index=index, nthreads=1)
-            schema = table.schema.with_metadata({**table.schema.metadata, "chunkdist": about})
-            parquet = parquet or pq.ParquetWriter(file, schema, use_dictionary=False)
-            parquet.write_table(table)
-        assert parquet is not None
-        parquet.close()
+def write_part(
+    writer: Writer, number: int, about: dict[str, object], frame: pd.DataFrame, index: bool
+) -> list[Receipt]:
+    table = pa.Table.from_pandas(frame, preserve_index=index, nthreads=1)
+    table = table.replace_schema_metadata({**table.schema.metadata, "chunkdist": json.dumps(about)})
+
+    def fill(stream: HashingStream) -> None:
+        pq.write_table(table, stream, use_dictionary=False, write_page_checksum=True)
+
+    return [writer.write(part_name(number), fill)]
 
 
-def _read(part: Place, job: str, columns: list[str] | None = None) -> pd.DataFrame:
-    """`job` tells dask this result from an earlier one at the same path."""
-    with part.fs.open(part.path) as file:
-        return pd.read_parquet(file, columns=columns)
+def _read_part(file: CheckedFile, result_id: str, columns: list[str] | None = None) -> pd.DataFrame:
+    """`result_id` tells dask this result from an earlier one at the same path."""
+    part = pq.ParquetFile(pa.BufferReader(file.read(RUN_AGAIN)))
+    return part.read(columns, use_threads=False, use_pandas_metadata=True).to_pandas()
 
 
-class ParquetStore(Store):
-    suffix = ".parquet"
+def _schema(file: Location) -> pa.Schema:
+    with file.reading() as opened:
+        return pq.read_schema(opened)
 
-    def is_published(self, folder: Place) -> bool:
-        return not (folder / MARKER).exists()
 
-    def withdraw(self) -> None:
-        (self.folder / MARKER).write(b"This chunkdist result is unfinished. Run its job again.\n")
+class Parquet(Format):
+    # Polars refuses a folder with other kinds of file, so this is a table with no rows.
+    manifest_name = "_chunkdist.parquet"
+    reader = "pandas.read_parquet"
+    unfinished_mark = "0-unfinished.parquet"  # Not valid, and first by name.
 
-    def missing(self) -> set[str]:
-        sizes, names = self.folder.sizes(), set(map(_name, range(len(self.manifest["plan"]))))
-        present = [name for name in names if sizes.get(name, 0) > 8]
-        paths, ends = [(self.folder / name).path for name in present], [sizes[n] for n in present]
-        tails = self.folder.fs.cat_ranges(paths, [end - 4 for end in ends], ends)
-        return names - {name for name, tail in zip(present, tails) if tail == b"PAR1"}
+    def encode_manifest(self, manifest: Manifest, folder: Location) -> bytes:
+        schema = _schema(folder / part_name(0)) if manifest.files else pa.schema([("i", "int64")])
+        content = pa.BufferOutputStream()
+        with pq.ParquetWriter(content, schema) as file:
+            file.add_key_value_metadata({MANIFEST_KEY: manifest.to_json()})
+        return content.getvalue().to_pybytes()
 
-    def write(
-        self, writer: Writer, make: Callable[[slice], Call], index: bool, runner: Runner, title: str
-    ) -> None:
-        """Store what `make` gives for each span of rows: a DataFrame, or an iterator of them."""
-        sizes, missing = self.manifest["plan"], self.missing()
-        about = json.dumps({"format": FORMAT, **self.manifest["about"]})
-        calls = (
-            Call(_write, writer, _name(number), about, make(span), index)
-            for (number,), span, _ in Grid((tuple(sizes),))
-            if _name(number) in missing
-        )
-        with runner.bar(title, len(sizes), len(sizes) - len(missing)) as bar:
-            for _ in runner.waves(calls, WAVE * runner.budget.slots, bar):
-                pass
-        self.verify(writer)
-        (self.folder / MARKER).remove()
-        self.close_up()
+    def read_manifest(self, folder: Location) -> Manifest | None:
+        if (content := (folder / self.manifest_name).read_if_there()) is None:
+            return super().read_manifest(folder)
+        with suppress(pa.ArrowException, OSError, ValueError, KeyError, TypeError):
+            return Manifest.from_json(
+                pq.read_metadata(pa.BufferReader(content)).metadata[MANIFEST_KEY]
+            )
+        return None
 
-    def read(self) -> Any:
+    def is_manifest_intact(self, folder: Location) -> bool:
+        with suppress(pa.ArrowException, OSError, ValueError):
+            return _schema(folder / self.manifest_name).equals(_schema(folder / part_name(0)))
+        return False
+
+    def owns(self, name: str) -> bool:
+        is_part = bool(re.fullmatch(r"part-\d+\.parquet", name))
+        return is_part or name in (self.manifest_name, self.unfinished_mark)
+
+    def is_readable(self, folder: Location) -> bool:
+        return not (folder / self.unfinished_mark).exists()
+
+    def shut_out_readers(self, folder: Location) -> None:
+        message = b"This chunkdist result is unfinished. Run its job again.\n"
+        (folder / self.unfinished_mark).write(message, durable=True)
+
+    def open(self, files: dict[str, CheckedFile], manifest: Manifest) -> "dd.DataFrame":
         import dask.dataframe as dd  # Slow to import, and many jobs never need it.
 
-        # dask's own reader would take brackets or a star in the path for a pattern.
-        parts = [self.out / _name(number) for number in range(len(self.manifest["plan"]))]
-        with self.out.fs.open(parts[0].path) as file:
-            empty = pq.read_schema(file).empty_table().to_pandas()
-        return dd.from_map(_read, parts, args=[self.manifest["ordered"]], meta=empty)
+        parts = [files[part_name(number)] for number in range(len(files))]
+        empty = _schema(parts[0].location).empty_table().to_pandas()
+        return dd.from_map(_read_part, parts, args=[manifest.id], meta=empty)
 
 
-STORE = ParquetStore
+FORMAT = Parquet()

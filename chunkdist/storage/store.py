@@ -1,269 +1,321 @@
-"""A result on disk: whose it is, whether it is whole, and how to resume or replace it.
+"""`Store`: the path given as ``out=``. Whose result is there, is it whole, and may it be replaced?
 
-Blocks are written in place, and the file that lets readers in comes last. What a job needs only
-while it runs lies in a work folder beside the result. Subclasses know the two formats.
+What a job needs only while it runs lies in a work folder beside the result:
+
+    lock, owner      who may write
+    <manifest id>/   this job's notes, and an empty file that names each finished file's checksum
+    <run id>/        files that tasks have written, until they are moved into the result
+    staged/          copies of the input
+    new/, old/       a result that replaces another, and for a moment the one that it replaces
 """
 
 import errno
-import io
-import json
 import os
 import shutil
 import uuid
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, fields
-from importlib import import_module
-from typing import Any, ClassVar, NamedTuple
+from contextlib import ExitStack
+from dataclasses import replace
+from types import TracebackType
+from typing import Any, Self
+from urllib.parse import quote, unquote
 
-import numpy as np
 from dask.utils import format_bytes
-from filelock import FileLock, Timeout
 
-from chunkdist.prepare.fingerprint import digest
-from chunkdist.stats.moments import Moments
-from chunkdist.storage.location import TEMPORARY, Place
+from chunkdist.runtime.grid import spans
+from chunkdist.runtime.runner import Runner
+from chunkdist.runtime.tasks import Call
+from chunkdist.storage.checksums import CheckedFile, checksum, seal, unseal
+from chunkdist.storage.formats import Suffix, format_for
+from chunkdist.storage.location import Location, PathLike, StorageOptions
+from chunkdist.storage.lock import LOCK, LockedFolder
+from chunkdist.storage.manifest import FORMAT, JSON_MANIFEST, Identity, Manifest
+from chunkdist.storage.writer import Receipt, Writer
 
-FORMAT = 1
-MANIFEST = "_chunkdist.json"
-MARKER = "0-unfinished.parquet"  # Not valid Parquet, and first by name, so readers fail at once.
-ROOT = "zarr.json"
-
-
-class Identity(NamedTuple):
-    """Digests of a job: with its rows in the order read, and with a shuffle's in any order."""
-
-    ordered: str
-    unordered: str
-    shuffled: bool
+CHECKS_IN_A_TASK = 8
 
 
 class DiskTooSmall(OSError, ValueError):
     pass
 
 
-@dataclass(frozen=True)
-class Writer:
-    """What a task needs in order to store a block."""
-
-    folder: Place
-    run: Place
-    run_id: bytes
-
-    def file(self, name: str) -> Place:
-        """Refuses once another run has taken over, so that two runs' blocks never mix."""
-        with suppress(FileNotFoundError):
-            if self.run.read() == self.run_id:
-                return self.folder / name
-        raise FileExistsError(
-            f"Another job took over {self.folder}, or this worker cannot see it. Let one job at "
-            "a time write there, on storage that all workers share."
-        )
-
-
 class Store:
-    suffix: ClassVar[str]
+    """Use it in a ``with`` block: `claim`; then unless `is_whole`, `begin`, `keep`, `publish`."""
 
-    def __init__(self, out: Any, overwrite: bool, scratch: Any, storage_options: Any) -> None:
-        if not os.fspath(out).rstrip("/\\").lower().endswith(self.suffix):
-            raise ValueError(f"out={os.fspath(out)!r} must end in {self.suffix} for this result.")
-        self.out = self.folder = Place.of(out, storage_options)
-        self.overwrite, self.storage_options = overwrite, storage_options
-        self.work = Place(self.out.fs, f"{self.out.path}.chunkdist-work")
-        self.scratch = self.work / "staged"
+    def __init__(
+        self, out: PathLike, suffix: Suffix, scratch: PathLike | None, options: StorageOptions
+    ) -> None:
+        if not os.fspath(out).rstrip("/\\").lower().endswith(suffix):
+            raise ValueError(f"out={os.fspath(out)!r} must end in {suffix} for this result.")
+        self.format, self.out = format_for(suffix), Location.of(out, options)
+        self.work = replace(self.out, path=f"{self.out.path}.chunkdist-work")
+        self.staged = self.work / "staged"
         if scratch is not None:  # Named after the result, so that a later run can clear it.
-            self.scratch = (
-                Place.of(scratch, storage_options) / f"chunkdist-{digest(str(self.out))[:16]}"
-            )
-        self.manifest: dict[str, Any] = {}
-        self.moments: Moments | None = None
-        self._lock: Any = None
+            name = f"chunkdist-{checksum(str(self.out).encode())[:16]}"
+            self.staged = Location.of(scratch, options) / name
+        self.writer = Writer(self.out, self.work / "owner", self.work / uuid.uuid4().hex)
+        self.folder = self.out
+        """Where this job's files go."""
+        self.manifest: Manifest | None = None
+        """This job's, once an earlier run or `begin` has made one."""
+        self.intact: dict[str, str] = {}
+        """The checksum of each file that needs no more work."""
+        self.on_exit = ExitStack()
+        self._notes: dict[str, bytes] = {}
 
-    # What each format supplies
-
-    def is_published(self, folder: Place) -> bool:
-        raise NotImplementedError
-
-    def missing(self) -> set[str]:
-        """The blocks of `manifest["plan"]` that are absent or cut short."""
-        raise NotImplementedError
-
-    def withdraw(self) -> None:
-        """Make readers fail on the folder."""
-        raise NotImplementedError
-
-    # Before the job is known
-
-    def open(self) -> None:
-        self._read_manifest(self.out)
-        if self.out.is_local:
-            os.makedirs(self.work.path, exist_ok=True)
-            lock = FileLock((self.work / "lock").path, timeout=0, thread_local=False)
-            try:
-                lock.acquire()
-            except Timeout:
-                raise FileExistsError(
-                    f"Another job is writing {self.out}. Wait for it, or choose another out=."
-                ) from None
-            self._lock = lock
-            if (self.work / "old").exists() and not self.out.exists():
-                os.rename((self.work / "new").path, self.out.path)  # A swap was cut short.
-        probe = self.work / "probe"
-        probe.write(b"")
+    def __enter__(self) -> Self:
+        self._read_manifest(self.out)  # Before anything is created beside a stranger's folder.
+        self._lock = LockedFolder(self.work, self.out)
         try:
-            probe.check_shared("out=")
-        finally:
-            probe.remove()
+            self._finish_swap()
+            if not any(
+                manifest.identity and manifest.identity.unordered for manifest in self._found
+            ):
+                self.staged.remove()  # Only a shuffle's rows cannot be staged again.
+            probe = self.work / f"{self.writer.folder.name}.probe"
+            try:
+                probe.write(b"")
+                probe.require_shared("out=")
+            finally:
+                probe.remove()
+        except BaseException:
+            self.__exit__(None, None, None)
+            raise
+        return self
 
-    def _read_manifest(self, folder: Place) -> dict[str, Any] | None:
+    def __exit__(
+        self, kind: object, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        """Unlock. The work folder stays only while some job here is unfinished."""
+        try:
+            self.on_exit.close()
+            if self.writer.is_owner:
+                self.writer.owner_file.write(b"")  # Tasks that are still running give up.
+                self.work.abort_uploads()
+            if not self.writer.owner_file.exists():
+                self.staged.remove()
+                self._lock.remove()
+        except OSError:
+            if error is None:  # Otherwise the first failure is the one to report.
+                raise
+        finally:
+            self._lock.release()
+
+    def _finish_swap(self) -> None:
+        if (self.work / "old").exists() and not self.out.exists():
+            rest = "new" if (self.work / "new").exists() else "old"
+            os.rename((self.work / rest).path, self.out.path)
+
+    # Whose result is it?
+
+    @property
+    def _found(self) -> list[Manifest]:
+        found = map(self.format.read_manifest, (self.out, self.work / "new"))
+        return [manifest for manifest in found if manifest]
+
+    def _read_manifest(self, folder: Location) -> Manifest | None:
         """None for a free path. Anything that is not a result of ours is refused."""
         if not folder.exists():
             return None
-        with suppress(FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
-            manifest = json.loads((folder / MANIFEST).read())
-            if manifest["format"] > FORMAT:
+        names = folder.names() if folder.is_folder() else None
+        if names and (manifest := self.format.read_manifest(folder)):
+            if manifest.format > FORMAT:
                 raise FileExistsError(f"{folder} comes from a newer chunkdist. Upgrade to use it.")
             return manifest
-        if folder.fs.isdir(folder.path) and all(map(_is_leftover, folder.names())):
+        if names == [] or names == [self.format.unfinished_mark]:
             return None
+        if names and self.format.manifest_name in names:
+            raise FileExistsError(
+                f"{folder / self.format.manifest_name} is damaged, so nothing says whose result "
+                "this is. Delete the folder to compute it again, or choose another out=."
+            )
         raise FileExistsError(
             f"{folder} exists and is not a chunkdist result, so it is left alone, even with "
             "overwrite=True. Choose another out=."
         )
 
-    @property
-    def has_history(self) -> bool:
-        return (self.out / MANIFEST).exists()
+    def claim(self, identity: Identity, overwrite: bool, runner: Runner) -> None:
+        """Take the path for this job, and find out which of its files are there and intact."""
 
-    # Once it is known
+        def is_this_job(found: Manifest | None) -> bool:
+            return bool(found and found.identity and found.identity.is_same_job(identity))
 
-    def claim(self, job: Identity) -> bool:
-        """Take the path for this job. True if its result is already there, whole."""
-
-        def is_this_job(manifest: dict[str, Any] | None) -> bool:
-            key = "unordered" if job.shuffled else "ordered"
-            return manifest is not None and manifest[key] == getattr(job, key)
-
-        found = self._read_manifest(self.out)
-        if found and not is_this_job(found):
-            self._check_replaceable(found)
-            if self.out.is_local and self.is_published(self.out):
-                self.folder = self.work / "new"
-                found = self._read_manifest(self.folder)
-        self.job = job
+        self.identity, found = identity, self._read_manifest(self.out)
+        if found and (not is_this_job(found) or (overwrite and found.files is not None)):
+            self._require_replaceable(found, overwrite)
+            found = None
+            if self.out.is_local and self.format.is_readable(self.out):
+                self.folder = self.work / "new"  # The old result stays until the new is whole.
+                found = self.format.read_manifest(self.folder)
         if found and is_this_job(found):
             self.manifest = found
-            if self.is_published(self.folder) and not self.missing():
-                # Unless another job is part of the way to replacing it.
-                if self.folder != self.out or not (self.work / "new").exists():
-                    self.close_up()
-                return True
-        return False
+            self.intact = self._intact_files(found, runner)
 
-    def restart_unless(self, job: Identity) -> None:
-        """Finished blocks are of use only if the rows are in the same order as they were."""
-        self.job = job
-        if self.manifest.get("ordered") != job.ordered:
-            self.manifest = {}
-
-    def _check_replaceable(self, found: dict[str, Any]) -> None:
-        if not self.overwrite:
+    def _require_replaceable(self, found: Manifest, overwrite: bool) -> None:
+        what = f"({found.about['verb']}, {found.about['metric']})"
+        if not overwrite and found.format < FORMAT:
             raise FileExistsError(
-                f"{self.out} holds another job's result ({found['about']['verb']}, "
-                f"{found['about']['metric']}): its data, labels, metric, parameters or dtype "
-                "differ. Choose another out=, or pass overwrite=True to replace it."
+                f"{self.out} holds a result {what} in format {found.format}, which cannot show "
+                f"that it is this job's. Read it as it is with {self.format.reader}, choose "
+                "another out=, or pass overwrite=True to compute it again."
+            )
+        if not overwrite:
+            raise FileExistsError(
+                f"{self.out} holds another job's result {what}: its data, labels, metric, "
+                "parameters or dtype differ. Choose another out=, or pass overwrite=True to "
+                "replace it."
             )
         for name in self.out.names():
-            if not _is_ours(name, found):
+            if not self._owns(name, found):
                 raise FileExistsError(
                     f"{self.out} also holds {name!r}, which chunkdist did not write. Move it "
                     "away before replacing the result, or choose another out=."
                 )
 
+    def _owns(self, name: str, manifest: Manifest) -> bool:
+        is_format_1 = name == JSON_MANIFEST or name.endswith(".unfinished")
+        return is_format_1 or self.format.owns(name) or name in manifest.entries
+
+    # Is it whole?
+
+    def _intact_files(self, manifest: Manifest, runner: Runner) -> dict[str, str]:
+        recorded = set((manifest.files or {}).items())
+        for mark in (self.work / manifest.id / "done").names():
+            name, _, digest = unquote(mark).rpartition(".")
+            recorded.add((name, digest))
+        listed = sorted(recorded)
+        files = [CheckedFile(self.folder / name, digest) for name, digest in listed]
+        groups = [files[span] for span in spans(len(files), CHECKS_IN_A_TASK)]
+        calls = [Call(_check, group, work=len(group)) for group in groups]
+        verdicts = (each for group in runner.run(calls, "Verifying") for each in group)
+        return dict(file for file, is_intact in zip(listed, verdicts) if is_intact)
+
+    @property
+    def is_whole(self) -> bool:
+        files = self.manifest and self.manifest.files
+        if not files or self.folder != self.out or not files.items() <= self.intact.items():
+            return False
+        is_open = self.format.is_readable(self.out) and self.format.is_manifest_intact(self.out)
+        return is_open and not self._strays(files)
+
+    def _strays(self, files: dict[str, str]) -> list[str]:
+        """Names of the kind that we write, which are no part of this result."""
+        assert self.manifest is not None
+        wanted = {self.format.manifest_name, *(name.partition("/")[0] for name in files)}
+        return [n for n in self.folder.names() if n not in wanted and self._owns(n, self.manifest)]
+
+    def result(self) -> Any:
+        assert self.manifest is not None and self.manifest.files is not None
+        if not (self.work / "new").exists():  # Otherwise another job is part of the way here.
+            self.writer.owner_file.remove()
+        files = self.manifest.files.items()
+        checked = {name: CheckedFile(self.out / name, digest) for name, digest in files}
+        return self.format.open(checked, self.manifest)
+
+    # Notes from one run to the next
+
     def recall(self, name: str) -> bytes | None:
-        """A note that an earlier run of this job left in the work folder."""
-        note = self.work / "notes" / f"{self.manifest.get('ordered')}-{name}"
-        return note.read() if self.manifest and note.exists() else None
+        """A note of an earlier run of this job, unless it is lost or damaged."""
+        if self.manifest is None:
+            return None
+        return unseal((self.work / self.manifest.id / name).read_if_there())
 
     def note(self, name: str, content: bytes) -> None:
-        (self.work / "notes" / f"{self.manifest['ordered']}-{name}").write(content)
+        """`begin` writes it down."""
+        self._notes[name] = content
 
-    def remember(self, learn: Callable[[], Moments]) -> Moments:
-        """The statistics that the finished blocks were computed with."""
-        if saved := self.recall("moments.npz"):
-            return Moments(**np.load(io.BytesIO(saved)))
-        self.moments = learn()
-        return self.moments
+    def start_again(self) -> None:
+        """Forget what earlier runs did."""
+        self.manifest, self.intact = None, {}
 
-    def begin(self, about: dict[str, Any], plan: Any, entries: list[str], size: int) -> Writer:
-        """Start, or take up, writing `size` bytes. An earlier run's block plan prevails."""
-        resumed = bool(self.manifest)
-        if self.folder.is_local:
-            needed = size - sum(self.folder.sizes().values())
-            if needed > (free := shutil.disk_usage(self.work.path).free):
-                raise DiskTooSmall(
-                    errno.ENOSPC,
-                    f"The result needs {format_bytes(needed)} of disk space and {self.out.parent} "
-                    f"has {format_bytes(free)} free. Free some, or choose another out=",
-                )
-        writer = Writer(self.folder, self.work / "run", uuid.uuid4().hex.encode())
-        writer.run.write(writer.run_id)
-        stale = self._read_manifest(self.folder)
-        self.withdraw()
-        if not resumed:
-            for name in self.folder.names() if stale else ():
-                if name not in (MANIFEST, MARKER) and _is_ours(name, stale):
+    # Writing
+
+    def begin(
+        self, about: dict[str, str], plan: dict[str, Any], entries: list[str], size: int
+    ) -> Manifest:
+        """Start or resume writing about `size` bytes. An earlier run's plan prevails."""
+        self._require_space(size)
+        self.writer.folder.make_folder()
+        self.writer.owner_file.write(self.writer.folder.name.encode())
+        if self.folder != self.out and not self.manifest:
+            self.folder.remove()
+        self.folder.make_folder()
+        replaced = None if self.manifest else self._read_manifest(self.folder)
+        self.format.shut_out_readers(self.folder)
+        if not self.manifest:
+            entries = sorted({*entries, *(replaced.entries if replaced else ())})
+            self.manifest = Manifest(FORMAT, about, entries, self.identity, uuid.uuid4().hex, plan)
+            self._write_manifest()
+            for name in self._strays({}):
+                if name != self.format.unfinished_mark:
                     (self.folder / name).remove()
-            (self.work / "notes").remove()
-            self.manifest = {
-                "format": FORMAT, "about": about, "plan": plan, "entries": entries,
-                "ordered": self.job.ordered, "unordered": self.job.unordered,
-            }  # fmt: skip
-            (self.folder / MANIFEST).write(json.dumps(self.manifest).encode())
-        if moments := self.moments:
-            saved = io.BytesIO()
-            np.savez(saved, **{each.name: getattr(moments, each.name) for each in fields(moments)})
-            self.note("moments.npz", saved.getvalue())
-        return writer
+        notes = self.work / self.manifest.id
+        kept = {LOCK, "owner", "staged", notes.name, self.writer.folder.name, self.folder.name}
+        for name in {*self.work.names()} - kept:
+            (self.work / name).remove()
+        (notes / "done").make_folder()
+        for name, content in self._notes.items():
+            (notes / name).write(seal(content))
+        return self.manifest
 
-    def verify(self, writer: Writer) -> None:
-        """Just before publishing: this run still owns the folder, and every block is in it."""
-        writer.file(MANIFEST)
-        if lost := self.missing():
-            raise OSError(f"{self.folder / min(lost)} went missing. Run the job again to resume.")
-        for name in self.folder.sizes():
-            if name.endswith(TEMPORARY):
+    def _require_space(self, size: int) -> None:
+        if not self.folder.is_local:
+            return
+        held = sum(os.path.getsize((self.folder / name).path) for name in self.folder.files())
+        if size - held > (free := shutil.disk_usage(self.work.path).free):
+            raise DiskTooSmall(
+                errno.ENOSPC,
+                f"The result needs {format_bytes(size - held)} of disk space and {self.out.parent} "
+                f"has {format_bytes(free)} free. Free some, or choose another out=",
+            )
+
+    def _write_manifest(self) -> None:
+        assert self.manifest is not None
+        content = self.format.encode_manifest(self.manifest, self.folder)
+        self._move_in(self.writer.write_bytes(self.format.manifest_name, content))
+        self.folder.sync_folder()
+
+    def _move_in(self, receipt: Receipt) -> None:
+        self.writer.require_owner()
+        target = self.folder / receipt.name
+        (self.writer.folder / receipt.waiting_as).move_to(target)
+        if not self.writer.is_owner:  # Taken over just now. A gap gets repaired; a mix would not.
+            if CheckedFile(target, receipt.checksum).is_intact():
+                target.remove()
+            self.writer.require_owner()
+
+    def keep(self, receipt: Receipt) -> None:
+        """Make a file that a task wrote a part of the result."""
+        assert self.manifest is not None
+        mark = quote(f"{receipt.name}.{receipt.checksum}", safe="")
+        (self.work / self.manifest.id / "done" / mark).write(b"")
+        self._move_in(receipt)
+        self.intact[receipt.name] = receipt.checksum
+
+    def publish(self, last_file: Receipt | None = None) -> None:
+        """Let readers in. `last_file` is the one that they look for first, if there is one."""
+        assert self.manifest is not None
+        files = self.intact | ({last_file.name: last_file.checksum} if last_file else {})
+        if lost := self.intact.keys() - {*self.folder.files()} - {last_file and last_file.name}:
+            raise OSError(f"{self.folder / min(lost)} went missing. Call again to resume the job.")
+        for name in self._strays(files):
+            if name != self.format.unfinished_mark:
                 (self.folder / name).remove()
-
-    def close_up(self) -> None:
-        """After publishing: put the result in its place, and clear the work away."""
+        for inner in {os.path.dirname(name) for name in files}:
+            (self.folder / inner).sync_folder()
+        self.manifest = replace(self.manifest, files=dict(sorted(files.items())))
+        self._write_manifest()
+        if last_file:
+            self._move_in(last_file)
+        if self.format.unfinished_mark:
+            (self.folder / self.format.unfinished_mark).remove()
+        self.folder.sync_folder()
         if self.folder != self.out:
-            (self.work / "old").remove()
             os.rename(self.out.path, (self.work / "old").path)
             os.rename(self.folder.path, self.out.path)
             self.folder = self.out
-        self.scratch.remove()
-        self.work.remove()
-
-    def close(self) -> None:
-        """Unlock. A run that never began to write leaves nothing behind."""
-        if self._lock or not self.out.is_local:
-            if not (self.work / "run").exists():
-                self.scratch.remove()
-                self.work.remove()
-            if self._lock:
-                self._lock.release()
+        self.out.parent.sync_folder()
+        self.work.abort_uploads()
 
 
-def store_for(suffix: str) -> Any:
-    """Imported on demand, since Zarr and xarray are slow to import."""
-    return import_module(f"chunkdist.storage{suffix}").STORE
-
-
-def _is_leftover(name: str) -> bool:
-    return name == MARKER or name.endswith(TEMPORARY)
-
-
-def _is_ours(name: str, manifest: Any) -> bool:
-    numbered = name.startswith("part-") and name.endswith(".parquet") and name[5:-8].isdigit()
-    return numbered or _is_leftover(name) or name in (MANIFEST, ROOT, *manifest["entries"])
+def _check(files: list[CheckedFile]) -> list[bool]:
+    return [file.is_intact() for file in files]

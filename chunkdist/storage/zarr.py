@@ -1,158 +1,147 @@
 """A matrix on disk: a Zarr group whose uncompressed chunks are the job's blocks."""
 
+import asyncio
 import json
 import math
-from collections.abc import Iterator
-from itertools import product
 from typing import Any
 
+import google_crc32c
 import numpy as np
 import xarray as xr
 import zarr
+from zarr.abc.buffer import Buffer, BufferPrototype
+from zarr.codecs import Crc32cCodec, ZstdCodec
+from zarr.storage import MemoryStore
 
-from chunkdist.runtime.budget import STRIP, Grid, spans
-from chunkdist.runtime.runner import Runner
-from chunkdist.runtime.tasks import Call, blocks_of
-from chunkdist.storage.location import Place
-from chunkdist.storage.store import FORMAT, ROOT, Store, Writer
-from chunkdist.tiles.matrix import Matrix
+from chunkdist.runtime.grid import spans
+from chunkdist.runtime.sizes import TILE
+from chunkdist.storage.checksums import CheckedFile
+from chunkdist.storage.formats import RUN_AGAIN, Format
+from chunkdist.storage.location import Location
+from chunkdist.storage.manifest import JSON_MANIFEST, Manifest
+from chunkdist.storage.writer import HashingStream, Receipt, Writer
 
-WAVE = 64  # Blocks in one graph, for each thread.
+ROOT = "zarr.json"
+LABEL_CODECS = ZstdCodec(), Crc32cCodec()
+Files = dict[str, Any]
+"""A Zarr store in memory."""
 
 
-def _key(name: str, index: tuple[int, ...]) -> str:
-    return "/".join([name, "c", *map(str, index)])
+def chunk_name(array: str, number: tuple[int, ...]) -> str:
+    return "/".join([array, "c", *map(str, number)])
 
 
-def _put(file: Place, values: np.ndarray, chunk: tuple[int, ...]) -> None:
-    """Write one chunk, padded to full size as Zarr requires, a few rows at a time."""
+def write_chunk(writer: Writer, name: str, values: np.ndarray, chunk: tuple[int, ...]) -> Receipt:
+    """Padded to full size as Zarr requires; a few rows at a time, to avoid a whole copy."""
     dtype = values.dtype.newbyteorder("<")
-    step = max(1, STRIP**2 * 4 // math.prod(chunk[1:]))
-    with file.writing() as stream:
-        for rows in spans(chunk[0], step):
-            part, shape = values[rows], (rows.stop - rows.start, *chunk[1:])
-            if part.shape != shape or not part.flags.c_contiguous:
-                padded = (np.empty if part.shape == shape else np.zeros)(shape, dtype)
+
+    def fill(stream: HashingStream) -> None:
+        crc = 0
+        for rows in spans(chunk[0], max(1, TILE**2 * 4 // math.prod(chunk[1:]))):
+            run, shape = values[rows], (rows.stop - rows.start, *chunk[1:])
+            if run.shape != shape or not run.flags.c_contiguous:
+                padded = (np.empty if run.shape == shape else np.zeros)(shape, dtype)
                 # Copying by columns keeps a transposed block's reads in cache.
-                for columns in spans(part.shape[-1], STRIP):
-                    padded[(*map(slice, part.shape[:-1]), columns)] = part[..., columns]
-                part = padded
-            stream.write(part.astype(dtype, copy=False).reshape(-1).view("u1").data)
+                for columns in spans(run.shape[-1], TILE):
+                    padded[(*map(slice, run.shape[:-1]), columns)] = run[..., columns]
+                run = padded
+            raw = run.astype(dtype, copy=False).reshape(-1).view("u1")
+            crc = google_crc32c.extend(crc, raw)
+            stream.write(raw.data)
+        stream.write(crc.to_bytes(4, "little"))
+
+    return writer.write(name, fill)
 
 
-def _write(writer: Writer, keys: list[str], values: np.ndarray, shapes: Any, chunk: Any) -> None:
-    """A block, and under a second key its mirror image."""
-    for key, block, (rows, columns) in zip(keys, (values, values.T), (shapes, shapes[::-1])):
-        _put(writer.file(key), block.reshape(rows + columns or 1), chunk or (1,))
+def _create(files: Files, name: str, **layout: Any) -> zarr.Array:
+    return zarr.create_array(files, name=name, config={"write_empty_chunks": True}, **layout)
 
 
-def _create(memory: dict[str, Any], name: str, **layout: Any) -> zarr.Array:
-    return zarr.create_array(memory, name=name, config={"write_empty_chunks": True}, **layout)
-
-
-def _label_layout(variable: xr.Variable) -> dict[str, Any]:
+def label_layout(variable: xr.Variable) -> dict[str, Any]:
+    """Of labels that are too many to hold, and so come as a dask array."""
     dtype = str if variable.dtype == object else variable.dtype
-    return {"shape": variable.shape, "chunks": variable.data.chunksize, "dtype": dtype}
+    chunks = variable.data.chunksize
+    return {"shape": variable.shape, "chunks": chunks, "dtype": dtype, "compressors": LABEL_CODECS}
 
 
-def _write_labels(writer: Writer, name: str, layout: Any, number: int, values: np.ndarray) -> None:
-    memory: dict[str, Any] = {}
-    _create(memory, name, **layout).blocks[number] = values
-    writer.file(_key(name, (number,))).write(memory[_key(name, (number,))].to_bytes())
+def write_label_chunk(
+    writer: Writer, array: str, layout: dict[str, Any], number: int, labels: np.ndarray
+) -> list[Receipt]:
+    files: Files = {}
+    _create(files, array, **layout).blocks[number] = labels
+    name = chunk_name(array, (number,))
+    return [writer.write_bytes(name, files[name].to_bytes())]
 
 
-class ZarrStore(Store):
-    suffix = ".zarr"
+def small_files(
+    name: str, layout: dict[str, Any], labels: xr.Dataset, about: dict[str, object]
+) -> dict[str, bytes]:
+    """All metadata, and the labels that are in memory, for a matrix called `name`."""
+    files: Files = {}
+    lazy = {str(label): each for label, each in labels.variables.items() if each.chunks}
+    in_memory = labels.drop_vars(lazy).assign_attrs(about)
+    encoding = {label: {"compressors": LABEL_CODECS} for label in in_memory.variables}
+    in_memory.to_zarr(
+        MemoryStore(files), zarr_format=3, consolidated=False, encoding=encoding,
+        write_empty_chunks=True,
+    )  # fmt: skip
+    for label, variable in lazy.items():
+        _create(files, label, dimension_names=variable.dims, **label_layout(variable))
+    attributes = about | ({"coordinates": " ".join(lazy)} if lazy else {})
+    _create(
+        files, name, compressors=Crc32cCodec(), fill_value=np.nan, attributes=attributes, **layout
+    )
+    content = {key: buffer.to_bytes() for key, buffer in files.items()}
+    # By hand, since zarr.consolidate_metadata warns and a filter would be process-wide.
+    arrays = {
+        str(each): json.loads(content[f"{each}/{ROOT}"]) for each in [*labels.variables, name]
+    }
+    listing = {"kind": "inline", "must_understand": False, "metadata": arrays}
+    root = json.loads(content[ROOT]) | {"consolidated_metadata": listing}
+    return content | {ROOT: json.dumps(root).encode()}
 
-    def is_published(self, folder: Place) -> bool:
+
+class _CheckedStore(MemoryStore):
+    """Reads a result's files from any file system, and refuses one that is lost or changed.
+
+    Zarr's own stores read a lost chunk as empty.
+    """
+
+    def __init__(self, files: dict[str, CheckedFile], result_id: str) -> None:
+        super().__init__(read_only=True)
+        self.files, self.result_id = files, result_id
+
+    def __dask_tokenize__(self) -> str:
+        return self.result_id
+
+    async def get(
+        self, key: str, prototype: BufferPrototype | None = None, byte_range: object = None
+    ) -> Buffer | None:
+        assert byte_range is None and prototype is not None  # A checksum covers a whole chunk.
+        if key not in self.files:
+            return None
+        return prototype.buffer.from_bytes(await asyncio.to_thread(self.files[key].read, RUN_AGAIN))
+
+
+class Zarr(Format):
+    manifest_name = JSON_MANIFEST
+    reader = "xarray.open_zarr"
+
+    def encode_manifest(self, manifest: Manifest, folder: Location) -> bytes:
+        return manifest.to_json()
+
+    def owns(self, name: str) -> bool:
+        return name in (self.manifest_name, ROOT)
+
+    def is_readable(self, folder: Location) -> bool:
         return (folder / ROOT).exists()
 
-    def withdraw(self) -> None:
-        (self.folder / ROOT).remove()
+    def shut_out_readers(self, folder: Location) -> None:
+        (folder / ROOT).remove()
 
-    @staticmethod
-    def plan(name: str, grids: tuple[Grid, Grid], dtype: np.dtype) -> dict[str, Any]:
-        return {"name": name, "dtype": dtype.name, "shapes": [grid.shape for grid in grids],
-                "rows": [math.prod(grid.block) for grid in grids]}  # fmt: skip
-
-    @property
-    def grids(self) -> tuple[Grid, Grid]:
-        down, across = map(
-            Grid.regular, self.manifest["plan"]["shapes"], self.manifest["plan"]["rows"]
-        )
-        return down, across
-
-    def missing(self) -> set[str]:
-        plan, sizes = self.manifest["plan"], self.folder.sizes()
-        whole = math.prod(plan["rows"]) * np.dtype(plan["dtype"]).itemsize
-        keys = (_key(plan["name"], down[0] + across[0]) for down, across in product(*self.grids))
-        return {key for key in keys if sizes.get(key) != whole}
-
-    def _metadata(self, dims: tuple[str, ...], labels: xr.Dataset) -> dict[str, Any]:
-        """Every small file of the group, made in memory."""
-        memory: dict[str, Any] = {}
-        plan, (down, across) = self.manifest["plan"], self.grids
-        about = {"chunkdist_format": FORMAT, **self.manifest["about"]}
-        lazy = {str(name): each for name, each in labels.variables.items() if each.chunks}
-        linked = {"coordinates": " ".join(lazy)} if lazy else {}
-        small = labels.drop_vars(lazy).assign_attrs(about)
-        small.to_zarr(zarr.storage.MemoryStore(memory), zarr_format=3, consolidated=False)
-        for name, variable in lazy.items():
-            _create(memory, name, dimension_names=variable.dims, **_label_layout(variable))
-        _create(
-            memory, plan["name"], shape=down.shape + across.shape, dtype=plan["dtype"],
-            chunks=down.block + across.block, compressors=None, fill_value=np.nan,
-            dimension_names=dims, attributes=about | linked,
-        )  # fmt: skip
-        files = {key: buffer.to_bytes() for key, buffer in memory.items()}
-        # By hand, since zarr.consolidate_metadata warns and a filter would be process-wide.
-        names = [*map(str, labels.variables), plan["name"]]
-        arrays = {name: json.loads(files[f"{name}/{ROOT}"]) for name in names}
-        listing = {"kind": "inline", "must_understand": False, "metadata": arrays}
-        root = json.loads(files[ROOT]) | {"consolidated_metadata": listing}
-        return files | {ROOT: json.dumps(root).encode()}
-
-    def write(
-        self,
-        writer: Writer,
-        matrix: Matrix,
-        dims: tuple[str, ...],
-        labels: xr.Dataset,
-        runner: Runner,
-    ) -> None:
-        files, missing = self._metadata(dims, labels), self.missing()
-        name, chunk = self.manifest["plan"]["name"], matrix.grids[0].block + matrix.grids[1].block
-
-        def unfinished() -> Iterator[tuple[list[str], Any, Any]]:
-            for row, column in matrix.blocks():
-                keys = [_key(name, row[0] + column[0])]
-                keys += [_key(name, column[0] + row[0])] * (matrix.mirrored and row != column)
-                if not missing.isdisjoint(keys):
-                    yield keys, row, column
-
-        calls = (
-            Call(_write, writer, keys, matrix.call(row[1], column[1]), (row[2], column[2]), chunk)
-            for keys, row, column in unfinished()
-        )
-        with runner.bar(
-            "Distances", len(matrix), len(matrix) - sum(1 for _ in unfinished())
-        ) as bar:
-            for _ in runner.waves(calls, WAVE * runner.budget.slots, bar):
-                pass
-        for label, variable in labels.variables.items():
-            if variable.chunks:
-                blocks, layout = enumerate(blocks_of(variable.data).blocks), _label_layout(variable)
-                runner.run(
-                    [Call(_write_labels, writer, label, layout, *b) for b in blocks], "Labels"
-                )
-        self.verify(writer)
-        for key in sorted(files, key=lambda key: key == ROOT):
-            (self.folder / key).write(files[key])
-        self.close_up()
-
-    def read(self) -> xr.DataArray:
-        options = {} if self.out.is_local else {"storage_options": self.storage_options}
-        return xr.open_zarr(str(self.out), **options)[self.manifest["plan"]["name"]]
+    def open(self, files: dict[str, CheckedFile], manifest: Manifest) -> xr.DataArray:
+        store = _CheckedStore(files, manifest.id)
+        return xr.open_zarr(store, zarr_format=3, consolidated=True)[manifest.plan["name"]]
 
 
-STORE = ZarrStore
+FORMAT = Zarr()

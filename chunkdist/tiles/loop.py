@@ -1,101 +1,117 @@
-"""Pass 2: the values of a metric between blocks of rows, kept whole."""
+"""`TileLoop`: the one loop over tiles, and the tasks that run it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from itertools import product
+from typing import Generic
 
 import numpy as np
 
-from chunkdist.metrics.base import Metric, quietly
-from chunkdist.metrics.block import Block, Sums
+from chunkdist.kernels.numerics import quietly
+from chunkdist.metrics.batch import Sums
 from chunkdist.rows.rows import Rows
-from chunkdist.runtime.budget import CACHE_CELLS, Plan, spans
-from chunkdist.runtime.runner import Runner, threaded
-from chunkdist.runtime.tasks import fold
+from chunkdist.runtime.runner import Runner
+from chunkdist.runtime.tasks import Call, tree
+from chunkdist.tiles.batches import Batches, Prepared
+from chunkdist.tiles.evaluators import Evaluator, merge_sums
+from chunkdist.tiles.reducers import Reducer, Result, State
+from chunkdist.tiles.schedules import Round, RowByRow, Schedule
+from chunkdist.tiles.tile import BatchPair, DenseTile, ListedTile
+from chunkdist.tiles.tilings import Tiling
 
 
-@dataclass(frozen=True)
-class Tiler:
-    """A metric and the sizes to run it at."""
-
-    metric: Metric
-    plan: Plan
-
-    @quietly
-    def prepare(self, rows: Rows) -> Any:
-        """A `Block`; or wide rows as they are, to be read a panel at a time."""
-        return rows if self.plan.wide else self.metric.prepare(rows.read())
-
-    @quietly
-    def sums(self, x: Rows, y: Rows, paired: bool = False) -> Sums:
-        """Totals over these rows' features: for every pair, or row against row if `paired`."""
-
-        def panel(span: slice) -> Sums:
-            features = x.features[span]
-            metric = self.metric.window(slice(features.start, features.stop))
-            u = metric.prepare(x[:, span].read())
-            v = u if y is x else metric.prepare(y[:, span].read())
-            return metric.pairs(u, v, *[np.arange(len(u))] * 2) if paired else metric.tile(u, v)
-
-        panels = spans(len(x.features), self.plan.panel(len(x) + len(y)))
-        return fold(self.metric.merge, map(panel, panels))
+@dataclass(frozen=True, eq=False)
+class TileLoop(Generic[State, Result]):
+    schedule: Schedule
+    """Which pairs."""
+    reducer: Reducer[State, Result]
+    """What to keep."""
+    evaluator: Evaluator
+    tiling: Tiling
+    x_batch: int
+    y_batch: int
+    """Rows that are prepared at once."""
 
     @quietly
-    def merge(self, a: Sums, b: Sums) -> Sums:
-        return self.metric.merge(a, b)
+    def feed(self, state: State, x: Batches, rows: range, y: Batches, columns: range) -> None:
+        """Update `state` with the scheduled pairs of these rows of x and columns of y."""
+        for across in y.covering(columns):
+            downs = [down for down in x.covering(rows) if self.schedule.count(down, across)]
+            for prepared, down in product([y.get(across)] if downs else [], downs):
+                batches = self._meeting(x.get(down), prepared)
+                for tile in self.tiling.tiles(batches, self.reducer.cutoffs(state, batches)):
+                    self.reducer.update(state, tile)
 
-    @quietly
-    def value(self, sums: Sums, diagonal: bool = False, out: Any = None) -> np.ndarray:
-        values = self.metric.value(sums, out)
-        if diagonal and self.metric.symmetric:
-            np.copyto(values, values.T.copy(), where=np.tri(len(values), k=-1, dtype=bool))
-        return values
+    def _meeting(self, x: Prepared, y: Prepared) -> BatchPair:
+        allowed = self.schedule.allowed(x.rows, y.rows)
+        return BatchPair(x, y, allowed, self.schedule.is_mirrored, self.evaluator)
 
-    @quietly
-    def tile(self, x: Any, y: Any, out: Any = None, threads: int = 1) -> np.ndarray:
-        """Values for two prepared strips; the same object twice marks a self-matrix's diagonal."""
-        if isinstance(x, Block):
-            return self.value(self.metric.tile(x, y), x is y, out)
-        groups = spans(len(x.features), -(-len(x.features) // threads))
-        parts = threaded(lambda span: self.sums(*_panels(x, y, span)), groups, threads)
-        return self.value(fold(self.merge, parts), x is y, out)
+    def x_batches(self, rows: Rows) -> Batches:
+        return Batches(rows, self.evaluator, self.x_batch)
 
-    def matrix(self, x: Rows, y: Rows, runner: Runner | None = None) -> np.ndarray:
-        """Every value, written straight into the result; on threads, given a `runner`."""
-        plan, out = self.plan, np.empty((len(x), len(y)), self.metric.dtype)
-        mirrored, threads = y is x and self.metric.symmetric, plan.budget.threads if runner else 1
-        across, within = (1, threads) if plan.wide else (threads, 1)
-        width = plan.strip
-        while width % 64 == 0 and len(x) < 3 * across * width and width * plan.features > 2**15:
-            width //= 2  # So that few, long rows still busy every thread.
-        # Against a few rows, taller strips keep Python's share of the time small.
-        height = width if y is x else min(width * max(1, width // len(y)), plan.batch)
+    def y_batches(self, rows: Rows, keep: int = 1) -> Batches:
+        return Batches(rows, self.evaluator, self.y_batch, keep)
 
-        def fill(rows: slice) -> None:
-            ready = strips[rows.start] if y is x and rows.start in strips else self.prepare(x[rows])
-            for start, other in strips.items():
-                columns = slice(start, start + len(other))
-                if not mirrored or start >= rows.start:
-                    values = self.tile(ready, other, out[rows, columns], within)
-                    if mirrored and start > rows.start:
-                        out[columns, rows] = values.T
+    # One block, as a task
 
-        batches = spans(len(y), plan.batch)
-        todo = [spans(batch.stop if mirrored else len(x), height) for batch in batches]
-        with (runner or Runner(plan.budget, False)).bar("Distances", sum(map(len, todo))) as bar:
-            for batch, heights in zip(batches, todo):
-                whole = self.prepare(y[batch])
-                strips = {batch.start + s.start: whole[s] for s in spans(len(whole), width)}
-                for _ in threaded(fill, heights, across):
-                    bar.update()
-        return out
+    def run(self, x: Rows, y: Rows, prepared_y: Batches | None = None) -> Result:
+        """The result for x against y. `prepared_y` holds y, if tasks share its batches."""
+        state = self.reducer.start(x.positions, y.positions)
+        is_diagonal = self.schedule.is_mirrored and x.positions == y.positions
+        theirs = prepared_y or self.y_batches(y, keep=1 + is_diagonal)
+        holds_x = is_diagonal or (prepared_y is not None and self.schedule.is_self)
+        own = theirs if holds_x else self.x_batches(x)
+        self.feed(state, own, x.positions, theirs, y.positions)
+        return self.reducer.finish(state, x, y)
 
-    def paired(self, x: Rows, y: Rows) -> np.ndarray:
-        plan = self.plan
-        step = min(plan.batch, plan.strip if plan.wide else -(-CACHE_CELLS // plan.features))
-        parts = (self.sums(x[rows], y[rows], paired=True) for rows in spans(len(x), step))
-        return np.concatenate([self.value(sums) for sums in parts])
+    def work(self, x: Rows, y: Rows) -> int:
+        return self.schedule.count(x.positions, y.positions)
 
+    # One block of long rows, as a task for each span of their features
 
-def _panels(x: Rows, y: Rows, span: slice) -> tuple[Rows, Rows]:
-    own = x[:, span]
-    return own, own if y is x else y[:, span]
+    def by_panels(self, handle: "Call[TileLoop]", x: Rows, y: Rows) -> Call[Result]:
+        """`handle` is this loop as a node of the graph."""
+        cuts = (y if y.is_streamed else x).task_cuts(self.evaluator.sizes, axis=1)
+        work = self.work(x, y) / len(cuts)
+        sums = [
+            Call(
+                TileLoop._sum_panels,
+                handle,
+                x[:, cut].deferred(),
+                y[:, cut].deferred(),
+                work,
+                work=work,
+            )
+            for cut in cuts
+        ]
+        merge = partial(merge_sums, self.evaluator.kernel.for_panel(range(0)))
+        return Call(TileLoop._run_on_sums, handle, tree(merge, sums), x.no_data(), y.no_data())
+
+    def _sum_panels(self, x: Rows, y: Rows, work: float) -> Sums:
+        is_diagonal = self.schedule.is_mirrored and x.positions == y.positions
+        at = (np.arange(len(x)),) * 2 if isinstance(self.schedule, RowByRow) else None
+        return self.evaluator.sums(x, x if is_diagonal else y, at, work)
+
+    def _run_on_sums(self, sums: Sums, x: Rows, y: Rows) -> Result:
+        batches = self._meeting(Prepared(x.positions, x), Prepared(y.positions, y))
+        state = self.reducer.start(x.positions, y.positions)
+        if isinstance(self.schedule, RowByRow):
+            self.reducer.update(state, ListedTile(batches, sums, *[np.arange(len(x))] * 2))
+        else:
+            self.reducer.update(state, DenseTile(batches, sums, slice(0, len(x)), slice(0, len(y))))
+        return self.reducer.finish(state, x, y)
+
+    # All blocks, on threads that share one state
+
+    def run_in_place(
+        self, x: Batches, y: Batches, rounds: Iterable[Round], runner: Runner, title: str
+    ) -> Result:
+        state = self.reducer.start(x.rows.positions, y.rows.positions)
+
+        def feed(rows: range, columns: range) -> None:
+            self.feed(state, x, rows, y, columns)
+
+        waves = ([Call(feed, *at, work=self.schedule.count(*at)) for at in each] for each in rounds)
+        runner.run_waves(waves, lambda call, result: None, title, self.work(x.rows, y.rows))
+        return self.reducer.finish(state, x.rows, y.rows)

@@ -1,133 +1,122 @@
-"""A matrix as tasks: one for each block, or for wide rows, a tree over each block's features."""
+"""The tile loop as a matrix: in memory, lazy, or for a sink."""
 
-import uuid
 from collections.abc import Iterator
-from functools import partial
-from itertools import product
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from chunkdist.metrics.block import Sums
-from chunkdist.prepare.survey import task_cuts
+from chunkdist.metrics.kernel import Kernel
 from chunkdist.rows.rows import Rows
-from chunkdist.runtime.budget import Grid
-from chunkdist.runtime.tasks import Call, shared, to_array, tree
-from chunkdist.tiles.loop import Tiler
+from chunkdist.runtime.collections import lazy_array, lazy_outer_product
+from chunkdist.runtime.grid import Block, Grid
+from chunkdist.runtime.runner import Runner
+from chunkdist.runtime.sizes import Sizes
+from chunkdist.runtime.tasks import Call, shared
+from chunkdist.tiles.evaluators import Evaluator
+from chunkdist.tiles.loop import TileLoop
+from chunkdist.tiles.reducers import KeepMatrix, Values
+from chunkdist.tiles.schedules import Matrix
+from chunkdist.tiles.sinks import MatrixKey, Result, Sink, SquareArray, fill
+from chunkdist.tiles.tilings import DenseTiling
 
-FEW_BLOCKS = 64  # Up to here, wide rows are also shared out by features.
+if TYPE_CHECKING:
+    import dask.array as da
+
+TITLE = "Distances"
+Shaped = tuple[Rows, tuple[int, ...]]
 
 
-def _block(tiler: Tiler, x: Rows, y: Rows | None) -> np.ndarray:
-    return tiler.matrix(x, x if y is None else y)
+def _loop(
+    kernel: Kernel, sizes: Sizes, schedule: Matrix, tile: int
+) -> TileLoop[Values, np.ndarray]:
+    tile = min(tile, kernel.largest_tile or tile)
+    evaluator, batch = Evaluator.of(kernel, sizes), sizes.batch // tile * tile
+    return TileLoop(schedule, KeepMatrix(kernel.dtype), evaluator, DenseTiling(tile), batch, batch)
 
 
-def _sums(tiler: Tiler, x: Rows, y: Rows | None, paired: bool) -> Sums:
-    return tiler.sums(x, x if y is None else y, paired)
-
-
-def by_panels(tiler: Tiler, handle: Call, x: Rows, y: Rows | None, paired: bool = False) -> Call:
-    """A block of wide rows as a tree of tasks, each over some of the features."""
-    cuts = task_cuts(y if y is not None and y.streamed else x, 1, tiler.plan)
-    parts = [
-        Call(
-            _sums, handle, x[:, cut].deferred(), None if y is None else y[:, cut].deferred(), paired
-        )
-        for cut in cuts
-    ]
-    return Call(
-        Tiler.value,
-        handle,
-        tree(Tiler(tiler.metric.window(slice(0)), tiler.plan).merge, parts),
-        y is None,
+def matrix_in_memory(kernel: Kernel, sizes: Sizes, x: Rows, y: Rows, runner: Runner) -> np.ndarray:
+    """`y` is `x` itself for a self-matrix."""
+    is_symmetric = y is x and kernel.metric.symmetric
+    if sizes.in_panels or not runner.in_process:
+        heights = Matrix.block_rows(x, y, sizes)
+        grids = Grid.regular((len(x),), heights[0]), Grid.regular((len(y),), heights[1])
+        tasks = MatrixTasks(kernel, sizes, x, y, Matrix.of(grids, is_symmetric))
+        return tasks.fill(SquareArray((len(x), len(y)), kernel.dtype, is_symmetric), runner)
+    # Threads write a row of tiles each, straight into the result.
+    tile = min(sizes.shared_tile(len(x)), kernel.largest_tile or sizes.tile)
+    batch = sizes.batch // tile * tile
+    height = min(tile * (1 if is_symmetric else max(1, tile // len(y))), batch)
+    schedule = Matrix.of(
+        (Grid.regular((len(x),), height), Grid.regular((len(y),), batch)), is_symmetric
+    )
+    loop = _loop(kernel, sizes, schedule, tile)
+    across = loop.y_batches(y, keep=1 + (y is x))
+    return loop.run_in_place(
+        across if y is x else loop.x_batches(x), across, schedule.rounds(), runner, TITLE
     )
 
 
-class Matrix:
-    """A matrix in blocks. `y` is None for a self-matrix."""
+class MatrixTasks:
+    """A task for each block; or for a few blocks of long rows, a tree over their features."""
 
-    def __init__(self, tiler: Tiler, x: Rows, y: Rows | None, grids: tuple[Grid, Grid]) -> None:
-        self.tiler, self.grids, self.handle = tiler, grids, shared(tiler)
-        self.is_self, self.mirrored = y is None, y is None and tiler.metric.symmetric
-        self.sides = x.labelled(None), (x if y is None else y).labelled(None)
-        self.by_panels = tiler.plan.wide and len(grids[0]) * len(grids[1]) <= FEW_BLOCKS
-        self._cut: dict[tuple[int, int], Call] = {}
+    def __init__(self, kernel: Kernel, sizes: Sizes, x: Rows, y: Rows, schedule: Matrix) -> None:
+        self.loop, self.schedule = _loop(kernel, sizes, schedule, sizes.tile), schedule
+        self.handle, self.dtype = shared(self.loop), kernel.dtype
+        self.x = x.with_labels(None)
+        self.y = self.x if y is x else y.with_labels(None)
+        self.splits_features = sizes.in_panels and schedule.has_few_blocks
+        self._deferred: dict[tuple[Rows, range], Call[Rows]] = {}
 
-    def _rows(self, side: int, span: slice) -> Call:
-        key = (side * (not self.is_self), span.start)
-        if key not in self._cut:
-            self._cut[key] = self.sides[side][span].deferred()
-        return self._cut[key]
+    def _rows(self, side: Rows, block: Block) -> Call[Rows]:
+        if (side, block.rows) not in self._deferred:
+            self._deferred[side, block.rows] = side[block.span].deferred()
+        return self._deferred[side, block.rows]
 
-    def blocks(self) -> Iterator[tuple[Any, Any]]:
-        """Pairs of the two grids' blocks, leaving out those that mirror another."""
-        for row, column in product(*self.grids):
-            if not self.mirrored or row[0] <= column[0]:
-                yield row, column
-
-    def __len__(self) -> int:
-        rows, columns = map(len, self.grids)
-        return rows * (rows + 1) // 2 if self.mirrored else rows * columns
-
-    def call(self, rows: slice, columns: slice) -> Call:
-        diagonal = self.is_self and rows == columns
-        if self.by_panels:
-            x, y = self.sides[0][rows], None if diagonal else self.sides[1][columns]
-            return by_panels(self.tiler, self.handle, x, y)
+    def block(self, key: MatrixKey) -> Call[np.ndarray]:
+        down, across = key
+        if self.splits_features:
+            return self.loop.by_panels(self.handle, self.x[down.span], self.y[across.span])
+        sides = self._rows(self.x, down), self._rows(self.y, across)
         return Call(
-            _block, self.handle, self._rows(0, rows), None if diagonal else self._rows(1, columns)
+            TileLoop.run, self.handle, *sides, work=self.schedule.count(down.rows, across.rows)
         )
 
-    def lazy(self) -> Any:
-        import dask.array as da  # Slow to import, and in-memory jobs never need it.
+    def fill(self, sink: Sink[MatrixKey, np.ndarray, Result], runner: Runner) -> Result:
+        def blocks() -> Iterator[tuple[MatrixKey, float]]:
+            return (
+                (key, self.schedule.count(key[0].rows, key[1].rows))
+                for key in self.schedule.blocks()
+            )
 
-        dtype, (down, across) = self.tiler.metric.dtype, self.grids
-        if self.by_panels:
-            calls = {(r[0], c[0]): self.call(r[1], c[1]) for r, c in self.blocks()}
-            calls |= {
-                key[::-1]: Call(np.transpose, call)
-                for key, call in calls.items()
-                if self.mirrored and key[0] != key[1]
-            }
-            shaped = [
-                Call(np.reshape, calls[r[0], c[0]], r[2] + c[2]) for r, c in product(down, across)
+        return fill(sink, blocks, self.block, runner, TITLE)
+
+    def lazy(self) -> "da.Array":
+        down, across = grids = self.schedule.grids
+        if self.splits_features:
+            calls = {key: self.block(key) for key in self.schedule.blocks()}
+            blocks = [
+                Call(
+                    np.reshape,
+                    calls.get((a, b)) or Call(np.transpose, calls[b, a]),
+                    a.shape + b.shape,
+                )
+                for a in down
+                for b in across
             ]
-            return to_array(shaped, down.chunks + across.chunks, dtype)
-
-        # These arrays' blocks are `Rows`, which a task reads for itself, so no input is pinned.
-        x, y = (
-            to_array(
-                [Call(_pair, self._rows(side, span), shape) for _, span, shape in grid],
-                grid.chunks,
-                dtype,
-            )
-            for side, grid in enumerate(self.grids)
+            return lazy_array(blocks, down.chunks + across.chunks, self.dtype)
+        # A task gets `Rows` and reads them for itself, so that dask holds no input in memory.
+        rows, columns = (
+            [Call(_shaped, self._rows(side, block), block.shape) for block in grid]
+            for side, grid in ((self.x, down), (self.y, across))
         )
-        i, j = (tuple(f"{name}{n}" for n in range(each.ndim)) for name, each in zip("ij", (x, y)))
-        tiler = to_array([self.handle], (), dtype)
-
-        def blockwise(function: Any, *arguments: Any) -> Any:
-            name, meta = f"distances-{uuid.uuid4().hex}", np.empty((0,) * len(i + j), dtype)
-            return da.blockwise(
-                function, i + j, *arguments, name=name, meta=meta, align_arrays=False
-            )
-
-        upper = blockwise(partial(_lazy_block, self.is_self), tiler, (), x, i, y, j)
-        return blockwise(_either, upper, i + j, upper, j + i) if self.mirrored else upper
+        mirrored = self.schedule.is_mirrored
+        return lazy_outer_product(_block, self.handle, (rows, columns), grids, self.dtype, mirrored)
 
 
-def _pair(rows: Rows, shape: tuple[int, ...]) -> tuple[Rows, tuple[int, ...]]:
+def _shaped(rows: Rows, shape: tuple[int, ...]) -> Shaped:
     return rows, shape
 
 
-def _lazy_block(is_self: bool, tiler: Tiler, left: Any, right: Any) -> np.ndarray | None:
-    (x, x_shape), (y, y_shape) = left, right
-    if is_self and tiler.metric.symmetric and x.rows.start > y.rows.start:
-        return None
-    return tiler.matrix(x, x if is_self and x.rows == y.rows else y).reshape(x_shape + y_shape)
-
-
-def _either(own: np.ndarray | None, mirror: np.ndarray) -> np.ndarray:
-    return (
-        own if own is not None else mirror.transpose(np.roll(range(mirror.ndim), mirror.ndim // 2))
-    )
+def _block(loop: TileLoop[Values, np.ndarray], down: Shaped, across: Shaped) -> np.ndarray | None:
+    (x, x_shape), (y, y_shape) = down, across
+    return loop.run(x, y).reshape(x_shape + y_shape) if loop.work(x, y) else None

@@ -1,8 +1,9 @@
-"""One short function for each verb: unwrap, fit, tile, wrap."""
+"""The public functions. Each is a `Verb` for pass 1, and a few lines for pass 2."""
 
 from chunkdist.verbs.matrix import condensed, pairwise
 from chunkdist.verbs.neighbors import graph, nearest, within
-from chunkdist.verbs.rowwise import outliers, paired
+from chunkdist.verbs.outlier_scores import outliers
+from chunkdist.verbs.row_pairs import paired
 from chunkdist.verbs.statistics import fit, moments
 
 __all__ = [

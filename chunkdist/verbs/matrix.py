@@ -2,88 +2,151 @@
 
 import math
 from collections.abc import Hashable
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack, overload
 
 import numpy as np
+import pandas as pd
 from numpy.typing import DTypeLike
 
-from chunkdist.prepare.job import Job
-from chunkdist.rows.rows import Rows
-from chunkdist.runtime.budget import Grid, require_memory
-from chunkdist.tiles.matrix import Matrix
-from chunkdist.verbs.options import (
-    Between,
-    Chunks,
-    MetricLike,
-    NanPolicy,
-    Options,
-    Path,
-    Size,
-    verb,
+from chunkdist.containers.table import Side
+from chunkdist.containers.types import (
+    ArrowStream,
+    Data,
+    InMemory,
+    MatrixResult,
+    Names,
+    PerFeature,
+    Xarray,
 )
+from chunkdist.metrics import MetricLike
+from chunkdist.prepare.first_pass import run
+from chunkdist.prepare.job import Job
+from chunkdist.prepare.request import Between, Chunks, NanPolicy, Request, Shrinkage, Size, Verb
+from chunkdist.runtime.budget import require_memory
+from chunkdist.runtime.grid import Grid
+from chunkdist.storage.location import PathLike, StorageOptions
+from chunkdist.tiles.matrix import MatrixTasks, matrix_in_memory
+from chunkdist.tiles.schedules import Matrix
+from chunkdist.tiles.sinks import CondensedArray
+from chunkdist.verbs.signatures import MetricKeywords, documented
+
+if TYPE_CHECKING:  # Slow to import, and many jobs never need them.
+    import dask.array as da
+    import dask.dataframe as dd
+    import xarray as xr
 
 
-def _grids(job: Job, shapes: Any) -> tuple[Grid, Grid]:
-    plan, (n, m) = job.plan, map(math.prod, shapes)
-
-    def past(short: int, streamed: Rows) -> int:
-        """With the short side in one block, each streamed piece is used once and let go."""
-        return max(1, min(plan.side**2 // short, plan.batch, streamed.longest_piece))
-
-    if job.options.rows:
-        sizes = job.options.rows, job.options.rows
-    elif not plan.wide and job.loader.streams(job.x):
-        sizes = past(m, job.x.rows), m
-    elif not plan.wide and job.loader.streams(job.y):
-        sizes = n, past(n, job.y.rows)
-    else:
-        sizes = plan.blocks(n, m)
-    return Grid.regular(shapes[0], sizes[0]), Grid.regular(shapes[1], sizes[1])
+def _tasks(job: Job, block_rows: tuple[int, int], flat: bool = False) -> MatrixTasks:
+    shapes = [
+        (len(each.rows),) if flat else each.table.samples.known_shape for each in (job.x, job.y)
+    ]
+    down, across = map(Grid.regular, shapes, block_rows)
+    schedule = Matrix.of((down, across), job.is_self and job.request.metric.symmetric)
+    return MatrixTasks(job.kernel, job.sizes, job.x.rows, job.y.rows, schedule)
 
 
-def _matrix(job: Job, grids: tuple[Grid, Grid]) -> Matrix:
-    return Matrix(job.tiler, job.x.rows, None if job.is_self else job.y.rows, grids)
+def _stored_matrix(job: Job, sides: tuple[Side, Side]) -> "xr.DataArray":
+    from chunkdist.containers.coordinates import matrix_labels  # xarray is slow to import.
+    from chunkdist.tiles.stored_matrix import StoredMatrix
+
+    dims, labels = matrix_labels(job.value_name, sides, stored=True)
+    block_rows, dtype = Matrix.block_rows(job.x.rows, job.y.rows, job.sizes), job.kernel.dtype
+    padded = [
+        len(grid) * math.prod(grid.block_shape) for grid in _tasks(job, block_rows).schedule.grids
+    ]
+    plan: dict[str, Any] = {"name": job.value_name, "dtype": dtype.name, "block_rows": block_rows}
+    entries = [job.value_name, *map(str, labels.variables)]
+    store, plan = job.begin_storing(plan, entries, math.prod(padded) * dtype.itemsize)
+    tasks = _tasks(job, plan["block_rows"])
+    return tasks.fill(StoredMatrix(store, job.runner, tasks.schedule, dims, labels), job.runner)
 
 
-def _store(job: Job, sides: Any) -> Any:
-    from chunkdist.containers.coordinates import labels  # xarray is slow to import.
-
-    grids = _grids(job, [axis.shape for axis, _ in sides])
-    dims, coordinates = labels(job.name, sides, stored=True)
-    size = (
-        math.prod(len(grid) * math.prod(grid.block) for grid in grids) * job.metric.dtype.itemsize
+def _pairwise(job: Job) -> MatrixResult:
+    x, y = job.x.rows, job.y.rows
+    down, across = (
+        Side(e.table.samples, e.rows, job.sizes.labels_block(e.rows.label_bytes))
+        for e in (job.x, job.y)
     )
-    plan = job.store.plan(job.name, grids, job.metric.dtype)
-    writer = job.begin(plan, [job.name, *map(str, coordinates.variables)], size)
-    job.store.write(writer, _matrix(job, job.store.grids), dims, coordinates, job.runner)
+    if job.store:
+        return _stored_matrix(job, (down, across))
+    if job.is_lazy:
+        values = _tasks(job, Matrix.block_rows(x, y, job.sizes)).lazy()
+        return job.x.table.matrix(values, job.value_name, (down, across))
+    require_memory(
+        len(x) * len(y) * job.kernel.dtype.itemsize,
+        f"A {len(x):,} × {len(y):,} matrix",
+        "Write it to disk with out='d.zarr', keep it lazy with chunks='auto', or ask only for "
+        "close pairs with nearest() or within().",
+    )
+    return job.x.table.matrix(
+        matrix_in_memory(job.kernel, job.sizes, x, y, job.runner), job.value_name, (down, across)
+    )
 
 
-@verb
+def _condensed(job: Job) -> np.ndarray:
+    rows, dtype, sizes = len(job.x.rows), job.kernel.dtype, job.sizes
+    require_memory(
+        rows * (rows - 1) // 2 * dtype.itemsize,
+        f"The distances among {rows:,} rows",
+        "Use pairwise() with out= or chunks=, or graph() for the close pairs alone.",
+    )
+    side = sizes.condensed_block(rows)
+    return _tasks(job, (side, side), flat=True).fill(CondensedArray(rows, dtype), job.runner)
+
+
+PAIRWISE = Verb("pairwise", Matrix, _pairwise, ".zarr", can_be_lazy=True)
+CONDENSED = Verb("condensed", Matrix, _condensed, needs_distance=True)
+
+
+# fmt: off
+@overload
+def pairwise(data: Data, metric: MetricLike = ..., *, other: "Data | None" = ..., out: PathLike,
+             overwrite: bool = ..., chunks: Chunks = ...,
+             **options: Unpack[MetricKeywords]) -> "xr.DataArray": ...
+@overload
+def pairwise(data: np.ndarray, metric: MetricLike = ..., *, other: "InMemory | None" = ...,
+             **options: Unpack[MetricKeywords]) -> np.ndarray: ...
+@overload
+def pairwise(data: "da.Array", metric: MetricLike = ..., *, other: "Data | None" = ...,
+             chunks: Chunks = ..., **options: Unpack[MetricKeywords]) -> "da.Array": ...
+@overload
+def pairwise(data: "Xarray | dd.DataFrame", metric: MetricLike = ..., *, other: "Data | None" = ...,
+             chunks: Chunks = ..., **options: Unpack[MetricKeywords]) -> "xr.DataArray": ...
+@overload
+def pairwise(data: ArrowStream | pd.DataFrame, metric: MetricLike = ..., *,
+             other: "InMemory | None" = ..., **options: Unpack[MetricKeywords]) -> pd.DataFrame: ...
+@overload
+def pairwise(data: Data, metric: MetricLike = ..., *, other: "Data | None" = ...,
+             chunks: Chunks = ..., out: PathLike | None = ..., overwrite: bool = ...,
+             **options: Unpack[MetricKeywords]) -> MatrixResult: ...
+# fmt: on
+@documented
 def pairwise(
-    data: Any,
+    data: Data,
     metric: MetricLike = "euclidean",
     *,
-    other: Any = None,
-    out: Path | None = None,
-    columns: Any = None,
+    other: "Data | None" = None,
+    out: PathLike | None = None,
+    columns: Names = None,
     label: Hashable = None,
     numeric_only: bool = False,
     between: Between = "rows",
-    dim: Any = None,
-    nan_policy: NanPolicy = "propagate",
+    dim: Names = None,
+    nan_policy: NanPolicy | None = None,
     min_periods: int | None = None,
     dtype: DTypeLike | None = None,
     chunks: Chunks = None,
     memory: Size = None,
-    scratch: Path | None = None,
-    storage_options: dict[str, Any] | None = None,
+    scratch: PathLike | None = None,
+    storage_options: StorageOptions = None,
     progress: bool | None = None,
     overwrite: bool = False,
     p: float | None = None,
-    w: Any = None,
-    V: Any = None,
-    VI: Any = None,
-) -> Any:
+    w: "PerFeature | None" = None,
+    V: "PerFeature | None" = None,
+    VI: "PerFeature | None" = None,
+    shrinkage: Shrinkage = None,
+) -> MatrixResult:
     """The distance or similarity of every pair of rows.
 
     Parameters
@@ -106,50 +169,32 @@ def pairwise(
     b   5.0  0.0   5.0
     c  10.0  5.0   0.0
     """
-    with Job("pairwise", "blocks", data, metric, other, Options.among(locals())) as job:
-        job.prepare(".zarr", lazy=True)
-        x, y = job.x.rows, job.y.rows
-        sides = (job.x.table.samples, x), (job.y.table.samples, y)
-        if job.store:
-            if not job.finished:
-                _store(job, sides)
-            return job.store.read()
-        if job.lazy:
-            values = _matrix(job, _grids(job, [axis.shape for axis, _ in sides])).lazy()
-        else:
-            require_memory(
-                len(x) * len(y) * job.metric.dtype.itemsize,
-                f"A {len(x):,} × {len(y):,} matrix",
-                "Write it to disk with out='d.zarr', keep it lazy with chunks='auto', or ask only "
-                "for close pairs with nearest() or within().",
-            )
-            x = x.labelled(None)
-            values = job.tiler.matrix(x, x if job.is_self else y.labelled(None), job.runner)
-        return job.x.table.matrix(values, job.name, sides)
+    return run(Request.of(PAIRWISE, locals())).result
 
 
-@verb
+@documented
 def condensed(
-    data: Any,
+    data: Data,
     metric: MetricLike = "euclidean",
     *,
-    columns: Any = None,
+    columns: Names = None,
     label: Hashable = None,
     numeric_only: bool = False,
     between: Between = "rows",
-    dim: Any = None,
-    nan_policy: NanPolicy = "propagate",
+    dim: Names = None,
+    nan_policy: NanPolicy | None = None,
     min_periods: int | None = None,
     dtype: DTypeLike | None = None,
     chunks: Chunks = None,
     memory: Size = None,
-    scratch: Path | None = None,
-    storage_options: dict[str, Any] | None = None,
+    scratch: PathLike | None = None,
+    storage_options: StorageOptions = None,
     progress: bool | None = None,
     p: float | None = None,
-    w: Any = None,
-    V: Any = None,
-    VI: Any = None,
+    w: "PerFeature | None" = None,
+    V: "PerFeature | None" = None,
+    VI: "PerFeature | None" = None,
+    shrinkage: Shrinkage = None,
 ) -> np.ndarray:
     """The distance of each pair i < j, in the order of scipy's ``pdist``, computed at once.
 
@@ -168,26 +213,4 @@ def condensed(
     >>> chunkdist.condensed(np.array([[0.0], [1.0], [5.0]]))
     array([1., 5., 4.])
     """
-    with Job("condensed", "blocks", data, metric, None, Options.among(locals())) as job:
-        job.refuse_similarity()
-        job.prepare()
-        n = len(job.x.rows)
-        require_memory(
-            n * (n - 1) // 2 * job.metric.dtype.itemsize,
-            f"The distances among {n:,} rows",
-            "Use pairwise() with out= or chunks=, or graph() for the close pairs alone.",
-        )
-        result = np.empty(n * (n - 1) // 2, job.metric.dtype)
-        grid = Grid.regular((n,), job.options.rows or job.plan.even(n, job.plan.side, 1024))
-        matrix = _matrix(job, (grid, grid))
-        upper = [(row[1], column[1]) for row, column in matrix.blocks() if row[0] <= column[0]]
-        with job.runner.bar("Distances", len(upper)) as bar:
-            blocks = job.runner.waves(
-                (matrix.call(*each) for each in upper), 2 * job.budget.slots, bar
-            )
-            for (rows, columns), block in zip(upper, blocks):
-                for i, row in enumerate(block, rows.start):
-                    row = row[max(i + 1 - columns.start, 0) :]
-                    stop = i * (2 * n - i - 3) // 2 + columns.stop - 1
-                    result[stop - len(row) : stop] = row
-        return result
+    return run(Request.of(CONDENSED, locals())).result

@@ -1,62 +1,126 @@
 """The closest pairs, without the matrix: `nearest`, `within` and `graph`."""
 
 from collections.abc import Hashable
-from typing import Any
+from typing import TYPE_CHECKING, Unpack, overload
 
 import numpy as np
+import pandas as pd
 from numpy.typing import DTypeLike
 
+from chunkdist.containers.types import (
+    ArrowStream,
+    Data,
+    Frame,
+    InMemory,
+    Names,
+    Neighbors,
+    NeighborsResult,
+    PerFeature,
+    Xarray,
+)
+from chunkdist.metrics import MetricLike
+from chunkdist.prepare.first_pass import run
 from chunkdist.prepare.job import Job
-from chunkdist.prepare.loading import Access
-from chunkdist.tiles.neighbors import Edges
-from chunkdist.verbs.options import (
+from chunkdist.prepare.request import (
     Between,
     Chunks,
-    MetricLike,
     NanPolicy,
-    Options,
-    Path,
+    Request,
+    Shrinkage,
     Size,
-    verb,
+    Verb,
     whole_number,
 )
-from chunkdist.verbs.searching import Searching
+from chunkdist.storage.location import PathLike, StorageOptions
+from chunkdist.tiles.edges import Edges
+from chunkdist.tiles.schedules import Search
+from chunkdist.verbs.edges import edge_tables, edges_in_memory, stored_edges
+from chunkdist.verbs.signatures import MetricKeywords, documented
+
+if TYPE_CHECKING:  # Slow to import, and many jobs never need them.
+    import dask.array as da
+    import dask.dataframe as dd
+    import xarray as xr
+    from scipy.sparse import csr_matrix
 
 
-def _checked_threshold(threshold: Any) -> float:
-    value = np.asarray(threshold)
-    if value.ndim or value.dtype.kind not in "iuf" or np.isnan(value):
-        raise ValueError(f"threshold={threshold!r} is not allowed. Give a number.")
-    return float(value)
+def _nearest(job: Job) -> NeighborsResult:
+    if job.store:
+        return stored_edges(job)
+    assert job.options.k is not None
+    return job.x.table.neighbors(
+        edge_tables(job), job.value_name, job.options.k, job.y.table.samples
+    )
 
 
-@verb
+def _within(job: Job) -> Frame:
+    return stored_edges(job) if job.store else edge_tables(job).frame()
+
+
+def _graph(job: Job) -> "csr_matrix":
+    is_triangle = job.is_self and job.options.k is None and job.request.metric.symmetric
+    found = edges_in_memory(job, is_triangle, with_details=False)
+    if is_triangle:
+        found = Edges.in_order([found, Edges(found.j, found.i, found.score)])
+    return found.as_graph((len(job.x.rows), len(job.y.rows)), job.kernel.dtype, job.is_self)
+
+
+NEAREST = Verb("nearest", Search, _nearest, ".parquet", can_be_lazy=True, learns_from_other=True)
+WITHIN = Verb("within", Search, _within, ".parquet", can_be_lazy=True, learns_from_other=True)
+GRAPH = Verb("graph", Search, _graph, needs_distance=True, learns_from_other=True)
+
+
+# fmt: off
+@overload
+def nearest(data: Data, k: int, metric: MetricLike = ..., *, other: "Data | None" = ...,
+            out: PathLike, overwrite: bool = ..., chunks: Chunks = ...,
+            **options: Unpack[MetricKeywords]) -> "dd.DataFrame": ...
+@overload
+def nearest(data: "np.ndarray | da.Array", k: int, metric: MetricLike = ..., *,
+            other: "Data | None" = ..., chunks: Chunks = ...,
+            **options: Unpack[MetricKeywords]) -> Neighbors: ...
+@overload
+def nearest(data: Xarray, k: int, metric: MetricLike = ..., *, other: "Data | None" = ...,
+            chunks: Chunks = ..., **options: Unpack[MetricKeywords]) -> "xr.Dataset": ...
+@overload
+def nearest(data: "dd.DataFrame", k: int, metric: MetricLike = ..., *, other: "Data | None" = ...,
+            chunks: Chunks = ..., **options: Unpack[MetricKeywords]) -> "dd.DataFrame": ...
+@overload
+def nearest(data: ArrowStream | pd.DataFrame, k: int, metric: MetricLike = ..., *,
+            other: "InMemory | None" = ..., **options: Unpack[MetricKeywords]) -> pd.DataFrame: ...
+@overload
+def nearest(data: Data, k: int, metric: MetricLike = ..., *, other: "Data | None" = ...,
+            chunks: Chunks = ..., out: PathLike | None = ..., overwrite: bool = ...,
+            **options: Unpack[MetricKeywords]) -> NeighborsResult: ...
+# fmt: on
+@documented
 def nearest(
-    data: Any,
+    data: Data,
     k: int,
     metric: MetricLike = "euclidean",
     *,
-    other: Any = None,
-    out: Path | None = None,
-    columns: Any = None,
+    other: "Data | None" = None,
+    out: PathLike | None = None,
+    columns: Names = None,
     label: Hashable = None,
     numeric_only: bool = False,
     between: Between = "rows",
-    dim: Any = None,
-    nan_policy: NanPolicy = "propagate",
+    dim: Names = None,
+    nan_policy: NanPolicy | None = None,
     min_periods: int | None = None,
     dtype: DTypeLike | None = None,
     chunks: Chunks = None,
     memory: Size = None,
-    scratch: Path | None = None,
-    storage_options: dict[str, Any] | None = None,
+    scratch: PathLike | None = None,
+    storage_options: StorageOptions = None,
     progress: bool | None = None,
     overwrite: bool = False,
     p: float | None = None,
-    w: Any = None,
-    V: Any = None,
-    VI: Any = None,
-) -> Any:
+    w: "PerFeature | None" = None,
+    V: "PerFeature | None" = None,
+    VI: "PerFeature | None" = None,
+    shrinkage: Shrinkage = None,
+) -> NeighborsResult:
     """The `k` closest rows to each row, exactly: closest first, and equal values by position.
 
     Without `other`, a row is not its own neighbour. With it, statistics come from `other` alone.
@@ -82,44 +146,55 @@ def nearest(
     1  1  0      b      a       1.0     1
     2  2  1      c      b       4.0     1
     """
-    k = whole_number("k", k)
-    with Job("nearest", "segments", data, metric, other, Options.among(locals()), k=k) as job:
-        job.prepare(".parquet", lazy=True, learn_from="other")
-        if job.finished:
-            return job.store.read()
-        search = Searching(job, k, None, once=False)
-        if job.store:
-            return search.store()
-        return job.x.table.neighbors(search.strips(), job.name, k, job.y.table.samples)
+    whole_number("k", k)
+    return run(Request.of(NEAREST, locals())).result
 
 
-@verb
+# fmt: off
+@overload
+def within(data: Data, threshold: float, metric: MetricLike = ..., *, other: "Data | None" = ...,
+           out: PathLike, overwrite: bool = ..., chunks: Chunks = ...,
+           **options: Unpack[MetricKeywords]) -> "dd.DataFrame": ...
+@overload
+def within(data: "da.Array | dd.DataFrame", threshold: float, metric: MetricLike = ..., *,
+           other: "Data | None" = ..., chunks: Chunks = ...,
+           **options: Unpack[MetricKeywords]) -> "dd.DataFrame": ...
+@overload
+def within(data: InMemory, threshold: float, metric: MetricLike = ..., *,
+           other: "InMemory | None" = ..., **options: Unpack[MetricKeywords]) -> pd.DataFrame: ...
+@overload
+def within(data: Data, threshold: float, metric: MetricLike = ..., *, other: "Data | None" = ...,
+           chunks: Chunks = ..., out: PathLike | None = ..., overwrite: bool = ...,
+           **options: Unpack[MetricKeywords]) -> Frame: ...
+# fmt: on
+@documented
 def within(
-    data: Any,
+    data: Data,
     threshold: float,
     metric: MetricLike = "euclidean",
     *,
-    other: Any = None,
-    out: Path | None = None,
-    columns: Any = None,
+    other: "Data | None" = None,
+    out: PathLike | None = None,
+    columns: Names = None,
     label: Hashable = None,
     numeric_only: bool = False,
     between: Between = "rows",
-    dim: Any = None,
-    nan_policy: NanPolicy = "propagate",
+    dim: Names = None,
+    nan_policy: NanPolicy | None = None,
     min_periods: int | None = None,
     dtype: DTypeLike | None = None,
     chunks: Chunks = None,
     memory: Size = None,
-    scratch: Path | None = None,
-    storage_options: dict[str, Any] | None = None,
+    scratch: PathLike | None = None,
+    storage_options: StorageOptions = None,
     progress: bool | None = None,
     overwrite: bool = False,
     p: float | None = None,
-    w: Any = None,
-    V: Any = None,
-    VI: Any = None,
-) -> Any:
+    w: "PerFeature | None" = None,
+    V: "PerFeature | None" = None,
+    VI: "PerFeature | None" = None,
+    shrinkage: Shrinkage = None,
+) -> Frame:
     """The pairs at least as close as `threshold`; without `other`, each once, with i < j.
 
     Parameters
@@ -143,44 +218,38 @@ def within(
     1  0  1       1.0
     2  1  3       1.0
     """
-    threshold = _checked_threshold(threshold)
-    options = Options.among(locals())
-    # To be written as they are found, a block's pairs must all come from one task.
-    access: Access = "segments" if out is None else "whole"
-    with Job("within", access, data, metric, other, options, threshold=threshold) as job:
-        job.prepare(".parquet", lazy=True, learn_from="other")
-        if job.finished:
-            return job.store.read()
-        search = Searching(job, None, threshold, once=job.is_self)
-        return search.store() if job.store else search.strips().frame()
+    if threshold is None:
+        raise ValueError("threshold=None is not allowed. Give a number.")
+    return run(Request.of(WITHIN, locals())).result
 
 
-@verb
+@documented
 def graph(
-    data: Any,
+    data: Data,
     metric: MetricLike = "euclidean",
     *,
     k: int | None = None,
     threshold: float | None = None,
-    other: Any = None,
-    columns: Any = None,
+    other: "Data | None" = None,
+    columns: Names = None,
     label: Hashable = None,
     numeric_only: bool = False,
     between: Between = "rows",
-    dim: Any = None,
-    nan_policy: NanPolicy = "propagate",
+    dim: Names = None,
+    nan_policy: NanPolicy | None = None,
     min_periods: int | None = None,
     dtype: DTypeLike | None = None,
     chunks: Chunks = None,
     memory: Size = None,
-    scratch: Path | None = None,
-    storage_options: dict[str, Any] | None = None,
+    scratch: PathLike | None = None,
+    storage_options: StorageOptions = None,
     progress: bool | None = None,
     p: float | None = None,
-    w: Any = None,
-    V: Any = None,
-    VI: Any = None,
-) -> Any:
+    w: "PerFeature | None" = None,
+    V: "PerFeature | None" = None,
+    VI: "PerFeature | None" = None,
+    shrinkage: Shrinkage = None,
+) -> "csr_matrix":
     """A sparse matrix of neighbours, for scikit-learn's ``metric="precomputed"``.
 
     Rows are sorted by distance and zeros are stored. Without `other`, each row holds itself first.
@@ -207,13 +276,4 @@ def graph(
     """
     if (k is None) == (threshold is None):
         raise ValueError("graph needs exactly one of k= and threshold=.")
-    k = None if k is None else whole_number("k", k)
-    threshold = None if threshold is None else _checked_threshold(threshold)
-    with Job("graph", "segments", data, metric, other, Options.among(locals())) as job:
-        job.refuse_similarity()
-        job.prepare(learn_from="other")
-        once = job.is_self and k is None and job.metric.symmetric
-        edges = Searching(job, k, threshold, once).compute()._replace(target=None)
-        if once:
-            edges = Edges.join([edges, Edges(edges.j, edges.i, edges.score)])
-        return edges.as_graph(len(job.x.rows), len(job.y.rows), job.metric.dtype, job.is_self)
+    return run(Request.of(GRAPH, locals())).result

@@ -1,45 +1,46 @@
 """The first pass alone: `moments` and `fit`."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from chunkdist.metrics import Metric
-from chunkdist.metrics.angular import Angular, covariance
-from chunkdist.prepare.job import Job
-from chunkdist.runtime.budget import PANEL, Plan
-from chunkdist.runtime.tasks import shared
-from chunkdist.tiles.loop import Tiler
-from chunkdist.tiles.matrix import by_panels
-from chunkdist.verbs.options import (
-    Between,
-    Chunks,
-    MetricLike,
-    NanPolicy,
-    Options,
-    Path,
-    Size,
-    verb,
+from chunkdist.containers.types import (
+    Data,
+    Names,
+    PerFeature,
+    StatisticResult,
 )
+from chunkdist.metrics import FittedMetric, MetricLike, Settings
+from chunkdist.metrics.angular import CentredSpreads, covariance
+from chunkdist.metrics.definition import BuiltIn
+from chunkdist.prepare.first_pass import run
+from chunkdist.prepare.job import Job
+from chunkdist.prepare.request import Between, Chunks, NanPolicy, Request, Shrinkage, Size, Verb
+from chunkdist.runtime.grid import Grid
+from chunkdist.runtime.sizes import PANEL, Sizes
+from chunkdist.storage.location import PathLike, StorageOptions
+from chunkdist.tiles.matrix import MatrixTasks
+from chunkdist.tiles.schedules import Matrix, RowByRow
+from chunkdist.tiles.sinks import SquareArray
+from chunkdist.verbs.signatures import documented
 
-COVARIANCE = Angular(name="covariance", centred=True, finish=covariance)
+COVARIANCE = BuiltIn("covariance", family=CentredSpreads, finish=covariance)
 
 
 @dataclass(frozen=True, eq=False)
 class Statistics:
     """What `moments` returns. All use the divisor n − 1, and are labelled like the features."""
 
-    count: Any
+    count: "int | StatisticResult"
     """The number of complete rows; with ``nan_policy="omit"``, each feature's own count."""
-    mean: Any
-    variance: Any
-    _covariance: Any = field(repr=False)
+    mean: StatisticResult
+    variance: StatisticResult
+    _covariance: "StatisticResult | None" = field(repr=False)
 
     @property
-    def covariance(self) -> Any:
+    def covariance(self) -> StatisticResult:
         if self._covariance is None:
             raise MemoryError(
                 f"The covariance of {self.mean.size:,} features did not fit in memory=. Raise it, "
@@ -48,22 +49,67 @@ class Statistics:
         return self._covariance
 
 
-@verb
+def _covariance_with_gaps(job: Job) -> np.ndarray:
+    """It is a metric between the columns, whose features are the rows, taken in panels."""
+    columns, count = job.x.rows.transposed(), job.settings.size
+    settings = Settings(len(columns.features), min_periods=max(2, job.settings.min_periods or 0))
+    sizes, whole = Sizes(job.sizes.budget, max(settings.size, PANEL + 1)), Grid(((count,),))
+    tasks = MatrixTasks(
+        CentredSpreads(COVARIANCE, settings),
+        sizes,
+        columns,
+        columns,
+        Matrix.of((whole, whole), True),
+    )
+    return tasks.fill(SquareArray((count, count), settings.dtype, False), job.runner)
+
+
+def _moments(job: Job) -> Statistics:
+    assert job.settings.statistics is not None
+    found, table, omits = job.settings.statistics.moments, job.x.table, job.request.omits
+
+    def labelled(values: np.ndarray) -> StatisticResult:
+        with np.errstate(over="ignore"):
+            return table.statistic(values.astype(job.settings.dtype))
+
+    matrix = None
+    if job.sizes.whole_rows:  # The covariance fits.
+        matrix = labelled(_covariance_with_gaps(job) if omits else found.covariance)
+    count = table.statistic(found.count.astype(int)) if omits else int(found.count[0])
+    return Statistics(count, labelled(found.mean), labelled(found.variance), matrix)
+
+
+def _fit(job: Job) -> FittedMetric:
+    request = job.request
+    return FittedMetric.of(
+        request.metric,
+        settings=job.settings,
+        nan_policy=job.options.nan_policy,
+        min_periods=request.chosen_min_periods,
+        encoding=request.selection.encoding or job.x.table.encoding,
+    )
+
+
+MOMENTS = Verb("moments", RowByRow, _moments, wants_moments=True)
+FIT = Verb("fit", RowByRow, _fit)
+
+
+@documented
 def moments(
-    data: Any,
+    data: Data,
     *,
-    columns: Any = None,
+    columns: Names = None,
     label: Hashable = None,
     numeric_only: bool = False,
     between: Between = "rows",
-    dim: Any = None,
-    nan_policy: NanPolicy = "propagate",
+    dim: Names = None,
+    nan_policy: NanPolicy | None = None,
     min_periods: int | None = None,
     dtype: DTypeLike | None = None,
     chunks: Chunks = None,
     memory: Size = None,
-    scratch: Path | None = None,
-    storage_options: dict[str, Any] | None = None,
+    scratch: PathLike | None = None,
+    storage_options: StorageOptions = None,
     progress: bool | None = None,
 ) -> Statistics:
     """The count, mean, variance and covariance of the features, from one stable pass.
@@ -86,55 +132,34 @@ def moments(
     x  1.0   3.5
     y  3.5  13.0
     """
-    with Job("moments", "once", data, "euclidean", None, Options.among(locals())) as job:
-        job.prepare(moments=True)
-        found, table, kind = job.moments, job.x.table, job.metric.dtype
-        matrix = found.covariance if found.products.ndim == 2 else None
-        if job.metric.omits and job.plan.holds_covariance:
-            matrix = _covariance_with_gaps(job)
-
-        def labelled(values: Any) -> Any:
-            with np.errstate(over="ignore"):
-                return None if values is None else table.statistic(values.astype(kind))
-
-        count = (
-            table.statistic(found.count.astype(int)) if job.metric.omits else int(found.count[0])
-        )
-        return Statistics(count, labelled(found.mean), labelled(found.variance), labelled(matrix))
+    return run(Request.of(MOMENTS, locals())).result
 
 
-def _covariance_with_gaps(job: Job) -> np.ndarray:
-    columns = job.x.rows.transposed()
-    size = len(columns.features)
-    metric = replace(COVARIANCE, size=size, min_periods=max(2, job.metric.min_periods or 0))
-    tiler = Tiler(metric, Plan(job.budget, max(size, PANEL + 1), False))
-    return job.runner.run([by_panels(tiler, shared(tiler), columns, None)], "Statistics")[0]
-
-
-@verb
+@documented
 def fit(
-    data: Any,
+    data: Data,
     metric: MetricLike,
     *,
     robust: bool = False,
-    columns: Any = None,
+    columns: Names = None,
     label: Hashable = None,
     numeric_only: bool = False,
     between: Between = "rows",
-    dim: Any = None,
-    nan_policy: NanPolicy = "propagate",
+    dim: Names = None,
+    nan_policy: NanPolicy | None = None,
     min_periods: int | None = None,
     dtype: DTypeLike | None = None,
     chunks: Chunks = None,
     memory: Size = None,
-    scratch: Path | None = None,
-    storage_options: dict[str, Any] | None = None,
+    scratch: PathLike | None = None,
+    storage_options: StorageOptions = None,
     progress: bool | None = None,
     p: float | None = None,
-    w: Any = None,
-    V: Any = None,
-    VI: Any = None,
-) -> Metric:
+    w: "PerFeature | None" = None,
+    V: "PerFeature | None" = None,
+    VI: "PerFeature | None" = None,
+    shrinkage: Shrinkage = None,
+) -> FittedMetric:
     """A metric with its statistics and parameters fixed, to pass to the other verbs.
 
     Parameters
@@ -155,10 +180,4 @@ def fit(
     >>> chunkdist.condensed(np.array([[10.0], [16.0]]), metric)
     array([3.])
     """
-    with Job("fit", "once", data, metric, None, Options.among(locals())) as job:
-        if robust and (job.metric.needs != "covariance" or VI is not None):
-            raise ValueError(
-                "robust=True estimates a covariance. Use it with 'mahalanobis', without VI=."
-            )
-        job.prepare(robust=robust)
-        return job.metric
+    return run(Request.of(FIT, locals())).result

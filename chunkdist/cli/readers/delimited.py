@@ -13,20 +13,20 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from fsspec import AbstractFileSystem
-from tqdm import tqdm
 
 from chunkdist.cli.readers import staging
 from chunkdist.cli.readers.cells import FORMS, GAPS, Schema, Survey
 from chunkdist.cli.readers.options import Options
 from chunkdist.cli.readers.rows import Rows
+from chunkdist.runtime.progress import progress_bar
 
 
 def read_csv(fs: AbstractFileSystem, paths: list[str], options: Options, cleanup: ExitStack) -> Any:
     """Read the text once, now: no column's type is known until its last cell has been seen."""
-    stage = staging.Stage(paths[0], options, cleanup)
+    stage = staging.CellBatches(paths[0], options, cleanup)
     survey = None
-    hidden = None if options.progress is None else not options.progress
-    bar = cleanup.enter_context(tqdm(desc="CSV", unit=" rows", disable=hidden, delay=2))
+    if (bar := progress_bar("CSV", options.progress, unit=" rows")) is not None:
+        cleanup.enter_context(bar)
     for path in paths:
         rows = Rows(fs, path, options)
         places = _places(rows, options)
@@ -39,9 +39,11 @@ def read_csv(fs: AbstractFileSystem, paths: list[str], options: Options, cleanup
             cells = pc.utf8_trim_whitespace(pa.array(text, pa.string()).take(where.ravel()))
             survey.add(cells, path, lines)
             stage.add(cells)
-            bar.update(len(lines))
-    bar.close()
-    if survey is None or not stage.parts:
+            if bar is not None:
+                bar.update(len(lines))
+    if bar is not None:
+        bar.close()
+    if survey is None or not stage.batches:
         raise ValueError(f"{paths[0]} has a header but no rows.")
     if options.header is None and not (options.columns or options.label in places):
         _require_header(rows, survey)
@@ -49,11 +51,13 @@ def read_csv(fs: AbstractFileSystem, paths: list[str], options: Options, cleanup
     if "" in schema.kinds and not options.label:
         warnings.warn("The first column has no name, so it labels the rows.", stacklevel=1)
     meta = schema.frame(pa.array([], pa.string()))
-    return dd.from_map(partial(_partition, schema), stage.parts, meta=meta, enforce_metadata=False)
+    return dd.from_map(
+        partial(_partition, schema), stage.batches, meta=meta, enforce_metadata=False
+    )
 
 
-def _partition(schema: Schema, part: staging.Part) -> pd.DataFrame:
-    return schema.frame(staging.load(part))
+def _partition(schema: Schema, batch: staging.CellBatch) -> pd.DataFrame:
+    return schema.frame(staging.load(batch))
 
 
 def _places(rows: Rows, options: Options) -> dict[str, int]:

@@ -1,86 +1,59 @@
 """Where the batches of a large CSV wait, so that any task can read any of them again."""
 
-import hashlib
-import os
-import shutil
-import tempfile
-import uuid
-import weakref
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 
-import dask
 import pyarrow as pa
-from filelock import FileLock, Timeout
-from fsspec import AbstractFileSystem, url_to_fs
-from fsspec.implementations.local import LocalFileSystem
 
 from chunkdist.cli.readers.options import Options
+from chunkdist.storage.checksums import checksum
+from chunkdist.storage.location import Location
+from chunkdist.storage.lock import LockedFolder
+from chunkdist.storage.scratch import Scratch, StagedFile, temporary_folder
 
 # Up to this many bytes travel in the task graph, so small input needs no shared folder.
 INLINE_BYTES = 8 * 2**20
 
-Part = bytes | tuple[AbstractFileSystem, str]
+CellBatch = bytes | StagedFile
 
 
-class Stage:
+class CellBatches:
     def __init__(self, source: str, options: Options, cleanup: ExitStack) -> None:
         self.source, self.options, self.cleanup = source, options, cleanup
-        self.parts: list[Part] = []
+        self.batches: list[CellBatch] = []
         self.size = 0
-        self.folder = ""
+        self.scratch: Scratch | None = None
 
     def add(self, cells: pa.Array) -> None:
         table, sink = pa.table({"cells": cells}), pa.BufferOutputStream()
         packed = pa.ipc.IpcWriteOptions(compression="zstd")
         with pa.ipc.new_stream(sink, table.schema, options=packed) as writer:
             writer.write_table(table)
-        data = sink.getvalue().to_pybytes()
-        self.size += len(data)
-        if self.size <= INLINE_BYTES:
-            self.parts.append(data)
-            return
-        if not self.folder:
-            self._create()
-        path = f"{self.folder}/{len(self.parts)}.arrow"
-        self.fs.pipe_file(path, data)
-        self.parts.append((self.fs, path))
+        content = sink.getvalue().to_pybytes()
+        self.size += len(content)
+        if self.size > INLINE_BYTES:
+            self.scratch = self.scratch or self._create_scratch()
+        self.batches.append(self.scratch.put(content) if self.scratch else content)
 
-    def _create(self) -> None:
+    def _create_scratch(self) -> Scratch:
         options = self.options
-        home = options.scratch or options.out or dask.config.get("temporary-directory", None)
-        self.fs, home = url_to_fs(home or tempfile.gettempdir(), **(options.storage_options or {}))
-        if options.out and not options.scratch:
-            home = home.rstrip("/").rpartition("/")[0]
-        # A job that was killed outright finds its folder again, and so removes it in the end.
-        job = f"{self.source} {replace(options, storage_options=None)}"
-        if not options.out:
-            job = uuid.uuid4().hex
-        self.folder = f"{home}/.chunkdist-csv-{hashlib.sha256(job.encode()).hexdigest()[:16]}"
-        if isinstance(self.fs, LocalFileSystem):
-            os.makedirs(self.folder, mode=0o700, exist_ok=True)
-            os.chmod(self.folder, 0o700)  # Fails if the folder is someone else's.
-            try:
-                self.cleanup.enter_context(FileLock(f"{self.folder}/lock", timeout=0))
-            except Timeout:
-                raise FileExistsError(f"Another run is already writing {options.out}.") from None
-        self.cleanup.callback(weakref.finalize(self.cleanup, _remove, self.fs, self.folder))
+        home = temporary_folder(options.scratch, options.storage_options)
+        if options.out:
+            # A job that was killed outright finds its folder again, and so removes it in the end.
+            job = checksum(f"{self.source} {replace(options, storage_options=None)}".encode())
+            home = (
+                home
+                if options.scratch
+                else Location.of(options.out, options.storage_options).parent
+            )
+            home /= f".chunkdist-csv-{job[:16]}"
+            self.cleanup.callback(LockedFolder(home, options.out, private=True).remove)
+        scratch = Scratch.inside(home)
+        self.cleanup.callback(scratch.remove)
+        scratch.create()
+        return scratch
 
 
-def _remove(fs: AbstractFileSystem, folder: str) -> None:
-    with suppress(FileNotFoundError):
-        if isinstance(fs, LocalFileSystem):
-            shutil.rmtree(folder)  # fs.rm would take brackets in the path for a glob.
-        else:
-            fs.rm(folder, recursive=True)
-
-
-def load(part: Part) -> pa.Array:
-    try:
-        data = part if isinstance(part, bytes) else part[0].cat_file(part[1])
-    except FileNotFoundError as error:
-        raise FileNotFoundError(
-            f"A worker cannot see the staged copy of the CSV input ({error}). "
-            "Pass --scratch with a folder or URL that all workers share."
-        ) from error
-    return pa.ipc.open_stream(data).read_all()["cells"].combine_chunks()
+def load(batch: CellBatch) -> pa.Array:
+    content = batch if isinstance(batch, bytes) else batch.read()
+    return pa.ipc.open_stream(content).read_all()["cells"].combine_chunks()

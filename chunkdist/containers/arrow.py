@@ -1,0 +1,51 @@
+"""Whatever speaks Arrow's stream interface, such as Polars, as its pandas twin."""
+
+from collections.abc import Callable
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+
+def _in_types_pandas_takes(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_string_view(kind):
+        return pa.large_string()
+    if pa.types.is_binary_view(kind):
+        return pa.large_binary()
+    return kind
+
+
+def _column(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if not pa.types.is_dictionary(column.type):
+        return column.cast(_in_types_pandas_takes(column.type))
+    values = _in_types_pandas_takes(column.type.value_type)
+    return column.cast(pa.dictionary(pa.int32(), values, column.type.ordered))
+
+
+def pandas_types(nullable: bool) -> Callable[[pa.DataType], Any]:
+    """For ``to_pandas``: types that NumPy could hold only as objects or rounded."""
+
+    def pandas_type(kind: pa.DataType) -> Any:
+        is_exact = pa.types.is_integer(kind) or pa.types.is_boolean(kind)
+        if pa.types.is_nested(kind) or pa.types.is_decimal(kind) or (nullable and is_exact):
+            return pd.ArrowDtype(kind)
+        return None
+
+    return pandas_type
+
+
+def to_pandas(data: Any) -> pd.DataFrame | pd.Series:
+    """A stream may be read only once, so this comes before anything else looks at it."""
+    stream = pa.chunked_array(data)
+    if not pa.types.is_struct(stream.type):
+        values = _column(stream).to_pandas(types_mapper=pandas_types(stream.null_count > 0))
+        return values.rename(getattr(data, "name", None) or None)
+    metadata = getattr(getattr(data, "schema", None), "metadata", None)  # It may hold an index.
+    columns = [*map(_column, stream.flatten())]
+    table = pa.Table.from_arrays(columns, [each.name for each in stream.type], metadata=metadata)
+    frame = table.to_pandas(types_mapper=pandas_types(False), date_as_object=False)
+    for name, column in zip(table.column_names, columns):
+        # With a null among them, integers would have become floats and lost their last digits.
+        if column.null_count and pa.types.is_integer(column.type) and name in frame:
+            frame[name] = column.to_pandas(types_mapper=pandas_types(True)).array
+    return frame

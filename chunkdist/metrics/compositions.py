@@ -1,0 +1,116 @@
+"""Metrics of rows that are parts of a whole: Jensen-Shannon, Hellinger and Aitchison."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from chunkdist.kernels.formula import Operand
+from chunkdist.kernels.numerics import ratio
+from chunkdist.metrics.batch import Batch, Pairs, Sums, shared_features
+from chunkdist.metrics.definition import Metric
+from chunkdist.metrics.kernel import Domain, Settings, TermKernel
+from chunkdist.metrics.minkowski import Euclidean, PowerSum
+
+NOT_NEGATIVE = "compares proportions, which are not negative"
+
+
+def divergence(p: Operand, q: Operand) -> Operand:
+    """(p·log(p/m) + q·log(q/m)) / 2, where m is their mean."""
+    total, larger = p + q, np.maximum(p, q)
+    inverse = 2 / np.maximum(total, 1e-300)
+    direct = p * np.log(np.maximum(p * inverse, 1e-300)) + q * np.log(
+        np.maximum(q * inverse, 1e-300)
+    )
+    # For near values the two logarithms cancel, and a series takes over.
+    t2, series = ((p - q) * inverse * 0.5) ** 2, 0.0
+    for n in range(6, 0, -1):
+        series = (series + 1 / (2 * n * (2 * n - 1))) * t2
+    return np.where((t2 < 0.005) | (larger < 1e-290), total * series, direct) * 0.5
+
+
+def _proportions(values: np.ndarray) -> np.ndarray:
+    scaled = ratio(values, np.fmax.reduce(values, axis=1, dtype=float)[:, None])
+    return ratio(scaled, np.nansum(scaled, axis=1)[:, None])
+
+
+def _pairs_with_gaps(
+    x: Batch, y: Batch, sums: Sums, at: Pairs | None
+) -> Iterator[tuple[tuple[np.ndarray, ...], np.ndarray, np.ndarray]]:
+    """Where such pairs are in `sums`, and their rows: the whole is what a pair shares."""
+    places = np.nonzero(sums.x_incomplete | sums.y_incomplete)
+    i, j = places if at is None else (at[0][places], at[1][places])
+    for span, u, v in shared_features(x.raw, y.raw, i, j):
+        yield tuple(each[span] for each in places), u, v
+
+
+class JensenShannon(TermKernel):
+    parameters = ()
+    whole_rows = True
+
+    @classmethod
+    def domain(cls, settings: Settings) -> Domain:
+        return Domain(0, np.inf, f"jensenshannon {NOT_NEGATIVE}")
+
+    def transform(self, batch: Batch) -> Batch:
+        batch.rows = _proportions(batch.raw)
+        return batch
+
+    def sum_features(self, x: Batch, y: Batch, at: Pairs | None) -> Sums[list[np.ndarray]]:
+        sums = super().sum_features(x, y, at)
+        for places, u, v in _pairs_with_gaps(x, y, sums, at) if self.omits else ():
+            each = np.arange(len(u))
+            shared = super().sum_features(self.prepare(u), self.prepare(v), (each, each))
+            sums.totals[0][places] = shared.totals[0]
+        return sums
+
+
+class _EuclideanComposition(Euclidean):
+    """The Euclidean distance between rows that `transform` has rescaled."""
+
+    parameters = ()
+    whole_rows = True
+
+    def __init__(self, metric: Metric, settings: Settings) -> None:
+        super().__init__(metric, settings)
+        # Only the product checks its own error, of which rounding the rescaled rows is a part.
+        self.allows_float32 = self.uses_product and not self.omits
+
+    def sum_features(self, x: Batch, y: Batch, at: Pairs | None) -> Sums[PowerSum]:
+        sums = super().sum_features(x, y, at)
+        for places, u, v in _pairs_with_gaps(x, y, sums, at) if self.omits else ():
+            each = np.arange(len(u))
+            shared = super().sum_features(self.prepare(u), self.prepare(v), (each, each))
+            shared.totals.total[shared.count == 0] = np.nan
+            sums.totals[places] = shared.totals
+        return sums
+
+
+class Hellinger(_EuclideanComposition):
+    undefined_rows = "zero"
+
+    @classmethod
+    def domain(cls, settings: Settings) -> Domain:
+        return Domain(0, np.inf, f"hellinger {NOT_NEGATIVE}")
+
+    def transform(self, batch: Batch) -> Batch:
+        batch.rows = np.sqrt(_proportions(batch.raw) / 2)
+        is_zero = ~(batch.rows > 0).any(axis=1)  # It has no proportions, so all of it is missing.
+        batch.rows[is_zero] = np.nan
+        batch.incomplete |= is_zero
+        return batch
+
+
+class Aitchison(_EuclideanComposition):
+    @classmethod
+    def domain(cls, settings: Settings) -> Domain:
+        least = float(np.finfo(float).smallest_subnormal)
+        return Domain(least, np.inf, "aitchison takes logarithms, so values must be positive")
+
+    def transform(self, batch: Batch) -> Batch:
+        # Taking out the row's own power of two keeps the logarithms small, and so their errors.
+        mantissas, exponents = np.frexp(batch.raw.astype(float))
+        largest = np.frexp(np.fmax.reduce(batch.raw, axis=1, dtype=float))[1]
+        logs = np.log(mantissas) + (exponents - largest[:, None]) * np.log(2)
+        means = ratio(np.nansum(logs, axis=1), np.count_nonzero(logs == logs, axis=1))
+        batch.rows = logs - means[:, None]
+        return batch

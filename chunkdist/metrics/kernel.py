@@ -1,0 +1,269 @@
+"""`Kernel`: a metric made ready to compute, and the stages that the tile loop takes it through.
+
+    values → prepare → Batch → tile or pairs → Sums → merge, across panels → finish → values
+
+A family of metrics is a subclass. It fills in the methods under "Hooks".
+"""
+
+import copy
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from chunkdist.kernels import reduce
+from chunkdist.kernels.elementwise import evaluate
+from chunkdist.kernels.formula import Formula, Operand, Term, trace
+from chunkdist.kernels.numerics import FLOAT64, incomplete_rows
+from chunkdist.metrics.batch import Batch, Pairs, Sums, Totals, picks
+from chunkdist.metrics.geometry import Geometry
+from chunkdist.stats.features import FeatureStatistics
+from chunkdist.stats.whitening import Whitening
+
+if TYPE_CHECKING:
+    from chunkdist.metrics.definition import Metric
+
+T = TypeVar("T")
+Need = Literal["spread", "covariance"]
+ColumnKinds = Literal["numbers", "identifiers", "ranks", "mixed"]
+
+
+@dataclass(frozen=True, eq=False)
+class Settings:
+    """All that a kernel is made from, besides the metric's definition."""
+
+    size: int
+    """The number of features."""
+    names: pd.Index | None = None
+    dtype: np.dtype = FLOAT64
+    min_periods: int | None = None
+    """None lets gaps propagate; a number omits them."""
+    p: float | None = None
+    w: np.ndarray | None = None
+    V: np.ndarray | None = None
+    VI: np.ndarray | None = None
+    shrinkage: float | Literal["oas"] | None = None
+    statistics: FeatureStatistics | None = None
+
+    def whitening(self) -> Whitening:
+        if self.VI is not None:
+            return Whitening.from_inverse(self.VI)
+        assert self.statistics is not None
+        return self.statistics.whitening(self.shrinkage or 0)
+
+
+class Domain(NamedTuple):
+    """The least and greatest values allowed, for all features or each, and a sentence on why."""
+
+    low: float | np.ndarray
+    high: float | np.ndarray
+    reason: str
+
+
+class Kernel(Generic[Totals]):
+    parameters: ClassVar[tuple[str, ...]] = ("w",)
+    """The keywords that it takes."""
+    statistics: ClassVar[Need | None] = None
+    """What it learns from the data, unless `V` or `VI` is given."""
+    columns: ClassVar[ColumnKinds] = "numbers"
+    """What it compares. Identifiers are only tested for equality, ranks may be ordered
+    categories, and mixed columns may be text, categories and dates."""
+    gaps: ClassVar[Literal["either", "propagate", "omit"]] = "either"
+    undefined_rows: ClassVar[Literal["zero", "constant"] | None] = None
+    """Rows that have no value against any row."""
+    whole_rows: ClassVar[bool] = False
+    """Whether a row's features must be seen together."""
+
+    def __init__(self, metric: "Metric", settings: Settings) -> None:
+        self.metric, self.size, self.dtype = metric, settings.size, settings.dtype
+        self.min_periods, self.w = settings.min_periods, settings.w
+        self.scale: np.ndarray | None = None
+        """A number for each feature, which the term takes as a third argument."""
+        self.allows_float32: bool = getattr(metric, "float32", False)
+        self.largest_tile: int | None = None
+        """Rows on a tile's side, for a kernel so slow that progress would stall."""
+
+    @classmethod
+    def domain(cls, settings: Settings) -> Domain | None:
+        """The values that it takes. It raises if the features do not suit it at all."""
+        return None
+
+    # Hooks
+
+    def transform(self, batch: Batch) -> Batch:
+        """Scale, centre or rank the rows."""
+        return batch
+
+    def sum_features(self, x: Batch, y: Batch, at: Pairs | None) -> Sums[Totals]:
+        """Sums for the pairs `at`, computed directly in float64; or else for a whole tile."""
+        raise NotImplementedError
+
+    def merge_totals(self, a: Sums[Totals], b: Sums[Totals]) -> Totals:
+        """Totals over the features of both. Not needed for `whole_rows`."""
+        raise NotImplementedError
+
+    def write_values(self, sums: Sums[Totals], out: np.ndarray) -> None:
+        """Turn sums into the metric's values. It may spend the sums."""
+        raise NotImplementedError
+
+    def geometry(self) -> Geometry | None:
+        """If pairs are ordered as distances between points are, a search can skip most of them."""
+        return None
+
+    # Stages
+
+    def prepare(self, values: np.ndarray) -> Batch:
+        incomplete = incomplete_rows(values)
+        if incomplete.any():
+            values = np.where(np.isfinite(values), values, np.nan)
+        values = np.ascontiguousarray(values)
+        return self.transform(Batch(values, values, incomplete))
+
+    def tile(self, x: Batch, y: Batch) -> Sums[Totals]:
+        """Sums for every row of `x` against every row of `y`."""
+        return self.sum_features(x, y, None)
+
+    def pairs(self, x: Batch, y: Batch, i: np.ndarray, j: np.ndarray) -> Sums[Totals]:
+        """Sums for rows ``x[i]`` against rows ``y[j]``."""
+        return self.sum_features(x, y, (i, j))
+
+    def merge(self, a: Sums[Totals], b: Sums[Totals]) -> Sums[Totals]:
+        return Sums(
+            self.merge_totals(a, b),
+            a.x_incomplete | b.x_incomplete,
+            a.y_incomplete | b.y_incomplete,
+            np.add(a.count, b.count, dtype=float),
+            np.add(a.weight, b.weight, dtype=float),
+        )
+
+    def finish(self, sums: Sums[Totals], out: np.ndarray | None = None) -> np.ndarray:
+        """The values, with NaN for undefined pairs. It spends `sums`."""
+        if out is None:
+            shape = np.broadcast_shapes(sums.x_incomplete.shape, sums.y_incomplete.shape)
+            out = np.empty(shape, self.dtype)
+        self.write_values(sums, out)
+        too_few = np.less(sums.count, self.min_periods or 0)
+        for undefined in [too_few] if self.omits else [sums.x_incomplete, sums.y_incomplete]:
+            if undefined.any():
+                np.copyto(out, np.nan, where=undefined)
+        return out
+
+    def for_panel(self, features: range) -> Self:
+        """The same kernel, for batches that hold only these features."""
+        panel, span = copy.copy(self), slice(features.start, features.stop)
+        panel.w = None if self.w is None else self.w[span]
+        panel.scale = None if self.scale is None else self.scale[span]
+        return panel
+
+    # What families build on
+
+    @property
+    def omits(self) -> bool:
+        return self.min_periods is not None
+
+    def has_gaps_to_omit(self, x: Batch, y: Batch) -> bool:
+        return self.omits and bool(x.incomplete.any() or y.incomplete.any())
+
+    @property
+    def _term_arguments(self) -> list[np.ndarray]:
+        return [each for each in (self.scale, self.w) if each is not None]
+
+    def arithmetic(self, x: Batch, y: Batch) -> np.dtype:
+        """The type to compute a tile in."""
+        factors = self._term_arguments
+        moderate = all(((each == 0) | (abs(np.log2(each)) < 20)).all() for each in factors)
+        if self.allows_float32 and moderate:
+            return np.result_type(x.raw, y.raw, self.dtype)
+        return FLOAT64
+
+    def sum_term(
+        self, term: Term, reducer: np.ufunc, x: Batch, y: Batch, at: Pairs | None
+    ) -> Sums[list[np.ndarray]]:
+        """Reduce each result of a term over the features, with weights and gaps dealt with."""
+
+        def run(formula: Formula, reducer: str, *arguments: np.ndarray) -> list[np.ndarray]:
+            if at is not None:
+                return list(reduce.pairs(formula, reducer, x.rows, y.rows, *at, *arguments))
+            dtype = self.arithmetic(x, y)
+            if dtype not in y.cache:
+                y.cache[dtype] = reduce.pack(y.rows, dtype)
+            return list(reduce.tile(formula, reducer, x.rows, y.cache[dtype], *arguments))
+
+        gaps, weights = self.has_gaps_to_omit(x, y), [] if self.w is None else [self.w]
+        formula = _full_formula(term, self.scale is not None, bool(weights), reducer.__name__, gaps)
+        sums = self.complete_sums(run(formula, reducer.__name__, *self._term_arguments), x, y, at)
+        if gaps:
+            if reducer is not np.add:
+                counting = _full_formula(_no_results, False, bool(weights), "add", True)
+                sums.totals += run(counting, "add", *weights)
+            sums.weight = weight = sums.totals.pop()
+            sums.count = sums.totals.pop() if weights else weight
+        return sums
+
+    def complete_sums(self, totals: T, x: Batch, y: Batch, at: Pairs | None) -> Sums[T]:
+        """Sums to which every feature contributed."""
+        i, j = picks(at)
+        count = x.raw.shape[1] if self.w is None else int(np.count_nonzero(self.w))
+        weight = count if self.w is None else float(self.w.sum())
+        return Sums(totals, x.incomplete[i], y.incomplete[j], count, weight)
+
+    def scaled_up_for_gaps(self, total: np.ndarray, sums: Sums[Totals]) -> np.ndarray:
+        """A sum over the shared features, as if all had been shared."""
+        if not np.ndim(sums.weight):
+            return total
+        count = self.size if self.w is None else np.count_nonzero(self.w)
+        weight = self.size if self.w is None else float(self.w.sum())
+        return np.where(sums.count < count, total * (weight / sums.weight), total)
+
+
+class TermKernel(Kernel[list[np.ndarray]]):
+    """Computes a definition as it is written, with one total for each result of its term."""
+
+    def sum_features(self, x: Batch, y: Batch, at: Pairs | None) -> Sums[list[np.ndarray]]:
+        return self.sum_term(self.metric.term, self.metric.reducer, x, y, at)
+
+    def merge_totals(
+        self, a: Sums[list[np.ndarray]], b: Sums[list[np.ndarray]]
+    ) -> list[np.ndarray]:
+        return [self.metric.reducer(*both, dtype=float) for both in zip(a.totals, b.totals)]
+
+    def write_values(self, sums: Sums[list[np.ndarray]], out: np.ndarray) -> None:
+        metric, totals = self.metric, sums.totals
+        if metric.total == "mean":
+            totals = [total / sums.weight for total in totals]
+        elif metric.total == "sum" and metric.reducer is np.add:
+            totals = [self.scaled_up_for_gaps(total, sums) for total in totals]
+        if metric.finish is None and len(totals) > 1:
+            raise TypeError(f"The term of {metric.name} has {len(totals)} results; give a finish=.")
+        is_users = isinstance(metric.term, Formula)
+        if is_users and metric.finish is not None:  # It may be any NumPy code, so is not compiled.
+            out[...] = np.clip(metric.finish(*totals), *metric.bounds or (-np.inf, np.inf))
+        else:
+            evaluate(metric.finish or np.positive, metric.bounds, out, *totals)
+
+
+@lru_cache(maxsize=256)
+def _full_formula(term: Term, scaled: bool, weighted: bool, reducer: str, gaps: bool) -> Formula:
+    """The term with weights and gaps dealt with; for gaps, more results count what is left."""
+    nothing = reduce.IDENTITY[reducer]
+
+    def full_term(u: Operand, v: Operand, *arguments: Operand) -> tuple[Operand, ...]:
+        values = term(u, v, *arguments[:scaled])
+        values = values if isinstance(values, tuple) else (values,)
+        present = (u == u) & (v == v)
+        counts = [present]
+        if weighted:
+            w = arguments[-1]
+            values = [w * v if reducer == "add" else np.where(w > 0, v, nothing) for v in values]
+            counts = [present & (w > 0), np.where(present, w, 0)]
+        if not gaps:
+            return tuple(values)
+        return (*(np.where(present, v, nothing) for v in values), *counts * (reducer == "add"))
+
+    return trace(full_term, 2 + scaled + weighted)
+
+
+def _no_results(u: Operand, v: Operand) -> tuple[()]:
+    return ()

@@ -1,0 +1,142 @@
+"""What the surveys found that has to be refused, or that the user has to be told."""
+
+import inspect
+import warnings
+
+import numpy as np
+
+from chunkdist.containers.table import listing
+from chunkdist.metrics import Settings
+from chunkdist.metrics.angular import Cosine
+from chunkdist.prepare.inputs import Input
+from chunkdist.prepare.request import Request
+from chunkdist.prepare.survey import Survey
+from chunkdist.rows.rows import Rows
+from chunkdist.runtime.runner import Runner
+from chunkdist.runtime.sizes import Sizes
+from chunkdist.runtime.tasks import Call
+from chunkdist.stats.features import FeatureStatistics
+
+LEAST_SHARE = 0.6  # Two rows that each have this share of the features share a fifth of them.
+MANY_OUTSIDE = 0.1
+
+
+def warn(message: str) -> None:
+    """From the user's own line, however deep the call."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith("chunkdist."):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, UserWarning, level)
+
+
+def refuse_bad_values(request: Request, settings: Settings, each: Input, runner: Runner) -> None:
+    survey, features, family = each.survey, each.table.features, request.metric.family
+    if survey is None:
+        return
+    if survey.first_gap and request.options.nan_policy == "raise":
+        row, column = survey.first_gap
+        raise ValueError(
+            f"{each.name} has a missing or infinite value in row {each.row_name(row, runner)}, "
+            f"column {features.name(column)}. Fill or drop it, or use nan_policy='propagate'."
+        )
+    if survey.first_outside_domain and (domain := family.domain(settings)):
+        row, column = survey.first_outside_domain
+        raise ValueError(
+            f"{each.name} is out of range in column {features.name(column)}, row "
+            f"{each.row_name(row, runner)}: {domain.reason}. Fix that value, or choose other "
+            "columns."
+        )
+    if survey.first_undefined is not None and request.options.nan_policy == "raise":
+        raise ValueError(
+            f"Row {each.row_name(survey.first_undefined, runner)} of {each.name} is "
+            f"{family.undefined_rows} throughout, so {request.metric.name} is undefined for it. "
+            "Drop it, or use nan_policy='propagate'."
+        )
+
+
+def refuse_no_complete_row(request: Request, fit_inputs: list[Input]) -> None:
+    surveys = [
+        each.survey
+        for each in fit_inputs
+        if each.survey and each.survey.incomplete == each.survey.rows
+    ]
+    if not request.omits and len(surveys) == len(fit_inputs) and surveys[0].first_gap:
+        column = fit_inputs[0].table.features.name(surveys[0].first_gap[1])
+        remedy = "Drop the empty columns, fill the gaps, or use nan_policy='omit'."
+        raise ValueError(
+            f"{fit_inputs[0].name} has no complete row: each has a missing or infinite value, the "
+            f"first in column {column}. "
+            + (remedy if request.can_omit else "Drop the empty columns, or fill the gaps.")
+        )
+
+
+def refuse_thin_overlaps(request: Request, surveys: list[Survey]) -> None:
+    """Two shared points always correlate perfectly, so such pairs would win every search."""
+    family = request.metric.family
+    is_at_risk = issubclass(family, Cosine) and family.undefined_rows and request.omits
+    if not is_at_risk or request.chosen_min_periods is not None:
+        return
+    features = int(np.logical_or.reduce([survey.has_values for survey in surveys]).sum())
+    if (fewest := min(survey.fewest_values for survey in surveys)) < LEAST_SHARE * features:
+        raise ValueError(
+            f"Some row has only {fewest:,} of the {features:,} features. Pairs that share few "
+            f"reach an extreme {request.metric.name} by chance, and would crowd out the real ones. "
+            f"Say how many a pair must share, as with min_periods={max(features // 2, 3)}."
+        )
+
+
+def warn_of_rows_left_out(request: Request, surveys: list[Survey], use: str) -> None:
+    incomplete = 0 if request.omits else sum(survey.incomplete for survey in surveys)
+    undefined = sum(survey.undefined for survey in surveys) if request.verb.is_search else 0
+    kind = request.metric.family.undefined_rows
+    reasons = ["with missing or infinite values"] if incomplete else []
+    if undefined and request.omits:
+        reasons.append("with too few values")
+    if kind and any(survey.first_undefined is not None for survey in surveys) and undefined:
+        reasons.append(f"that are {kind} throughout")
+    if reasons:
+        warn(f"{incomplete + undefined} row(s) {', or '.join(reasons)} are left out of the {use}.")
+
+
+def warn_of_values_unlike_the_fit(
+    request: Request, statistics: FeatureStatistics, each: Input, sizes: Sizes, runner: Runner
+) -> None:
+    """For an input that did not go into the statistics."""
+    if each.survey is None or each.survey.moments is None:
+        return
+    own, fit, names = each.survey.moments, statistics.moments, each.table.features
+    goes_beyond = (
+        ((own.low < fit.low) | (own.high > fit.high)) & ~statistics.nominal & (fit.count > 0)
+    )
+
+    def named(features: np.ndarray) -> str:
+        at = np.flatnonzero(features)
+        return listing(at if names.index is None else names.index[at])
+
+    if request.metric.family.columns != "mixed":
+        if (unscaled := goes_beyond & ~fit.varies).any():
+            warn(
+                f"{named(unscaled)} was constant where {request.metric.name} got its statistics, "
+                f"so it has no scale and adds nothing, although {each.name} differs in it. Use "
+                "chunkdist.fit on data in which it varies."
+            )
+    elif (goes_beyond := goes_beyond & fit.varies).any():
+        rows = each.rows.with_labels(None)
+        calls = [
+            Call(_count_outside, rows[cut].deferred(), fit.low, fit.high, sizes, work=1)
+            for cut in rows.task_cuts(sizes)
+        ]
+        counts = sum(each.runner(runner).run(calls, "Statistics"))
+        if (far := goes_beyond & (counts > MANY_OUTSIDE * own.count)).any():
+            warn(
+                f"Many values of {each.name} in {named(far)} lie outside the range that "
+                f"{request.metric.name} got from its statistics, and no difference counts for more "
+                "than that range. Use chunkdist.fit on data that covers both."
+            )
+
+
+def _count_outside(rows: Rows, low: np.ndarray, high: np.ndarray, sizes: Sizes) -> np.ndarray:
+    runs = rows.read_in_cache(sizes)
+    return np.sum(
+        [(np.isfinite(run) & ((run < low) | (run > high))).sum(axis=0) for run in runs], axis=0
+    )

@@ -1,0 +1,207 @@
+"""Pass 1, from a request to a job; and `run`, which every verb is a call of."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial, reduce
+from typing import Generic, NamedTuple
+
+import numpy as np
+
+from chunkdist.containers import unwrap_all
+from chunkdist.containers.table import Table
+from chunkdist.metrics import Settings
+from chunkdist.prepare import aligning, checks
+from chunkdist.prepare.identity import identify
+from chunkdist.prepare.inputs import Input
+from chunkdist.prepare.job import Job
+from chunkdist.prepare.loading import Loader
+from chunkdist.prepare.request import Request, Result
+from chunkdist.prepare.resuming import in_the_earlier_order, load_or_fit
+from chunkdist.prepare.robust import robust_moments
+from chunkdist.prepare.settings import (
+    fit_inputs,
+    settings_for,
+    sizes_for,
+    statistics_needed,
+    survey_requests,
+)
+from chunkdist.prepare.survey import survey
+from chunkdist.rows.staging import is_staged
+from chunkdist.runtime.budget import Budget
+from chunkdist.runtime.runner import Runner
+from chunkdist.runtime.sizes import Sizes
+from chunkdist.stats.features import FeatureStatistics
+from chunkdist.stats.moments import Moments
+from chunkdist.storage.scratch import Scratch, temporary_folder
+from chunkdist.storage.store import Store
+
+
+class Counts(NamedTuple):
+    rows: int
+    features: int
+    incomplete: int | None
+    """None if nothing called for looking."""
+
+
+class Outcome(NamedTuple, Generic[Result]):
+    result: Result
+    counts: list[Counts]
+    """For each input."""
+    scratch: Scratch
+    """What a lazy result reads from. It removes itself once nothing uses it."""
+
+
+def run(request: Request[Result]) -> Outcome[Result]:
+    """Both passes; or for a lazy result, pass 1 and the graph of pass 2."""
+    verb, options = request.verb, request.options
+    tables = unwrap_all(request.data, request.other, request.selection)
+    _refuse_empty(request, tables)
+    is_chunked = options.chunks is not None or any(table.is_chunked for table in tables)
+    is_lazy = is_chunked and verb.can_be_lazy and options.out is None
+    runner = _runner(request, in_process=not is_chunked and options.out is None)
+    with ExitStack() as cleanup:
+        store = None
+        if options.out is not None and verb.suffix is not None:
+            store = cleanup.enter_context(
+                Store(options.out, verb.suffix, options.scratch, options.storage_options)
+            )
+        scratch = Scratch.inside(
+            store.staged if store else temporary_folder(options.scratch, options.storage_options)
+        )
+        # A stopped job keeps a shuffle's staged rows, since it cannot make them again.
+        if not (store and any(table.source.is_shuffled for table in tables)):
+            cleanup.callback(scratch.remove)
+        inputs, settings = read_inputs(request, tables, Loader(request, runner, scratch))
+        counts = [
+            Counts(len(each.rows), settings.size, each.survey.incomplete if each.survey else None)
+            for each in inputs
+        ]
+        sizes = sizes_for(request, settings, _budget(request, runner, inputs, is_lazy))
+        runner = replace(runner, budget=sizes.budget.with_threads_that_fit())
+        if store:
+            identity_of = partial(identify, request, settings, sizes=sizes, runner=runner)
+            store.claim(identity_of(inputs), options.overwrite, runner)
+            if store.is_whole:
+                return Outcome(store.result(), counts, scratch)
+            inputs = in_the_earlier_order(inputs, scratch, store, identity_of, sizes, runner)
+        settings = _with_statistics(request, settings, inputs, sizes, runner, store)
+        kernel = request.metric.family(request.metric, settings)
+        job = Job(
+            request, inputs[0], inputs[-1], settings, kernel, sizes, runner, scratch, store, is_lazy
+        )
+        result = verb.compute(job)
+        if is_lazy and scratch.is_created:
+            cleanup.pop_all()
+            scratch.remove_when_unused()
+        return Outcome(result, counts, scratch)
+
+
+def _runner(request: Request, in_process: bool) -> Runner:
+    memory = request.options.memory_bytes
+    budget = Budget.of_this_process(memory) if in_process else Budget.of_scheduler(memory)
+    return Runner(budget.with_threads_that_fit(), request.options.progress, in_process)
+
+
+def _budget(request: Request, runner: Runner, inputs: list[Input], is_lazy: bool) -> Budget:
+    """For pass 2. dask computes a lazy result on all of its threads."""
+    if is_lazy and not runner.budget.is_remote:
+        return Budget.of_this_process(runner.budget.memory)
+    return runner.reading(max(each.source_rows.streamed_partition_bytes for each in inputs)).budget
+
+
+def _refuse_empty(request: Request, tables: list[Table]) -> None:
+    may_lack_queries = request.verb.is_search and len(tables) == 2
+    for table, name in zip(tables, ("data", request.verb.other_name)):
+        for axis, what in ((table.samples, "rows"), (table.features, "features")):
+            is_allowed = may_lack_queries and (name, what) == ("data", "rows")
+            if axis.shape is not None and not axis.size and not is_allowed:
+                raise ValueError(f"{name} has no {what}. Check how it was read or filtered.")
+
+
+def read_inputs(
+    request: Request, tables: list[Table], loader: Loader
+) -> tuple[list[Input], Settings]:
+    """Load, align, survey and check the inputs. The settings lack only what is yet to be learnt."""
+    runner, are_transposed = loader.runner, any(table.is_transposed for table in tables)
+    if are_transposed:  # The features are the sources' rows, which only reading them shows.
+        inputs = loader.load_all(tables, [None] * len(tables))
+    else:
+        tables = aligning.with_columns_in_order(request, tables)
+        settings = settings_for(request, tables)
+        sizes = sizes_for(request, settings, runner.budget)
+        inputs = loader.load_all(tables, survey_requests(request, settings, sizes, tables))
+    _refuse_empty(request, [each.table for each in inputs])
+    if len(inputs) == 2 and (are_transposed or request.verb.pairs_by_label):
+        aligning.refuse_two_unlabelled_shuffles(inputs)
+    if are_transposed:
+        inputs = aligning.with_source_rows_in_order(request, inputs, loader)
+        settings = settings_for(request, [each.table for each in inputs])
+        sizes = sizes_for(request, settings, runner.budget)
+    if request.verb.pairs_by_label:
+        inputs = aligning.with_samples_matched(request, inputs, loader)
+    if any(is_staged(each.source_rows) for each in inputs):
+        loader.scratch.require_shared()
+    else:
+        loader.scratch.remove()
+    wanted = survey_requests(request, settings, sizes, [each.table for each in inputs])
+    inputs = [
+        replace(each, survey=survey(each.rows, asked, sizes, each.runner(runner)))
+        if asked and not each.survey
+        else each
+        for each, asked in zip(inputs, wanted)
+    ]
+    _check(request, settings, sizes, inputs, runner)
+    return inputs, settings
+
+
+def _check(
+    request: Request, settings: Settings, sizes: Sizes, inputs: list[Input], runner: Runner
+) -> None:
+    for each in inputs:
+        checks.refuse_bad_values(request, settings, each, runner)
+    checks.refuse_no_complete_row(request, fit_inputs(request, inputs))
+    if request.verb.is_search:
+        surveys = [each.survey for each in inputs if each.survey]
+        checks.refuse_thin_overlaps(request, surveys)
+        checks.warn_of_rows_left_out(request, surveys, "search for neighbours")
+    elif statistics_needed(request, settings, sizes):
+        surveys = [each.survey for each in fit_inputs(request, inputs) if each.survey]
+        checks.warn_of_rows_left_out(request, surveys, "statistics")
+
+
+def _with_statistics(
+    request: Request,
+    settings: Settings,
+    inputs: list[Input],
+    sizes: Sizes,
+    runner: Runner,
+    store: Store | None,
+) -> Settings:
+    taught_by = fit_inputs(request, inputs) if statistics_needed(request, settings, sizes) else []
+    if taught_by:
+        surveys = [each.survey for each in taught_by if each.survey]
+        tables = [each.table for each in taught_by]
+        nominal = [table.nominal for table in tables if table.nominal is not None]
+        classical = FeatureStatistics(
+            moments=reduce(Moments.merge, [each.moments for each in surveys if each.moments]),
+            precision=reduce(np.maximum, [table.precision for table in tables]),
+            nominal=reduce(np.logical_or, nominal, np.zeros(settings.size, bool)),
+            distinct_rows=len(frozenset().union(*(each.distinct for each in surveys))),
+        )
+
+        def fit() -> list[Moments]:
+            if request.options.robust:
+                return robust_moments(inputs[-1], classical, sizes, runner)
+            return [classical.moments]
+
+        moments, *bound = load_or_fit(store, fit)
+        settings = replace(
+            settings,
+            statistics=replace(
+                classical, moments=moments, inlier_bound=bound[0] if bound else None
+            ),
+        )
+    for each in inputs:
+        if settings.statistics and each not in taught_by:
+            checks.warn_of_values_unlike_the_fit(request, settings.statistics, each, sizes, runner)
+    return settings

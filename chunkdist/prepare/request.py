@@ -1,0 +1,249 @@
+"""A call as it was made: its verb, inputs and options, checked as far as they can be alone."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, fields, replace
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from chunkdist.containers.selection import Selection
+from chunkdist.containers.types import Data, Names, PerFeature
+from chunkdist.metrics import FittedMetric, Metric, lookup
+from chunkdist.runtime.budget import memory_bytes
+from chunkdist.storage.formats import Suffix
+from chunkdist.storage.location import PathLike, StorageOptions
+from chunkdist.tiles.schedules import Schedule, Search
+
+if TYPE_CHECKING:
+    from chunkdist.prepare.job import Job
+
+Result = TypeVar("Result")
+Between = Literal["rows", "columns"]
+NanPolicy = Literal["propagate", "omit", "raise"]
+Chunks = int | Literal["auto"] | None
+Size = int | str | None
+Shrinkage = float | Literal["oas"] | None
+PARAMETER_OWNERS = {
+    "p": "minkowski",
+    "w": "euclidean",
+    "V": "seuclidean",
+    "VI": "mahalanobis",
+    "shrinkage": "mahalanobis",
+}
+
+
+@dataclass(frozen=True)
+class Verb(Generic[Result]):
+    """What pass 1 needs to know of a verb, and the function that does the rest."""
+
+    name: str
+    schedule: type[Schedule]
+    compute: "Callable[[Job], Result]"
+    suffix: Suffix | None = None
+    """Of ``out=``."""
+    can_be_lazy: bool = False
+    needs_distance: bool = False
+    pairs_by_label: bool = False
+    """Whether each row goes with the row of `other` that has its label."""
+    learns_from_other: bool = False
+    """Whether statistics come from `other` alone, so that no row of `data` affects another."""
+    wants_moments: bool = False
+    """Whatever the metric needs."""
+    scores_new_directions: bool = False
+    """Whether a row that varies where the fit did not shows in the result, and needs no warning."""
+    other_name: str = "other"
+    default_metric: str = "euclidean"
+
+    @property
+    def is_search(self) -> bool:
+        return self.schedule is Search
+
+
+def whole_number(name: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name}={value!r} is not allowed. Give a whole number from {least} up.")
+    return int(value)
+
+
+@dataclass(frozen=True, eq=False)
+class Options:
+    """Every keyword of every verb. `verbs.signatures` documents them."""
+
+    k: int | None = None
+    threshold: float | None = None
+    alpha: float | None = None
+    robust: bool = False
+    out: PathLike | None = None
+    columns: Names = None
+    label: Hashable = None
+    numeric_only: bool = False
+    between: Between = "rows"
+    dim: Names = None
+    nan_policy: NanPolicy | None = None
+    min_periods: int | None = None
+    dtype: DTypeLike | None = None
+    chunks: Chunks = None
+    memory: Size = None
+    scratch: PathLike | None = None
+    storage_options: StorageOptions = None
+    progress: bool | None = None
+    overwrite: bool = False
+    p: float | None = None
+    w: "PerFeature | None" = None
+    V: "PerFeature | None" = None
+    VI: "PerFeature | None" = None
+    shrinkage: Shrinkage = None
+
+    def __post_init__(self) -> None:
+        choices = {
+            "between": ("rows", "columns"),
+            "nan_policy": ("propagate", "omit", "raise", None),
+        }
+        for name, allowed in choices.items():
+            if getattr(self, name) not in allowed:
+                raise ValueError(f"{name}={getattr(self, name)!r} must be one of {allowed[:3]}.")
+        for name in ("robust", "numeric_only", "progress", "overwrite"):
+            value = getattr(self, name)  # Any text would count as True, also "no".
+            if value is not None and not (
+                isinstance(value, Integral | np.bool_) and value in (0, 1)
+            ):
+                raise TypeError(f"{name}={value!r} is not allowed. Give True or False.")
+        if self.dtype is not None and np.dtype(self.dtype) not in (np.float32, np.float64):
+            raise ValueError(f"dtype={self.dtype!r} is not supported. Use 'float32' or 'float64'.")
+        if self.chunks not in (None, "auto"):
+            whole_number("chunks", self.chunks)
+        if self.min_periods is not None:
+            whole_number("min_periods", self.min_periods, 0)
+        if self.k is not None:
+            object.__setattr__(self, "k", whole_number("k", self.k))
+        if self.threshold is not None:
+            value = np.asarray(self.threshold)
+            if value.ndim or value.dtype.kind not in "iuf" or np.isnan(value):
+                raise ValueError(f"threshold={self.threshold!r} is not allowed. Give a number.")
+            object.__setattr__(self, "threshold", float(value))
+        if self.alpha is not None and not (isinstance(self.alpha, Real) and 0 < self.alpha < 1):
+            raise ValueError(
+                f"alpha={self.alpha!r} is not allowed. Give a probability between 0 and 1."
+            )
+
+    @property
+    def block_rows(self) -> int | None:
+        return None if self.chunks is None or self.chunks == "auto" else int(self.chunks)
+
+    @property
+    def memory_bytes(self) -> int | None:
+        return None if self.memory is None else memory_bytes(self.memory)
+
+    @property
+    def metric_parameters(self) -> dict[str, Any]:
+        """Those that were given."""
+        return {
+            name: getattr(self, name)
+            for name in PARAMETER_OWNERS
+            if getattr(self, name) is not None
+        }
+
+    @property
+    def own_arguments(self) -> dict[str, float]:
+        """Those of the verb's own that were given."""
+        given = {"k": self.k, "threshold": self.threshold}
+        if self.alpha is not None:
+            given |= {"alpha": float(self.alpha), "robust": bool(self.robust)}
+        return {name: value for name, value in given.items() if value is not None}
+
+
+@dataclass(frozen=True, eq=False)
+class Request(Generic[Result]):
+    verb: Verb[Result]
+    data: Data
+    other: "Data | None"
+    metric: Metric
+    """The definition alone."""
+    fitted: FittedMetric | None
+    """If the metric came from `fit`."""
+    options: Options
+    counts_gaps: bool = False
+    """Whether the caller wants them counted, even if the job has no need of that."""
+
+    @classmethod
+    def of(cls, verb: Verb[Result], arguments: Mapping[str, Any]) -> "Request[Result]":
+        """From the verb's arguments by name."""
+        given = lookup(arguments.get("metric", verb.default_metric))
+        fitted = given if isinstance(given, FittedMetric) else None
+        names = {each.name for each in fields(Options)} & arguments.keys()
+        options = Options(**{name: arguments[name] for name in names})
+        if options.nan_policy is None:
+            options = replace(options, nan_policy=fitted.nan_policy if fitted else "propagate")
+        request = cls(
+            verb,
+            arguments["data"],
+            arguments.get(verb.other_name),
+            given.snapshot(),
+            fitted,
+            options,
+        )
+        request._check()
+        return request
+
+    def _check(self) -> None:
+        metric, options, takes = self.metric, self.options, self.metric.family.parameters
+        if self.verb.needs_distance and metric.similarity:
+            twin = getattr(metric, "distance_twin", None)
+            raise ValueError(
+                f"{self.verb.name} needs a distance, and {metric.name} is a similarity. Use "
+                f"{repr(twin) if twin else 'a distance'}."
+            )
+        for name in options.metric_parameters.keys() - takes:
+            raise TypeError(
+                f"{metric.name} has no parameter {name}= (it takes "
+                f"{' and '.join(f'{each}=' for each in takes) or 'none'}). Leave it out, or use a "
+                f"metric that has, such as {PARAMETER_OWNERS[name]!r}."
+            )
+        if options.shrinkage is not None and (options.VI is not None or options.robust):
+            raise ValueError(
+                "shrinkage= is for the plain covariance of the data. Leave out VI= and robust=."
+            )
+        if options.robust and (
+            metric.family.statistics != "covariance" or options.VI is not None or self.fitted
+        ):
+            raise ValueError(
+                "robust=True estimates a covariance. Use it with 'mahalanobis', without VI=."
+            )
+        if options.nan_policy == "omit" and not self.can_omit:
+            raise ValueError(
+                f"{metric.name} needs every feature of a row, so nan_policy='omit' does not apply. "
+                "Use 'propagate', or fill the gaps first."
+            )
+        if options.min_periods is not None and not self.omits:
+            raise ValueError("min_periods= applies only with nan_policy='omit'. Add that too.")
+
+    @property
+    def can_omit(self) -> bool:
+        return self.metric.family.gaps != "propagate"
+
+    @property
+    def omits(self) -> bool:
+        return self.options.nan_policy == "omit" or self.metric.family.gaps == "omit"
+
+    @property
+    def chosen_min_periods(self) -> int | None:
+        """From this call, or from the fit."""
+        given = self.options.min_periods
+        return self.fitted.min_periods if given is None and self.fitted else given
+
+    @property
+    def selection(self) -> Selection:
+        options = self.options
+        return Selection(
+            columns=options.columns,
+            label=options.label,
+            numeric_only=options.numeric_only,
+            between_columns=options.between == "columns",
+            dim=options.dim,
+            kinds=self.metric.family.columns,
+            encoding=self.fitted.encoding if self.fitted else None,
+            row_by_row=self.verb.pairs_by_label,
+            omit=options.nan_policy == "omit",
+        )

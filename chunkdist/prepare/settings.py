@@ -1,0 +1,105 @@
+"""What the metric is given, and what pass 1 has to find out for it."""
+
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from chunkdist.containers.parameters import checked
+from chunkdist.containers.table import Table
+from chunkdist.metrics import Settings
+from chunkdist.metrics.kernel import Need
+from chunkdist.prepare.aligning import feature_names
+from chunkdist.prepare.request import Request
+from chunkdist.prepare.survey import SurveyRequest
+from chunkdist.runtime.budget import Budget, require_memory
+from chunkdist.runtime.sizes import Sizes
+
+T = TypeVar("T")
+
+
+def settings_for(request: Request, tables: list[Table]) -> Settings:
+    """For tables whose features are aligned. What the call gives replaces what was fitted."""
+    options, features = request.options, tables[0].features
+    if features.index is None:
+        features = replace(features, index=feature_names(request, tables))
+    given: dict[str, Any] = {
+        name: checked(name, value, features) for name, value in options.metric_parameters.items()
+    }
+    if "V" in given or "VI" in given:
+        given |= {"statistics": None, "shrinkage": None}
+    elif "shrinkage" in given:
+        given["VI"] = None
+    min_periods = max(request.chosen_min_periods or 1, 1) if request.omits else None
+    if min_periods and min_periods > features.size and not request.verb.wants_moments:
+        raise ValueError(
+            f"min_periods={min_periods} is more than the {features.size:,} features, so no pair "
+            "would have a value. Lower it."
+        )
+    is_single = all(table.is_float32 for table in tables)
+    settings = replace(
+        request.fitted.settings if request.fitted else Settings(features.size),
+        names=feature_names(request, tables),
+        dtype=np.dtype(options.dtype or ("float32" if is_single else "float64")),
+        min_periods=min_periods,
+        **given,
+    )
+    request.metric.family.domain(settings)  # Refuses unsuitable features before any is read.
+    return settings
+
+
+def sizes_for(request: Request, settings: Settings, budget: Budget) -> Sizes:
+    sizes = Sizes(
+        budget, settings.size, request.metric.family.whole_rows, request.options.block_rows
+    )
+    if request.verb.wants_moments:
+        sizes = replace(sizes, whole_rows=sizes.covariance_bytes <= budget.task_bytes)
+    if statistics_needed(request, settings, sizes) == "covariance":
+        what = f"The covariance of {settings.size:,} features"
+        require_memory(sizes.covariance_bytes, what, "Use fewer, or 'seuclidean'.")
+    sizes.require_whole_rows_to_fit(request.metric.name)
+    return sizes
+
+
+def statistics_needed(request: Request, settings: Settings, sizes: Sizes) -> Need | None:
+    if request.verb.wants_moments:
+        return "covariance" if sizes.whole_rows and not request.omits else "spread"
+    is_settled = settings.statistics or settings.V is not None or settings.VI is not None
+    return None if is_settled else request.metric.family.statistics
+
+
+def fit_inputs(request: Request, inputs: list[T]) -> list[T]:
+    """Those that statistics come from."""
+    return inputs[-1:] if request.verb.learns_from_other else inputs
+
+
+def survey_requests(
+    request: Request, settings: Settings, sizes: Sizes, tables: list[Table]
+) -> list[SurveyRequest | None]:
+    """What to ask of each input's values; None if nothing calls for reading them."""
+    verb, family, need = (
+        request.verb,
+        request.metric.family,
+        statistics_needed(request, settings, sizes),
+    )
+    refuses_gaps, domain = request.options.nan_policy == "raise", family.domain(settings)
+    fit = settings.statistics
+    may_differ_from_fit = not verb.scores_new_directions and (
+        need or (fit and (family.columns == "mixed" or not fit.moments.varies.all()))
+    )
+    requests = []
+    for number, table in enumerate(tables):
+        teaches = need and number in fit_inputs(request, list(range(len(tables))))
+        moments = need if teaches else "spread" if may_differ_from_fit else None
+        is_needed = moments or domain or verb.is_search or refuses_gaps or request.counts_gaps
+        is_cheap = table.source.is_local or (table.source.is_dask_frame and not table.is_transposed)
+        asked = SurveyRequest(
+            moments=moments,
+            min_periods=settings.min_periods,
+            domain=domain,
+            undefined_rows=family.undefined_rows if verb.is_search or refuses_gaps else None,
+            used=None if settings.w is None else settings.w > 0,
+            counts_distinct=moments == "covariance" and not verb.wants_moments,
+        )
+        requests.append(asked if is_needed or is_cheap else None)
+    return requests

@@ -1,0 +1,69 @@
+"""A partition: some rows of an input, as its source holds them."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from chunkdist.runtime.grid import inside, overlap
+from chunkdist.runtime.tasks import Call
+
+Extent = tuple[range, ...]
+"""Rows and features for values, and rows alone for labels."""
+
+
+class Sliceable(Protocol):
+    def __getitem__(self, key: Any) -> Any: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Partition:
+    """One that any task can slice for itself: staged, or in a store such as Zarr."""
+
+    extent: Extent
+    data: Sliceable
+
+    @property
+    def rows(self) -> range:
+        return self.extent[0]
+
+    def shared_with(self, extent: Extent) -> Extent:
+        return tuple(map(overlap, self.extent, extent))
+
+    def read(self, extent: Extent) -> Any:
+        key = tuple(map(inside, extent, self.extent))
+        return self.data[key if key[1:] else key[0]]
+
+    def narrowed(self, extent: Extent) -> "Partition":
+        """Enough of it to read `extent`, where that makes it smaller to send."""
+        return self
+
+    def transposed(self) -> "Partition":
+        return Partition(self.extent[::-1], _Transposed(self.data))
+
+
+@dataclass(frozen=True, eq=False)
+class InMemory(Partition):
+    def narrowed(self, extent: Extent) -> Partition:
+        return InMemory(shared := self.shared_with(extent), self.read(shared))
+
+    def transposed(self) -> Partition:
+        return InMemory(self.extent[::-1], self.read(self.extent).T)
+
+
+@dataclass(frozen=True, eq=False)
+class Streamed(Partition):
+    """One that a task of its own has to compute, whole, each time that it is needed."""
+
+    data: Call  # type: ignore[assignment]
+
+    def transposed(self) -> Partition:
+        return Streamed(self.extent[::-1], Call(np.transpose, self.data))
+
+
+@dataclass(frozen=True, eq=False)
+class _Transposed:
+    data: Sliceable
+
+    def __getitem__(self, key: tuple[slice, slice]) -> np.ndarray:
+        return self.data[key[::-1]].T

@@ -1,0 +1,108 @@
+"""`Source`: an input's numbers as its container hands them over, before any are read."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from dask.base import is_dask_collection
+
+from chunkdist.rows.partitions import Streamed
+from chunkdist.rows.rows import Rows
+from chunkdist.runtime.collections import Partitions, partitions_of
+from chunkdist.runtime.grid import ranges
+from chunkdist.runtime.sizes import Sizes
+from chunkdist.runtime.tasks import Call
+
+LIKELY_PARTITION_ROWS = 100_000
+
+
+class Contents(NamedTuple):
+    """One partition's values, with the labels that came with them."""
+
+    values: np.ndarray
+    labels: pd.Index | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    data: Any
+    """A dask collection, or anything two-dimensional that can be sliced."""
+    dtype: np.dtype
+    """A float type that holds the values."""
+    columns: int
+    split: Callable[[pd.DataFrame], Contents] | None = None
+    """Takes a partition of a dask DataFrame apart."""
+    workers_can_slice: bool = False
+    """True of a Zarr array, say, but not of an open file."""
+
+    @cached_property
+    def is_dask(self) -> bool:
+        return is_dask_collection(self.data)
+
+    @property
+    def is_dask_frame(self) -> bool:
+        return self.split is not None
+
+    @property
+    def is_local(self) -> bool:
+        """Whether only this process has it."""
+        return not self.is_dask and not self.workers_can_slice
+
+    @property
+    def length(self) -> int | None:
+        return None if self.is_dask_frame or np.isnan(self.data.shape[0]) else self.data.shape[0]
+
+    @property
+    def likely_length(self) -> int:
+        return (
+            LIKELY_PARTITION_ROWS * self._partitions.keys.size
+            if self.length is None
+            else self.length
+        )
+
+    @property
+    def most_bytes(self) -> float:
+        return np.inf if self.length is None else self.length * self.columns * self.dtype.itemsize
+
+    @cached_property
+    def _partitions(self) -> Partitions:
+        return partitions_of(self.data)
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether a partition can be read again alone, and comes out the same."""
+        return not self.is_dask or self._partitions.are_independent
+
+    @property
+    def is_shuffled(self) -> bool:
+        return self.is_dask_frame and self._partitions.are_shuffled
+
+    def rows(self) -> Rows:
+        """The rows as they stand, for a source of known length."""
+        if not self.is_dask:
+            return Rows.of(self.data, self.dtype)
+        down, across = map(ranges, self.data.chunks)
+        partitions = [
+            Streamed((down[row], across[column]), Call(np.asanyarray, key))
+            for (row, column), key in np.ndenumerate(self._partitions.keys)
+            if down[row] and across[column]
+        ]
+        return Rows(range(down[-1].stop), range(self.columns), self.dtype, partitions)
+
+    def reads(self, sizes: Sizes) -> np.ndarray:
+        """A two-dimensional array of calls, each of which gives one partition's `Contents`."""
+        if self.is_dask:
+            keys = self._partitions.keys
+            calls = [Call(self.split or Contents, key) for key in keys.flat]
+            return np.array(calls).reshape(len(keys), -1)
+        rows = self.rows()
+        height = min(sizes.batch, rows.task_cuts(sizes)[0].stop)
+        down, across = rows.cuts(height), rows.cuts(sizes.panel(height), axis=1)
+        return np.array([[Call(_read, rows[r, c]) for c in across] for r in down])
+
+
+def _read(rows: Rows) -> Contents:
+    return Contents(rows.read())

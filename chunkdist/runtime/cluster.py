@@ -1,0 +1,23 @@
+"""The active dask cluster, if there is one."""
+
+import logging
+from typing import Any
+
+import dask.base
+from distributed import Client
+
+logger = logging.getLogger("chunkdist")
+
+
+def active_client() -> Client | None:
+    owner = getattr(dask.base.get_scheduler(), "__self__", None)
+    return owner if isinstance(owner, Client) else None
+
+
+def wait_for_workers(client: Client) -> list[dict[str, Any]]:
+    """What the scheduler knows of each worker, once there is one."""
+    while not (workers := client.scheduler_info(n_workers=-1).get("workers")):
+        logger.warning("Waiting for a worker to join the cluster.")
+        # An adaptive cluster starts a worker only for a task, so merely waiting would hang.
+        client.submit(int, pure=False).result()
+    return list(workers.values())

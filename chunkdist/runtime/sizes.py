@@ -1,0 +1,197 @@
+"""The one place that decides how large blocks, batches, tiles and panels are."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from dask.utils import format_bytes
+
+from chunkdist.runtime.budget import Budget
+
+TILE = 384  # Rows on each side of a tile; a multiple of every register tile.
+PANEL = 8192  # Longer rows are summed a panel of features at a time.
+MATRIX_BLOCK = 4096  # Rows on each side of a matrix's block, at most.
+CACHE_CELLS = 2**18  # Values that a linear pass works on at a time.
+CELL_BYTES = 48  # For a value as read, prepared, centred and packed.
+PAIR_BYTES = 256  # For a tile's entry, with the most sums and temporaries of any metric.
+EDGE_BYTES = 160  # At the peak, with the candidates for it or the copies that sorting makes.
+ROW_RESULT_BYTES = 200  # For one row's results, with the copies made in storing them.
+LABEL_COPIES = 3  # Of a label in a result: as picked, in the table, and as it is stored.
+SEARCH_TASK_WORK = 2**40  # Terms in a search task: some seconds, which a killed job loses.
+LEAST_TASK_WORK = 2**25  # Terms that make a task worth its cost.
+LEAST_QUERIES = 2048  # Fewer would spend much of a task on preparing the corpus.
+CORPUS_BATCH_CELLS = 2**22
+PREPARING = 16  # Preparing a row costs about as much as this many pairs.
+FEW_BLOCKS = 64  # Up to here, the panels of a matrix's long rows are shared out among tasks.
+
+
+def _divide_up(total: int, size: int) -> int:
+    return -(-total // size)
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """Sizes for rows of `features` values, such that a task stays within its share of memory."""
+
+    budget: Budget
+    features: int
+    whole_rows: bool = False
+    """Whether the metric has to see all features of a row together."""
+    requested_rows: int | None = None
+    """The user's ``chunks=``."""
+
+    def require_whole_rows_to_fit(self, name: str) -> None:
+        size, threads = 2 * CELL_BYTES * self.features, self.budget.threads
+        if self.whole_rows and self.features > PANEL and size > self.budget.task_bytes:
+            raise MemoryError(
+                f"{name} needs whole vectors in memory, and two of {self.features:,} values take "
+                f"{format_bytes(size)} on each of {threads} threads. Raise memory= above "
+                f"{format_bytes(size * threads)}, or use a metric such as 'pearson'."
+            )
+
+    @property
+    def covariance_bytes(self) -> int:
+        return CELL_BYTES * self.features**2
+
+    # Inside a task
+
+    @cached_property
+    def in_panels(self) -> bool:
+        """Whether rows are so long that they are read a panel of features at a time."""
+        return self.features > PANEL and not self.whole_rows
+
+    @cached_property
+    def tile(self) -> int:
+        """Rows on each side of a tile."""
+        affordable = max(16, math.isqrt(self.budget.task_bytes // PAIR_BYTES))
+        if self.in_panels:
+            return min(affordable, MATRIX_BLOCK // 2)
+        return min(affordable, TILE, self._rows_in_a_quarter)
+
+    @cached_property
+    def batch(self) -> int:
+        """Rows that are read and prepared at once: a whole number of tiles."""
+        return self.tile * (1 if self.in_panels else max(1, self._rows_in_a_quarter // self.tile))
+
+    @property
+    def cached_batch(self) -> int:
+        """The same, for rows that are used once, and so had better stay in cache."""
+        rows = self.tile if self.in_panels else _divide_up(CACHE_CELLS, self.features)
+        return min(self.batch, rows)
+
+    @property
+    def _rows_in_a_quarter(self) -> int:
+        return max(1, self.budget.task_bytes // 4 // (CELL_BYTES * self.features + 64))
+
+    @property
+    def listed_pairs(self) -> int:
+        """The most pairs in a tile that lists them."""
+        return max(256, min(self.budget.task_bytes // 4 // PAIR_BYTES, 2**18))
+
+    def panel(self, rows: int) -> int:
+        """Features read at once, for this many rows."""
+        if not self.in_panels:
+            return self.features
+        return max(64, min(PANEL, self.budget.task_bytes // 2 // (CELL_BYTES * max(rows, 1))))
+
+    # Blocks
+
+    def even(self, rows: int, most: int, least: int = 0) -> int:
+        """A size of at most `most` that splits `rows` evenly; down to `least`, for every thread."""
+        blocks = _divide_up(rows, most)
+        if least:
+            blocks = max(blocks, min(2 * self.budget.slots, rows // least))
+        return max(1, _divide_up(rows, max(blocks, 1)))
+
+    def linear_block(self, length: int, across: int, is_streamed: bool) -> int:
+        """For a pass that reads each value once, along an axis of `length` rows or features."""
+        least, most = max(1, 2**20 // max(across, 1)), max(1, 2**26 // max(across, 1))
+        return most if is_streamed else self.even(length, most, least)
+
+    def row_results_block(self, rows: int, is_streamed: bool, label_bytes: int) -> int:
+        """For one result a row."""
+        if self.requested_rows or self.in_panels:
+            return self.requested_rows or self.tile
+        affordable = self.budget.task_bytes // 2 // (ROW_RESULT_BYTES + LABEL_COPIES * label_bytes)
+        return max(1, min(self.linear_block(rows, self.features, is_streamed), affordable))
+
+    def labels_block(self, label_bytes: int) -> int:
+        """For labels that are staged or stored."""
+        affordable = max(2**20, self.budget.task_bytes // 4) // (LABEL_COPIES * max(label_bytes, 8))
+        return max(1, min(affordable, 2**18))
+
+    @cached_property
+    def matrix_side(self) -> int:
+        """Rows on each side of a matrix's square block."""
+        if self.in_panels:
+            return self.tile
+        return max(16, min(MATRIX_BLOCK, math.isqrt(self.budget.task_bytes // 64)))
+
+    def matrix_blocks(self, rows: int, columns: int) -> tuple[int, int]:
+        """The shape of a matrix's blocks: square, unless one side is short."""
+        side = self.matrix_side
+        if self.requested_rows:
+            return self.requested_rows, self.requested_rows
+        if self.in_panels:
+            return self.even(rows, side), self.even(columns, side)
+        short, long = sorted((rows, columns))
+        across = self.even(short, side)
+        along = across if short == long else self.even(long, side**2 // across, 8 * TILE)
+        return (across, along) if rows < columns else (along, across)
+
+    def condensed_block(self, rows: int) -> int:
+        return self.requested_rows or self.even(rows, self.matrix_side, 1024)
+
+    def streamed_matrix_block(self, short_side: int, longest_partition: int) -> int:
+        """Rows of a streamed input, against all of the other in one block."""
+        return max(1, min(self.matrix_side**2 // short_side, self.batch, longest_partition))
+
+    def shared_tile(self, rows: int) -> int:
+        """For threads that fill one matrix, so that few, long rows still busy them all."""
+        size = self.tile
+        while size % 64 == 0 and rows < 3 * self.budget.threads * size:
+            if size * self.features <= 2**15:
+                break
+            size //= 2
+        return size
+
+    def edge_bytes(self, label_bytes: int) -> int:
+        return EDGE_BYTES + LABEL_COPIES * label_bytes
+
+    def block_edges(self, label_bytes: int) -> int:
+        """How many edges one task may hold."""
+        return max(1, self.budget.task_bytes // 4 // self.edge_bytes(label_bytes))
+
+    def query_block(self, queries: int, corpus: int, most: int, is_triangle: bool) -> int:
+        """For a search whose results leave room for `most` queries in a task."""
+        if is_triangle:  # Early blocks have more work than late ones, which many blocks even out.
+            most = min(most, max(queries // (6 * self.budget.slots), LEAST_QUERIES))
+        for_time = max(SEARCH_TASK_WORK // self._search_work(1, corpus), LEAST_QUERIES)
+        size = self.even(queries, max(1, min(self.batch, most, for_time)), LEAST_QUERIES)
+        return self.requested_rows or size
+
+    def corpus_block(self, queries: int, query_blocks: int, corpus: int) -> int:
+        """The corpus is cut if the queries are too few to busy every thread, or tasks too long."""
+        work = self._search_work(queries // query_blocks + PREPARING, corpus)
+        for_threads = min(_divide_up(self.budget.slots, query_blocks), work // LEAST_TASK_WORK)
+        return _divide_up(corpus, max(for_threads, work // SEARCH_TASK_WORK, 1))
+
+    def _search_work(self, queries: int, corpus: int) -> int:
+        return max(1, queries * corpus * (self.features + 16))
+
+    def corpus_batch(self, corpus: int) -> int:
+        """Long enough for cutoffs to tighten within it, and short enough for threads to share."""
+        rows = self.even(
+            corpus, max(CORPUS_BATCH_CELLS // self.features, 4 * LEAST_QUERIES), LEAST_QUERIES
+        )
+        return min(self.batch, _divide_up(rows, self.tile) * self.tile)
+
+    def holds_prepared(self, rows: int) -> bool:
+        """Whether a process's threads can keep this many rows prepared between them."""
+        return rows <= self.batch * self.budget.threads
+
+    def self_search_batch(self, rows: int) -> int:
+        """For threads that share a search, in which batches meet in pairs."""
+        threads = min(self.budget.threads, rows // (4 * self.tile))
+        count = 2 * max(threads, _divide_up(rows, 2 * self.batch)) if rows > self.tile else 1
+        return _divide_up(rows, count)

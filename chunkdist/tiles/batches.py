@@ -1,0 +1,88 @@
+"""Rows prepared for a kernel, a batch at a time."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from chunkdist.metrics.batch import Batch
+from chunkdist.rows.rows import Rows
+from chunkdist.runtime.grid import inside, overlap
+from chunkdist.tiles.evaluators import Evaluator
+
+
+@dataclass(eq=False)
+class Prepared:
+    """Consecutive rows, as an `Evaluator` takes them."""
+
+    rows: range
+    data: Batch | Rows
+    cache: dict[Hashable, Any] = field(default_factory=dict)
+    """What a tiling has made of them."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, span: slice) -> "Prepared":
+        rows = self.rows[span]
+        return self if rows == self.rows else Prepared(rows, self.data[span])
+
+    @cached_property
+    def positions(self) -> np.ndarray:
+        return np.arange(self.rows.start, self.rows.stop)
+
+    @property
+    def batch(self) -> Batch:
+        """For a screen, which is never used on rows so long that they stay unread."""
+        assert isinstance(self.data, Batch)
+        return self.data
+
+
+class Batches:
+    """Rows cut into batches, the latest `keep` of which stay prepared. Threads may share it."""
+
+    def __init__(self, rows: Rows, evaluator: Evaluator, size: int, keep: int = 1) -> None:
+        self.rows, self.evaluator, self.size, self.keep = rows, evaluator, size, keep
+        self._kept: OrderedDict[range, _Slot] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Batches, (self.rows, self.evaluator, self.size, self.keep)
+
+    def covering(self, wanted: range) -> list[range]:
+        """`wanted`, cut where the batches end."""
+        first = self._batch_of(wanted.start).start
+        return [overlap(self._batch_of(at), wanted) for at in range(first, wanted.stop, self.size)]
+
+    def _batch_of(self, row: int) -> range:
+        own = self.rows.positions
+        start = row - (row - own.start) % self.size
+        return range(start, min(start + self.size, own.stop))
+
+    def get(self, wanted: range) -> Prepared:
+        """One of the ranges that `covering` gives."""
+        batch = self._batch_of(wanted.start)
+        with self._lock:
+            if wanted == batch:
+                self._kept[batch] = slot = self._kept.pop(batch, None) or _Slot()
+                while len(self._kept) > self.keep:
+                    self._kept.popitem(last=False)
+            elif batch in self._kept:
+                slot = self._kept[batch]
+            else:
+                slot, batch = _Slot(), wanted
+        with slot.lock:
+            if slot.prepared is None:
+                rows = self.rows[inside(batch, self.rows.positions)]
+                slot.prepared = Prepared(batch, self.evaluator.prepare(rows))
+        return slot.prepared[inside(wanted, batch)]
+
+
+class _Slot:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.prepared: Prepared | None = None

@@ -1,0 +1,66 @@
+"""A kernel applied to rows: whole, or if they are very long, a panel of features at a time."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from chunkdist.kernels.numerics import quietly
+from chunkdist.metrics.batch import Batch, Pairs, Sums
+from chunkdist.metrics.kernel import Kernel
+from chunkdist.rows.rows import Rows
+from chunkdist.runtime.grid import spans
+from chunkdist.runtime.progress import advance
+from chunkdist.runtime.sizes import Sizes
+from chunkdist.runtime.tasks import fold
+
+
+@dataclass(frozen=True)
+class Evaluator:
+    kernel: Kernel
+    sizes: Sizes
+
+    @staticmethod
+    def of(kernel: Kernel, sizes: Sizes) -> "Evaluator":
+        return (InPanels if sizes.in_panels else Evaluator)(kernel, sizes)
+
+    @quietly
+    def prepare(self, rows: Rows) -> Batch | Rows:
+        return self.kernel.prepare(rows.read())
+
+    @quietly
+    def sums(self, x: Any, y: Any, at: Pairs | None, work: float = 0) -> Sums:
+        """For what `prepare` gave: for the pairs `at`, or for all. It counts as `work` done."""
+        sums = self.kernel.sum_features(x, y, at)
+        advance(work)
+        return sums
+
+    @quietly
+    def finish(self, sums: Sums, out: np.ndarray | None = None) -> np.ndarray:
+        return self.kernel.finish(sums, out)
+
+
+class InPanels(Evaluator):
+    """Rows stay where they are, and each tile reads them anew."""
+
+    def prepare(self, rows: Rows) -> Rows:
+        return rows
+
+    @quietly
+    def sums(self, x: Rows, y: Rows, at: Pairs | None, work: float = 0) -> Sums:
+        panels = spans(len(x.features), self.sizes.panel(len(x) + len(y)))
+
+        def sum_panel(panel: slice) -> Sums:
+            kernel = self.kernel.for_panel(x.features[panel])
+            u = kernel.prepare(x[:, panel].read())
+            v = u if y is x else kernel.prepare(y[:, panel].read())
+            sums = kernel.sum_features(u, v, at)
+            advance(work / len(panels))
+            return sums
+
+        return fold(self.kernel.merge, map(sum_panel, panels))
+
+
+@quietly
+def merge_sums(kernel: Kernel, a: Sums, b: Sums) -> Sums:
+    return kernel.merge(a, b)

@@ -1,0 +1,92 @@
+"""`Frame`: where a screen measures points from, and in which unit."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from chunkdist.kernels.codes import EPSILON, centred, earlier_copies
+from chunkdist.kernels.numerics import quietly
+from chunkdist.kernels.reduce import dot
+from chunkdist.metrics.geometry import Geometry
+from chunkdist.metrics.kernel import Kernel
+from chunkdist.tiles.batches import Prepared
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """Any frame gives the same answers. One that suits the data gives tighter bounds."""
+
+    geometry: Geometry
+    sign: int
+    """A value of the metric is its score times this."""
+    centre: np.ndarray
+    unit: float
+    """A power of two that brings a typical point's norm near 1."""
+
+    @classmethod
+    @quietly
+    def of(cls, kernel: Kernel, geometry: Geometry, sample: np.ndarray) -> "Frame":
+        batch = kernel.prepare(sample)
+        rows, centre = batch.rows[batch.is_defined], np.zeros(batch.rows.shape[1])
+        if len(rows) and not geometry.is_product:
+            some = np.sort(rows[:: max(1, len(rows) // 64)], axis=0)
+            centre += some[len(some) // 2]
+        sign = -1 if kernel.metric.similarity else 1
+        sizes = np.abs(cls(geometry, sign, centre, 1).points(rows[:: max(1, len(rows) // 64)])).max(
+            axis=1
+        )
+        sizes = sizes[(sizes > 0) & (sizes < np.inf)]
+        exponent = int(np.frexp(np.sort(sizes)[len(sizes) // 2])[1]) if len(sizes) else 0
+        most = 450 if geometry.is_product else 900
+        return cls(geometry, sign, centre, 2.0 ** -np.clip(exponent, -most, most))
+
+    @property
+    def scale(self) -> np.ndarray:
+        return np.ones(len(self.centre)) if self.geometry.scale is None else self.geometry.scale
+
+    def points(self, rows: np.ndarray) -> np.ndarray:
+        """With no bound on their rounding, so only for making choices."""
+        moved, matrix = rows - self.centre, self.geometry.matrix
+        if matrix is None or not len(rows):
+            return moved * self.scale * self.unit
+        return dot(moved, matrix) * self.unit
+
+    def mapped(self, rows: np.ndarray, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(rows − centre) @ matrix.T, and for each a bound on its rounding, in the frame's unit.
+
+        `matrix` is the geometry's own map, perhaps followed by orthonormal directions.
+        """
+        full = self.geometry.matrix
+        columns = self.scale if full is None else np.hypot.reduce(full, axis=0)
+        moved, sizes = centred(rows, self.centre, columns)
+        roundings = (2 * len(self.centre) + 4) * len(matrix) ** 0.5
+        return dot(moved, matrix), sizes * self.unit * (roundings * EPSILON)
+
+    @property
+    def _distance_unit(self) -> float:
+        return self.unit**2 if self.geometry.is_product else self.unit
+
+    def distances_of(self, scores: np.ndarray) -> np.ndarray:
+        """Where a heap is not full yet, its infinite score stays infinite."""
+        distances = self.geometry.distance_of(self.sign * scores) * self._distance_unit
+        return np.where(scores == np.inf, np.inf, distances)
+
+    @property
+    def resolution(self) -> float:
+        return self.geometry.resolution * self._distance_unit + 1e-150
+
+
+@cache
+def _hash_factors() -> np.ndarray:
+    return np.random.default_rng(0).integers(2**63, size=2**17, dtype=np.uint64) | np.uint64(1)
+
+
+def can_be_neighbor(rows: Prepared, k: int | None) -> np.ndarray:
+    """Ties go by position, so of identical rows only the first k + 1 can be among anyone's k."""
+    if k is None:
+        return rows.batch.is_defined
+    if "copies" not in rows.cache:
+        words = np.ascontiguousarray(rows.batch.raw).view(np.uint32)
+        rows.cache["copies"] = earlier_copies(words, np.zeros(len(rows), np.int64), _hash_factors())
+    return rows.batch.is_defined & (rows.cache["copies"] <= k)

@@ -1,0 +1,269 @@
+"""A screen for many dimensions: bounds from the products of rounded points.
+
+Round each point u to û, and keep e = ‖u − û‖. By the triangle inequality, ‖u − v‖ is within
+e(u) + e(v) of ‖û − v̂‖, which follows from the product û·v̂. For the dot product itself, u·v is
+within e(u)·‖v‖ + ‖u‖·e(v) of û·v̂.
+
+The codes are bytes at first. Where too many pairs lie between their bounds, as in a tight group
+far from the centre, the screen steps down to float32 and then to float64.
+"""
+
+import uuid
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from chunkdist.kernels import candidates as sweeps
+from chunkdist.kernels.candidates import (
+    ERROR,
+    SHUT,
+    SIZE,
+    SLACK,
+    STEP,
+    TERMS,
+    Candidates,
+    Side,
+    Sweep,
+)
+from chunkdist.kernels.codes import SMALLEST_ERROR, encode
+from chunkdist.kernels.formula import Formula, Operand, trace
+from chunkdist.kernels.numerics import FLOAT32, FLOAT64, quietly
+from chunkdist.kernels.reduce import dot, in_groups
+from chunkdist.kernels.screen import INT8, byte_products, screen_loop, shape_for, test_type
+from chunkdist.metrics.geometry import Geometry
+from chunkdist.metrics.kernel import Kernel
+from chunkdist.runtime.grid import spans
+from chunkdist.runtime.progress import advance, check_stop
+from chunkdist.runtime.sizes import CACHE_CELLS
+from chunkdist.tiles.batches import Prepared
+from chunkdist.tiles.screens import directions
+from chunkdist.tiles.screens.frame import Frame, can_be_neighbor
+from chunkdist.tiles.tile import BatchPair, ListedTile, Tile
+from chunkdist.tiles.tilings import Cutoffs, Tiling
+
+SLAB_BYTES, MOST_SLAB_COLUMNS = 2**18, 512
+PAUSE_BYTES = 2**35  # Of codes multiplied: a fraction of a second.
+PADDING = 64  # Rows after the last, which pass no test.
+
+
+@cache
+def _test(is_product: bool, both: bool) -> Formula:
+    """Whether a pair may be within the cutoff of its x; or with `both`, of either of its rows.
+
+    About each point it takes the codes' step; its size, which is its squared norm or for products
+    its norm; its error; its reach, which is its cutoff, plus its error for distances; and its
+    slack, which is what it adds to the other point's reach.
+    """
+
+    def test(product: Operand, *terms: Operand) -> Operand:
+        x_step, x_size, x_error, x_reach, x_slack, y_step, y_size, y_error, y_reach, y_slack = terms
+        reach = np.maximum(x_reach + y_slack, y_reach + x_slack) if both else x_reach + y_slack
+        if is_product:
+            margin = product.apply("fma", x_error, y_size, x_size * y_error)
+            return -product.apply("fma", product * y_step, x_step, margin) <= reach
+        most = product.apply("fma", reach, np.abs(reach), -x_size)
+        return product.apply("fma", product * y_step, -2 * x_step, y_size) <= most
+
+    return trace(test, 1 + 2 * TERMS)
+
+
+class Codes(NamedTuple):
+    words: np.ndarray
+    starts: np.ndarray
+    terms: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Level:
+    """One precision of codes."""
+
+    frame: Frame
+    dtype: np.dtype
+    directions: np.ndarray | None = None
+    """If given, points are projected on these, and have no high bounds."""
+    key: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    @cached_property
+    def matrix(self) -> np.ndarray | None:
+        own = self.frame.geometry.matrix
+        if self.directions is None:
+            return own
+        return self.directions * self.frame.scale if own is None else dot(self.directions, own.T)
+
+    @property
+    def dimensions(self) -> int:
+        return len(self.frame.centre if self.matrix is None else self.matrix)
+
+    @property
+    def rounding(self) -> float:
+        """Of a squared distance, relative to its points' squared norms. Bytes multiply exactly."""
+        additions = 0 if self.dtype == INT8 else 2 * self.dimensions
+        return (additions + 16) * float(np.finfo(test_type(self.dtype)).eps) / 2
+
+    def codes(self, rows: Prepared) -> Codes:
+        if self.key not in rows.cache:
+            rows.cache[self.key] = self._encode(rows)
+        return rows.cache[self.key]
+
+    @quietly
+    def _encode(self, rows: Prepared) -> Codes:
+        frame, kind, way = self.frame, test_type(self.dtype), byte_products()
+        largest, offset = (way.largest, way.offset) if way and self.dtype == INT8 else (0, 0)
+        in_a_word = kind.itemsize // self.dtype.itemsize
+        codes = np.zeros(
+            (len(rows) + PADDING, -(-self.dimensions // in_a_word) * in_a_word), self.dtype
+        )
+        found = np.empty((4, len(rows)))
+        for span in spans(len(rows), max(CACHE_CELLS // len(frame.centre), 96)):
+            check_stop()
+            points, centre, scale, errors = (
+                rows.batch.rows[span],
+                frame.centre,
+                frame.scale,
+                np.zeros(1),
+            )
+            if self.matrix is not None:
+                points, errors = frame.mapped(points, self.matrix)
+                centre, scale = np.zeros(self.dimensions), np.ones(self.dimensions)
+            found[:, span] = encode(points, centre, scale, frame.unit, largest, codes[span])
+            found[3, span] += errors
+        step, total, square, error = found
+        error = np.where(error < np.inf, error * (1 + sweeps.LOOSER), np.inf)
+        if frame.geometry.is_product:
+            size = (np.sqrt(square) + np.where(error < np.inf, error, 0)) * (
+                1 + sweeps.LOOSER
+            ) + SMALLEST_ERROR
+            error, slack = error + self.rounding * size, np.zeros(len(rows))
+        else:
+            size, slack = square * (1 - self.rounding), error
+        terms = np.full((TERMS, len(codes)), np.nan, kind)
+        terms[[STEP, SIZE, ERROR, SLACK], : len(rows)] = (
+            step,
+            np.where(rows.batch.is_defined, size, np.nan),
+            error,
+            slack,
+        )
+        starts = np.zeros(len(codes), f"i{kind.itemsize}")
+        starts[: len(rows)] = -offset * total
+        return Codes(codes.view(kind), starts.view(kind), terms)
+
+    def packed(self, rows: Prepared) -> np.ndarray:
+        if (self.key, "packed") not in rows.cache:
+            words, way = self.codes(rows).words, byte_products()
+            groups = in_groups(
+                words[: len(rows)].view(f"u{words.itemsize}"), shape_for(self.dtype).width
+            )
+            if way and self.dtype == INT8:
+                groups.view(np.uint8)[...] += np.uint8(way.offset)
+            rows.cache[self.key, "packed"] = groups.reshape(len(groups), -1).view(words.dtype)
+        return rows.cache[self.key, "packed"]
+
+    def side(self, rows: Prepared, words: np.ndarray, scores: np.ndarray, k: int | None) -> Side:
+        _, starts, terms = self.codes(rows)
+        is_shut = np.flatnonzero(~can_be_neighbor(rows, k))
+        if len(scores) or len(is_shut):
+            terms = terms.copy()
+            terms[SLACK, is_shut] = SHUT
+        return Side(words, starts, terms, self.frame.distances_of(scores))
+
+
+@dataclass(frozen=True, eq=False)
+class ProductScreen(Tiling):
+    levels: tuple[Level, ...]
+    """From the fastest to the finest."""
+
+    @classmethod
+    @quietly
+    def of(
+        cls,
+        kernel: Kernel,
+        geometry: Geometry,
+        queries: int,
+        corpus: int,
+        limit: float | None,
+        sample: Callable[[int], np.ndarray],
+    ) -> "ProductScreen":
+        is_large = queries * corpus * kernel.size >= directions.LEAST_TERMS
+        seeks_directions = limit is not None and is_large and not geometry.is_product
+        rows = sample(directions.SAMPLE_ROWS if seeks_directions else 64)
+        frame = Frame.of(kernel, geometry, rows)
+        types: list[np.dtype] = [INT8, FLOAT32, FLOAT64] if byte_products() else [FLOAT32, FLOAT64]
+        levels = [Level(frame, dtype) for dtype in types]
+        if seeks_directions:
+            batch, threshold = kernel.prepare(rows), float(frame.distances_of(np.array(limit)))
+            points, pairs_per_row = (
+                frame.points(batch.rows[batch.is_defined]),
+                queries * corpus / (queries + corpus),
+            )
+            if (
+                leading := directions.leading_directions(points, threshold, pairs_per_row)
+            ) is not None:
+                levels.insert(0, Level(frame, types[0], leading))
+        return cls(tuple(levels))
+
+    def make_ready(self, corpus: Prepared, k: int | None) -> None:
+        self.levels[0].packed(corpus)
+        can_be_neighbor(corpus, k)
+
+    def tiles(self, batches: BatchPair, cutoffs: Cutoffs | None) -> Iterator[Tile]:
+        assert cutoffs is not None
+        column, learnt = 0, batches.x.cache  # These queries begin where they last ended.
+        for number in range(learnt.get("level", 0), len(self.levels)):
+            learnt["level"], is_finest = number, number == len(self.levels) - 1
+            column = yield from _sweep(self.levels[number], batches, cutoffs, column, is_finest)
+            if column >= len(batches.y):
+                return
+
+
+def _sweep(
+    level: Level, batches: BatchPair, cutoffs: Cutoffs, start: int, is_finest: bool
+) -> Generator[Tile, None, int]:
+    """Tiles for the columns from `start` on. Returns where it stopped, if it is too coarse."""
+    x, y, k, geometry = batches.x, batches.y, cutoffs.k, level.frame.geometry
+    loop = screen_loop(_test(geometry.is_product, len(cutoffs.y) > 0), level.dtype, TERMS)
+    shape, row_bytes = shape_for(level.dtype), level.dimensions * level.dtype.itemsize
+    seekers = len(x) + len(cutoffs.y) * (x is not y)
+    sweep = Sweep(
+        address=loop.address,
+        height=shape.height,
+        width=shape.width,
+        slab=max(1, min(SLAB_BYTES // row_bytes, MOST_SLAB_COLUMNS) // shape.width) * shape.width,
+        rows=len(x),
+        columns=len(y),
+        is_product=geometry.is_product,
+        has_highs=level.directions is None,
+        tightens=k is not None,
+        rounding=level.rounding,
+        resolution=level.frame.resolution,
+        pause_after=PAUSE_BYTES // (row_bytes + 64),
+        doubtful_share=np.inf if is_finest else 1 / 32 if level.directions is None else 1 / 128,
+        doubtful_allowance=float(seekers * (4 * (k or 0) + 4) + 1024),
+    )
+    sides = (
+        level.side(x, level.codes(x).words, cutoffs.x, k),
+        level.side(y, level.packed(y), cutoffs.y, k),
+    )
+    for side in sides:
+        sweeps.set_reaches(side, sweep)
+    # Candidates wait, since most drop out as the cutoffs tighten. About 2k a row stay in.
+    room = 8 * seekers * (k or 1) + 4 * sweep.height * sweep.slab + 2**14
+    found = Candidates(np.empty(room, np.int32), np.empty(room, np.int32), np.empty(room))
+    progress, can_start_again = np.array([start, 0, 0, 0, 0]), True
+    while True:
+        before = progress[sweeps.PAIRS]
+        reason = sweeps.run_sweep(sweep, *sides, batches.allowed, found, progress)
+        advance(progress[sweeps.PAIRS] - before)
+        if reason == sweeps.COARSE and can_start_again:
+            return start
+        if reason == sweeps.PAUSED:
+            continue
+        highs = sides[0].highs, sides[1].highs
+        count = sweeps.drop_passed(found, progress[sweeps.COUNT], *highs, sweep.resolution)
+        for span in spans(count, batches.evaluator.sizes.listed_pairs):
+            yield ListedTile.of(batches, (found.i[span], found.j[span]))
+        progress[sweeps.COUNT], can_start_again = 0, False
+        if reason != sweeps.CROWDED:
+            return int(progress[sweeps.COLUMN])

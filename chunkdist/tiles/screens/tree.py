@@ -1,0 +1,84 @@
+"""A screen for few dimensions: a k-d tree over each batch of the corpus."""
+
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from chunkdist.kernels import tree
+from chunkdist.kernels.candidates import Candidates
+from chunkdist.kernels.numerics import quietly
+from chunkdist.runtime.grid import spans
+from chunkdist.runtime.progress import advance
+from chunkdist.tiles.batches import Prepared
+from chunkdist.tiles.screens.frame import Frame, can_be_neighbor
+from chunkdist.tiles.tile import BatchPair, ListedTile, Tile
+from chunkdist.tiles.tilings import Cutoffs, Tiling
+
+QUERIES_AT_ONCE = 2**14
+
+
+@dataclass(frozen=True, eq=False)
+class TreeScreen(Tiling):
+    frame: Frame
+
+    can_mirror = False
+    visits_all_pairs = False
+
+    @property
+    def scale(self) -> np.ndarray:
+        """Turns the gaps between `points` into distances in the frame's unit."""
+        matrix = self.frame.geometry.matrix
+        scale = 2 * self.frame.scale if matrix is None else np.ones(len(matrix))
+        return np.minimum(scale * self.frame.unit, np.finfo(float).max)
+
+    @quietly
+    def points(self, rows: Prepared) -> tuple[np.ndarray, float]:
+        """Their coordinates, and how far rounding may have moved any."""
+        matrix, batch = self.frame.geometry.matrix, rows.batch
+        if matrix is None:  # Halved, so that no difference overflows.
+            return np.multiply(batch.rows, 0.5, dtype=float), 5e-324 * float(self.scale.sum())
+        points, errors = self.frame.mapped(batch.rows, matrix)
+        is_finite = np.isfinite(points).all(axis=1)
+        errors[~is_finite], points[~is_finite] = np.inf, 0
+        return points, float(errors[batch.is_defined].max(initial=0))
+
+    def _tree(self, corpus: Prepared, k: int | None) -> tuple[tree.Tree, float]:
+        is_neighbor = can_be_neighbor(corpus, k)
+        key = self, int(is_neighbor.sum())  # Most k leave the same rows in.
+        with corpus.cache.setdefault("lock", threading.Lock()):
+            if key not in corpus.cache:
+                (points, error), rows = self.points(corpus), np.flatnonzero(is_neighbor)
+                corpus.cache[key] = (
+                    tree.build(points, rows, self.scale, tree.leaves_for(len(rows))),
+                    error,
+                )
+        return corpus.cache[key]
+
+    def make_ready(self, corpus: Prepared, k: int | None) -> None:
+        self._tree(corpus, k)
+
+    def tiles(self, batches: BatchPair, cutoffs: Cutoffs | None) -> Iterator[Tile]:
+        assert cutoffs is not None and not batches.is_mirrored
+        x, most = batches.x, batches.evaluator.sizes.listed_pairs
+        (built, y_error), (queries, x_error) = self._tree(batches.y, cutoffs.k), self.points(x)
+        # Queries that follow each other then walk the same branches.
+        order = tree.in_order_of(tree.leaf_of(built, queries), len(built.axes))[0]
+        order = order[x.batch.is_defined[order]] if len(built.rows) else order[:0]
+        room = 2 * max(len(built.rows), most // 4)
+        found = Candidates(np.empty(room, np.int32), np.empty(room, np.int32), np.empty(room))
+        highs, resolution = (
+            self.frame.distances_of(cutoffs.x),
+            self.frame.resolution + 2 * (x_error + y_error),
+        )
+        pairs_of_a_query = np.maximum(batches.allowed.stop - batches.allowed.first, 0).mean()
+        while len(order):
+            done, count = tree.search(
+                built, queries, order[:QUERIES_AT_ONCE], self.scale, float(self.frame.geometry.p),
+                resolution, highs, cutoffs.k is not None, batches.allowed, found,
+            )  # fmt: skip
+            for span in spans(count, most):
+                yield ListedTile.of(batches, (found.i[span], found.j[span]))
+            advance(done * pairs_of_a_query)
+            order = order[done:]

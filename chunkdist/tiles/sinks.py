@@ -1,0 +1,166 @@
+"""Sinks: where the blocks of a result go. A lazy result needs none, since dask takes its tasks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from chunkdist.runtime.grid import Block
+from chunkdist.runtime.runner import Runner
+from chunkdist.runtime.tasks import Call
+from chunkdist.storage.manifest import FORMAT
+from chunkdist.storage.store import Store
+from chunkdist.storage.writer import Receipt
+
+Key = TypeVar("Key")
+"""Says which block: a `Block` of rows, or for a matrix a pair of them."""
+Value = TypeVar("Value")
+Result = TypeVar("Result")
+MatrixKey = tuple[Block, Block]
+
+
+class Sink(ABC, Generic[Key, Value, Result]):
+    wave: ClassVar[int] = 2
+    """Blocks in one graph, for each thread. Their results stay in memory until it ends."""
+
+    def is_missing(self, key: Key) -> bool:
+        return True
+
+    def write(self, key: Key, value: Call[Value]) -> Call:
+        """What to do with a block in its own task."""
+        return value
+
+    @abstractmethod
+    def receive(self, key: Key, written: Any) -> None:
+        """What to do with that task's result, in the calling process."""
+
+    @abstractmethod
+    def publish(self) -> Result: ...
+
+
+def fill(
+    sink: Sink[Key, Value, Result],
+    blocks: Callable[[], Iterable[tuple[Key, float]]],
+    compute: Callable[[Key], Call[Value]],
+    runner: Runner,
+    title: str,
+) -> Result:
+    """Compute the blocks that a sink lacks. `blocks` lists them all, each with its work."""
+    keys: dict[Call, Key] = {}
+
+    def calls() -> Iterable[Call]:
+        for key, _ in blocks():
+            if sink.is_missing(key):
+                keys[call := sink.write(key, compute(key))] = key
+                yield call
+
+    total = sum(work for _, work in blocks())
+    done = sum(work for key, work in blocks() if not sink.is_missing(key))
+    waves = runner.waves(calls(), sink.wave)
+    runner.run_waves(
+        waves, lambda call, result: sink.receive(keys.pop(call), result), title, total, done
+    )
+    return sink.publish()
+
+
+class Gathered(Sink[Block, Value, list[Value]]):
+    """In memory and in order. `check` sees each block as it arrives, and may refuse it."""
+
+    wave = 8
+
+    def __init__(self, check: Callable[[Value], None] | None = None) -> None:
+        self.check = check
+        self.values: dict[tuple[int, ...], Value] = {}
+
+    def receive(self, key: Block, written: Value) -> None:
+        if self.check:
+            self.check(written)
+        self.values[key.number] = written
+
+    def publish(self) -> list[Value]:
+        return [self.values[number] for number in sorted(self.values)]
+
+
+class SquareArray(Sink[MatrixKey, np.ndarray, np.ndarray]):
+    def __init__(self, shape: tuple[int, int], dtype: np.dtype, is_mirrored: bool) -> None:
+        self.values, self.is_mirrored = np.empty(shape, dtype), is_mirrored
+
+    def receive(self, key: MatrixKey, written: np.ndarray) -> None:
+        down, across = key
+        self.values[down.span, across.span] = written
+        if self.is_mirrored:
+            self.values[across.span, down.span] = written.T
+
+    def publish(self) -> np.ndarray:
+        return self.values
+
+
+class CondensedArray(Sink[MatrixKey, np.ndarray, np.ndarray]):
+    """The pairs i < j, in the order of scipy's ``pdist``."""
+
+    def __init__(self, rows: int, dtype: np.dtype) -> None:
+        self.rows, self.values = rows, np.empty(rows * (rows - 1) // 2, dtype)
+
+    def is_missing(self, key: MatrixKey) -> bool:
+        return key[0].number <= key[1].number
+
+    def receive(self, key: MatrixKey, written: np.ndarray) -> None:
+        rows, columns = key[0].rows, key[1].rows
+        for i, row in zip(rows, written):
+            right_of_diagonal = row[max(i + 1 - columns.start, 0) :]
+            stop = i * (2 * self.rows - i - 3) // 2 + columns.stop - 1
+            self.values[stop - len(right_of_diagonal) : stop] = right_of_diagonal
+
+    def publish(self) -> np.ndarray:
+        return self.values
+
+
+class StoredSink(Sink[Key, Value, Any]):
+    """Tasks write files, and the calling process moves them into the result."""
+
+    def __init__(self, store: Store, runner: Runner) -> None:
+        self.store = store
+        # On an object store, a move is a copy that takes a while.
+        self._movers = ThreadPoolExecutor(min(2 * runner.budget.slots, 64), "chunkdist-move")
+        self._moves: list[Future] = []
+        store.on_exit.callback(self._movers.shutdown, cancel_futures=True)
+
+    def receive(self, key: object, written: list[Receipt]) -> None:
+        if self.store.folder.is_local:
+            for receipt in written:
+                self.store.keep(receipt)
+            return
+        self._moves += (self._movers.submit(self.store.keep, receipt) for receipt in written)
+        while self._moves and self._moves[0].done():
+            self._moves.pop(0).result()
+
+    def wait_for_moves(self) -> None:
+        while self._moves:
+            self._moves.pop(0).result()
+
+
+class StoredTable(StoredSink[Block, pd.DataFrame]):
+    wave = 16
+
+    def __init__(self, store: Store, runner: Runner, with_index: bool) -> None:
+        from chunkdist.storage import parquet  # Slow to import, and many jobs never need it.
+
+        super().__init__(store, runner)
+        assert store.manifest is not None
+        self.parquet, self.with_index = parquet, with_index
+        self.about = {"format": FORMAT, **store.manifest.about}
+
+    def is_missing(self, key: Block) -> bool:
+        return self.parquet.part_name(key.number[0]) not in self.store.intact
+
+    def write(self, key: Block, value: Call[pd.DataFrame]) -> Call:
+        arguments = self.store.writer, key.number[0], self.about, value, self.with_index
+        return Call(self.parquet.write_part, *arguments)
+
+    def publish(self) -> Any:
+        self.wait_for_moves()
+        self.store.publish()
+        return self.store.result()

@@ -1,0 +1,81 @@
+"""Tilings: ways to cover the allowed pairs of two batches with tiles.
+
+The two here cover every pair. Those in `screens` leave out pairs that a bound rules out.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from chunkdist.kernels.select import list_allowed
+from chunkdist.runtime.grid import spans
+from chunkdist.tiles.batches import Prepared
+from chunkdist.tiles.tile import BatchPair, DenseTile, ListedTile, Tile
+
+
+class Cutoffs(NamedTuple):
+    """A reducer's word that a pair is of no use to a row unless it scores within that row's."""
+
+    x: np.ndarray
+    """For each row of x, a heap of scores whose first and greatest is the cutoff."""
+    y: np.ndarray
+    """The same for y if pairs are mirrored, and otherwise empty."""
+    k: int | None
+    """If given, a row wants just this many pairs: each that it takes pushes out its greatest."""
+
+
+class Tiling(ABC):
+    can_mirror: ClassVar[bool] = True
+    """Whether it gains from computing a pair once for both of its rows."""
+    visits_all_pairs: ClassVar[bool] = True
+    """If not, its time hardly grows with the length of a batch of the corpus."""
+
+    @abstractmethod
+    def tiles(self, batches: BatchPair, cutoffs: Cutoffs | None) -> Iterator[Tile]: ...
+
+    def make_ready(self, corpus: Prepared, k: int | None) -> None:  # noqa: B027
+        """Do now what `tiles` would do on first meeting a batch as y."""
+
+
+@dataclass(frozen=True)
+class DenseTiling(Tiling):
+    size: int
+
+    def tiles(self, batches: BatchPair, cutoffs: Cutoffs | None) -> Iterator[Tile]:
+        x, y, allowed = batches.x, batches.y, batches.allowed
+        # Against a few rows, taller tiles keep Python's share of the time small.
+        is_square = batches.is_mirrored or batches.evaluator.sizes.in_panels
+        for rows in spans(len(x), self.size * (1 if is_square else max(1, self.size // len(y)))):
+            first, stop, down = allowed.first[rows].min(), allowed.stop[rows].max(), x[rows]
+            for columns, across in self._columns(y):
+                if first < columns.stop and columns.start < stop:
+                    is_diagonal = batches.is_mirrored and down.rows == across.rows
+                    own, work = across if is_diagonal else down, len(down) * len(across)
+                    sums = batches.evaluator.sums(
+                        own.data, across.data, None, work / (1 + is_diagonal)
+                    )
+                    yield DenseTile(batches, sums, rows, columns)
+
+    def _columns(self, y: Prepared) -> list[tuple[slice, Prepared]]:
+        """Kept, since each gets packed on first use."""
+        if len(y) <= self.size:
+            return [(slice(0, len(y)), y)]
+        if self not in y.cache:
+            y.cache[self] = [(span, y[span]) for span in spans(len(y), self.size)]
+        return y.cache[self]
+
+
+class ListedTiling(Tiling):
+    """For few pairs, each of which is computed directly."""
+
+    def tiles(self, batches: BatchPair, cutoffs: Cutoffs | None) -> Iterator[Tile]:
+        allowed, most = batches.allowed, batches.evaluator.sizes.listed_pairs
+        pairs_so_far = np.cumsum(np.maximum(allowed.stop - allowed.first, 0))
+        ends = np.searchsorted(pairs_so_far, range(most, int(pairs_so_far[-1]), most)).tolist()
+        for start, stop in zip([0, *ends], [*ends, len(batches.x)]):
+            i, j = list_allowed(allowed, start, stop)
+            if len(i):
+                yield ListedTile.of(batches, (i, j), len(i))

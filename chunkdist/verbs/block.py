@@ -1,0 +1,52 @@
+"""`Metric.block`: a kernel on two small inputs, read as the verbs read theirs."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from chunkdist.containers import unwrap_all
+from chunkdist.containers.types import Data
+from chunkdist.kernels.numerics import quietly
+from chunkdist.metrics import Metric
+from chunkdist.prepare.aligning import with_columns_in_order
+from chunkdist.prepare.checks import refuse_bad_values
+from chunkdist.prepare.inputs import Input
+from chunkdist.prepare.request import Request
+from chunkdist.prepare.settings import settings_for, statistics_needed
+from chunkdist.prepare.survey import SurveyRequest, survey_rows
+from chunkdist.rows.rows import Rows
+from chunkdist.runtime.budget import Budget
+from chunkdist.runtime.runner import Runner
+from chunkdist.runtime.sizes import Sizes
+from chunkdist.verbs.matrix import PAIRWISE
+
+
+@quietly
+def block(metric: Metric, x: Data, y: Data) -> np.ndarray:
+    """On the calling thread, since it may be inside a task of the user's own."""
+    request = Request.of(PAIRWISE, {"data": _computed(x), "other": _computed(y), "metric": metric})
+    tables = with_columns_in_order(
+        request, unwrap_all(request.data, request.other, request.selection)
+    )
+    settings, family = settings_for(request, tables), request.metric.family
+    runner = Runner(
+        replace(Budget.of_this_process(None), threads=1), progress=False, in_process=True
+    )
+    sizes = Sizes(runner.budget, settings.size, whole_rows=True)
+    if statistics_needed(request, settings, sizes):
+        raise ValueError(f"{metric.name} needs statistics; get it from chunkdist.fit(data, ...).")
+    values = [table.source.rows().read() for table in tables]
+    asked = SurveyRequest(domain=family.domain(settings), undefined_rows=family.undefined_rows)
+    for name, table, own in zip("XY", tables, values):
+        rows = Rows.of(own, own.dtype)
+        refuse_bad_values(
+            request, settings, Input(name, table, rows, survey_rows(rows, asked, sizes)), runner
+        )
+    if not all(map(len, values)):
+        return np.empty((len(values[0]), len(values[1])), settings.dtype)
+    kernel = family(request.metric, settings)
+    return kernel.finish(kernel.tile(*map(kernel.prepare, values)))
+
+
+def _computed(data: Data) -> Data:
+    return data.compute() if hasattr(type(data), "compute") else data  # type: ignore[union-attr]

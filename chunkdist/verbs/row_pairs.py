@@ -1,0 +1,156 @@
+"""Row against row: `paired`."""
+
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Unpack, overload
+
+import numpy as np
+import pandas as pd
+from numpy.typing import DTypeLike
+
+from chunkdist.containers.matching import first_difference
+from chunkdist.containers.types import (
+    ArrowStream,
+    ColumnResult,
+    Data,
+    InMemory,
+    Names,
+    PerFeature,
+    Xarray,
+)
+from chunkdist.metrics import MetricLike
+from chunkdist.prepare.first_pass import run
+from chunkdist.prepare.job import Job
+from chunkdist.prepare.request import Between, Chunks, NanPolicy, Request, Shrinkage, Size, Verb
+from chunkdist.rows.rows import Rows
+from chunkdist.runtime.grid import Block
+from chunkdist.runtime.tasks import Call, shared
+from chunkdist.storage.location import PathLike, StorageOptions
+from chunkdist.tiles.evaluators import Evaluator
+from chunkdist.tiles.loop import TileLoop
+from chunkdist.tiles.reducers import KeepDiagonal
+from chunkdist.tiles.schedules import RowByRow
+from chunkdist.tiles.tilings import ListedTiling
+from chunkdist.verbs.rowwise import empty_index, index_of, row_tables
+from chunkdist.verbs.signatures import MetricKeywords, documented
+
+if TYPE_CHECKING:  # Slow to import, and many jobs never need them.
+    import dask.array as da
+    import dask.dataframe as dd
+    import xarray as xr
+
+
+def _table(name: str, values: np.ndarray, x: Rows, y: Rows) -> pd.DataFrame:
+    own, theirs = x.labels(), y.labels()
+    if own is not None and theirs is not None and (differing := first_difference(own, theirs)):
+        raise ValueError(
+            f"paired compares row with row, but data has the label {differing[0]!r} where other "
+            f"has {differing[1]!r}, and there are too many to align. Put both in the same order "
+            "(after a shuffle, with persist()), or drop the labels."
+        )
+    return pd.DataFrame({name: values}, index_of(x))
+
+
+def _paired(job: Job) -> ColumnResult:
+    sizes, dtype, batch = job.sizes, job.kernel.dtype, job.sizes.cached_batch
+    loop = TileLoop(
+        RowByRow(),
+        KeepDiagonal(dtype),
+        Evaluator.of(job.kernel, sizes),
+        ListedTiling(),
+        batch,
+        batch,
+    )
+    handle = shared(loop)
+    # Labels that are in this process have been matched already.
+    are_matched = job.x.table.samples.index is not None and job.y.table.samples.index is not None
+    other = job.y.rows.with_labels(None) if are_matched else job.y.rows
+
+    def table(block: Block) -> Call[pd.DataFrame]:
+        x, y = job.x.rows[block.span], other[block.span]
+        if sizes.in_panels:
+            values = loop.by_panels(handle, x.with_labels(None), y.with_labels(None))
+            return Call(
+                _table,
+                job.value_name,
+                values,
+                x.only_labels().deferred(),
+                y.only_labels().deferred(),
+            )
+        sides = x.deferred(), y.deferred()
+        return Call(_table, job.value_name, Call(TileLoop.run, handle, *sides, work=len(x)), *sides)
+
+    empty = pd.DataFrame({job.value_name: np.empty(0, dtype)}, empty_index(job.x.rows))
+    return job.x.table.column(row_tables(job, table, empty, "Distances"), job.value_name)
+
+
+PAIRED = Verb("paired", RowByRow, _paired, can_be_lazy=True, pairs_by_label=True)
+
+
+# fmt: off
+@overload
+def paired(data: np.ndarray, metric: MetricLike = ..., *, other: "InMemory",
+           **options: Unpack[MetricKeywords]) -> np.ndarray: ...
+@overload
+def paired(data: "da.Array", metric: MetricLike = ..., *, other: "Data", chunks: Chunks = ...,
+           **options: Unpack[MetricKeywords]) -> "da.Array": ...
+@overload
+def paired(data: Xarray, metric: MetricLike = ..., *, other: "Data", chunks: Chunks = ...,
+           **options: Unpack[MetricKeywords]) -> "xr.DataArray": ...
+@overload
+def paired(data: "dd.DataFrame", metric: MetricLike = ..., *, other: "Data", chunks: Chunks = ...,
+           **options: Unpack[MetricKeywords]) -> "dd.Series": ...
+@overload
+def paired(data: ArrowStream | pd.DataFrame, metric: MetricLike = ..., *, other: "InMemory",
+           **options: Unpack[MetricKeywords]) -> pd.Series: ...
+@overload
+def paired(data: Data, metric: MetricLike = ..., *, other: "Data", chunks: Chunks = ...,
+           **options: Unpack[MetricKeywords]) -> ColumnResult: ...
+# fmt: on
+@documented
+def paired(
+    data: Data,
+    metric: MetricLike = "euclidean",
+    *,
+    other: Data,
+    columns: Names = None,
+    label: Hashable = None,
+    numeric_only: bool = False,
+    between: Between = "rows",
+    dim: Names = None,
+    nan_policy: NanPolicy | None = None,
+    min_periods: int | None = None,
+    dtype: DTypeLike | None = None,
+    chunks: Chunks = None,
+    memory: Size = None,
+    scratch: PathLike | None = None,
+    storage_options: StorageOptions = None,
+    progress: bool | None = None,
+    p: float | None = None,
+    w: "PerFeature | None" = None,
+    V: "PerFeature | None" = None,
+    VI: "PerFeature | None" = None,
+    shrinkage: Shrinkage = None,
+) -> ColumnResult:
+    """Each row of `data` against its row of `other`.
+
+    Rows go together by label if both have labels, and otherwise by position. Two xarray objects
+    are broadcast against each other, as in ``xr.corr``.
+
+    Parameters
+    ----------
+    {shared}
+
+    Returns
+    -------
+    1-D array, Series or DataArray
+        Labelled like `data`, and lazy for chunked input.
+
+    Examples
+    --------
+    >>> import chunkdist, numpy as np
+    >>> chunkdist.paired(np.zeros((2, 2)), other=np.array([[3.0, 4.0], [0.0, 1.0]]))
+    array([5., 1.])
+    """
+    if other is None:
+        raise TypeError("paired needs a second data set. Pass it as other=.")
+    return run(Request.of(PAIRED, locals())).result
