@@ -16,13 +16,14 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import normal, partitioned, table, values
-from scipy.spatial.distance import cdist, pdist
+from scipy.spatial.distance import cdist, pdist, squareform
 
 import chunkdist
 from chunkdist.sklearn import NeighborsTransformer
 
 X = normal(12, 3)
 DF = table(X)
+CLOSEST = np.argsort(cdist(X, X))[:, 1:3]
 SCALE = 1
 
 
@@ -58,9 +59,9 @@ def test_two_sides_of_one_shuffle_are_matched_or_refused():
     with pytest.raises(ValueError, match="persist"):
         merged[["f0", "f1"]].dist.pairwise("pearson", between="columns", other=merged["f0"])
     fixed = merged.persist()
-    assert not fixed[["f0"]].dist.paired(other=fixed[["f0"]]).compute().any()
+    assert_array_equal(fixed[["f0"]].dist.paired(other=fixed[["f0"]]).compute(), np.zeros(12))
     centred = df[["f0"]] - df[["f0"]].mean()
-    assert not centred.dist.paired(other=centred).compute().any()
+    assert_array_equal(centred.dist.paired(other=centred).compute(), np.zeros(12))
 
 
 def test_row_numbers_of_files_that_dask_joins(tmp_path):
@@ -88,8 +89,10 @@ def test_jobs_that_differ_only_in_row_order_or_a_global(tmp_path, monkeypatch):
 @pytest.mark.parametrize("names", [("lons", "lats"), ("XLONG", "XLAT"), ("reclong", "reclat")])
 def test_haversine_takes_an_array_in_the_order_of_the_named_side(names):
     df = pd.DataFrame([[120.0, 2], [121, 2]], columns=names)
-    assert not np.diag(df.dist.pairwise("haversine", other=df.to_numpy())).any()
-    assert not np.diag(chunkdist.pairwise(df.to_numpy(), "haversine", other=df)).any()
+    apart = 2 * 6371.0088 * np.arcsin(np.cos(np.radians(2)) * np.sin(np.radians(0.5)))
+    expected = [[0, apart], [apart, 0]]
+    assert_allclose(df.dist.pairwise("haversine", other=df.to_numpy()), expected)
+    assert_allclose(chunkdist.pairwise(df.to_numpy(), "haversine", other=df), expected)
 
 
 @pytest.mark.parametrize(
@@ -102,6 +105,9 @@ def test_labels_held_as_objects_keep_their_values(labels, tmp_path):
         lazy = partitioned(df, (5, 7))
     assert lazy.dist.nearest(1, memory="1kiB").compute()["source"].tolist() == labels
     expected = df.dist.within(1)["target"].tolist()
+    assert sorted(expected) == sorted(
+        labels[j] for j in np.nonzero(np.triu(cdist(X, X) <= 1, 1))[1]
+    )
     df.dist.within(1, out=tmp_path / "w.parquet", chunks=1)
     assert pd.read_parquet(tmp_path / "w.parquet")["target"].tolist() == expected
 
@@ -109,7 +115,7 @@ def test_labels_held_as_objects_keep_their_values(labels, tmp_path):
 def test_large_integer_coordinates_stay_exact():
     field = xr.DataArray(X, {"s": 2**60 + np.arange(12)}, ("s", "f"))
     found = field.dist.nearest(1)
-    assert_array_equal(found["s_other"], 2**60 + found["j"])
+    assert found["s_other"].values.tolist() == (2**60 + CLOSEST[:, :1]).tolist()
 
 
 def test_concurrent_calls_leave_dasks_settings_alone(tmp_path):
@@ -126,9 +132,10 @@ def test_concurrent_calls_leave_dasks_settings_alone(tmp_path):
 
 def test_paired_takes_equal_labels_of_other_types():
     df = pd.DataFrame(X)
-    assert not df.dist.paired(other=df.set_axis(df.index.astype("Int64"))).any()
+    assert_array_equal(df.dist.paired(other=df.set_axis(df.index.astype("Int64"))), np.zeros(12))
     named = df.assign(name=[None, *"abcdefghijk"])
-    assert not values(named.dist.paired(other=dd.from_pandas(named), label="name")).any()
+    got = named.dist.paired(other=dd.from_pandas(named), label="name")
+    assert_array_equal(values(got), np.zeros(12))
 
 
 def test_numbers_of_mixed_types():
@@ -151,7 +158,7 @@ def test_numbers_of_mixed_types():
 def test_xarray_names_that_clash_with_ours():
     field = xr.DataArray(X.reshape(3, 4, 3), {"distance": ("j", [1, 2, 3])}, ("j", "neighbor", "t"))
     found = field.dist.nearest(2, dim="t")
-    assert_array_equal(found["j_"].values.reshape(12, 2), chunkdist.nearest(X, 2).indices)
+    assert_array_equal(found["j_"].values.reshape(12, 2), CLOSEST)
     assert field.dist.outliers(dim="t")["distance_"].shape == (3, 4)
     again = xr.DataArray(X.reshape(3, 4, 3), dims=("a", "a_other", "t")).dist.pairwise(dim="t")
     assert_allclose(again.values.reshape(12, 12), cdist(X, X))
@@ -177,7 +184,7 @@ def test_stored_coordinates_with_awkward_names(tmp_path):
 def test_grids_without_coordinates_align_by_dimension():
     field = xr.DataArray(normal(30, 9).reshape(30, 3, 3), dims=("t", "y", "x"))
     fitted = field.dist.fit("seuclidean", dim=["y", "x"])
-    expected = field.dist.pairwise(fitted, dim=["y", "x"])
+    expected = squareform(pdist(normal(30, 9), "seuclidean"))
     assert_allclose(field.dist.pairwise(fitted, dim=["x", "y"]), expected)
     wide, tall = (
         xr.DataArray(X.reshape(*shape, 3), dims=("y", "x", "t")) for shape in [(3, 4), (4, 3)]
@@ -191,7 +198,8 @@ def test_grids_without_coordinates_align_by_dimension():
 def test_parameters_as_xarray_objects():
     field = xr.DataArray(X.reshape(3, 2, 6), {"t": range(3), "lat": [1, 2], "lon": range(6)})
     stacked = field.stack(cell=["lat", "lon"])
-    expected = field.dist.pairwise(dim=["lat", "lon"], w=field["lat"])
+    expected = squareform(pdist(X.reshape(3, 12), w=np.repeat([1, 2], 6)))
+    assert_allclose(field.dist.pairwise(dim=["lat", "lon"], w=field["lat"]), expected)
     assert_allclose(stacked.dist.pairwise(w=stacked["lat"][::-1]), expected)
     data = DF.to_xarray()
     assert_allclose(data.dist.condensed("seuclidean", V=data.var(ddof=1)), pdist(X, "seuclidean"))
@@ -199,7 +207,7 @@ def test_parameters_as_xarray_objects():
 
 def test_lazy_results_pickle():
     found = pickle.loads(pickle.dumps(chunkdist.nearest(da.from_array(X, 5), 2)))
-    assert_array_equal(found.indices, chunkdist.nearest(X, 2).indices)
+    assert_array_equal(found.indices, CLOSEST)
 
 
 @pytest.mark.parametrize("name", ["seuclidean", "mahalanobis", "gower"])
@@ -211,7 +219,7 @@ def test_a_spread_too_small_to_divide_by(name):
 def test_the_transformer_sees_column_types():
     df = pd.DataFrame({"kind": pd.Categorical([1, 2, 9, 1]), "text": list("abaa")})
     graph = NeighborsTransformer(n_neighbors=3, metric="gower").fit_transform(df)
-    assert_allclose(graph.toarray(), df.dist.pairwise("gower"))
+    assert_allclose(graph.toarray(), squareform([1, 0.5, 0, 1, 1, 0.5]))
     with pytest.raises(TypeError, match="text"):
         NeighborsTransformer().fit(df)
 
