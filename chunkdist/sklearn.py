@@ -59,9 +59,9 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
     def _validate(self, X: Data, reset: bool) -> np.ndarray | pd.DataFrame:
         if isinstance(X := from_arrow(X), pd.DataFrame):  # Its column types and names matter.
             validate_data(self, X, reset=reset, skip_check_array=True)
-            return X.copy() if reset else X
+            return X
         finite = "allow-nan" if self._nan_policy != "raise" else True
-        return validate_data(self, X, reset=reset, ensure_all_finite=finite, copy=reset)
+        return validate_data(self, X, reset=reset, ensure_all_finite=finite)
 
     @property
     def _nan_policy(self) -> str:
@@ -89,7 +89,8 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
             options["nan_policy"] = "propagate"  # "raise" would refuse a zero row too.
         self.metric_ = verbs.fit(training, self.metric, **options)  # type: ignore[arg-type]
         self._is_undefined = self._has_no_direction(training)
-        self._training = training[~self._is_undefined] if self._is_undefined.any() else training
+        searched = training[~self._is_undefined] if self._is_undefined.any() else training
+        self._index = verbs.index(searched, self.metric_) if len(searched) else None
         self.n_samples_fit_ = self._n_features_out = len(training)
         return self
 
@@ -101,19 +102,15 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
             self.n_neighbors + 1 if self.radius is None else None,
         )
         is_undefined = self._has_no_direction(queries)
-        if not is_undefined.any() and not self._is_undefined.any():
-            return verbs.graph(
-                queries, self.metric_, k=k, threshold=self.radius, other=self._training
-            )
+        if self._index and not is_undefined.any() and not self._is_undefined.any():
+            return self._index.graph(queries, k=k, threshold=self.radius)
         if k is not None and k > self.n_samples_fit_:
             raise ValueError(f"n_neighbors must be below the {self.n_samples_fit_} training rows.")
         rows, columns = np.flatnonzero(~is_undefined), np.flatnonzero(~self._is_undefined)
         found, dtype = [Edges.none()], self.metric_.settings.dtype
-        if len(columns):
-            graph = verbs.graph(
-                queries[~is_undefined], self.metric_, other=self._training,
-                k=k and min(k, len(columns)), threshold=self.radius,
-            ).tocoo()  # fmt: skip
+        if self._index:
+            most = k and min(k, len(columns))
+            graph = self._index.graph(queries[~is_undefined], k=most, threshold=self.radius).tocoo()
             found, dtype = [Edges(rows[graph.row], columns[graph.col], graph.data)], graph.dtype
         # As in scikit-learn, a row with no direction is at distance 1 from every row.
         if self.radius is None or self.radius >= 1:

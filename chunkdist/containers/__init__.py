@@ -35,6 +35,11 @@ def from_arrow(data: Any) -> Any:
 
 def unwrap(data: Data, selection: Selection) -> Table:
     """Take any supported container apart."""
+    if selection.leading_dims and module_for(data) != "grids":
+        raise ValueError(
+            "pairwise takes only an xarray dimension as by=, since other groups do not make one "
+            "array. For the pairs within each group, use within(threshold=np.inf, by=...)."
+        )
     return import_module(f"chunkdist.containers.{module_for(data)}").unwrap(data, selection)
 
 
@@ -53,8 +58,9 @@ def unwrap_all(data: Data, other: "Data | None", selection: Selection) -> list[T
         selection = replace(selection, may_be_for_other=True)
 
     def both(selection: Selection) -> list[Table]:
-        first = unwrap(data, selection)
-        return [first, unwrap(other, replace(selection, first=first, may_be_for_other=True))]
+        own, theirs = selection.for_two(data, other)
+        first = unwrap(data, own)
+        return [first, unwrap(other, replace(theirs, first=first, may_be_for_other=True))]
 
     tables = both(selection)
     if selection.kinds != "mixed" or selection.encoding:

@@ -11,7 +11,8 @@ from dask.base import is_dask_collection
 
 from chunkdist.containers.features import as_array, numbers
 from chunkdist.containers.integers import distinct_floats
-from chunkdist.containers.selection import Selection
+from chunkdist.containers.keys import Key
+from chunkdist.containers.selection import Selection, key_names
 from chunkdist.containers.table import Axis, Table, float_type
 from chunkdist.kernels.numerics import FLOAT64
 from chunkdist.rows.partitions import Sliceable
@@ -106,4 +107,8 @@ def unwrap(data: Any, selection: Selection) -> Table:
     )
     name = "column" if selection.between_columns else "row"
     axes = Axis((name,), samples), Axis(("feature",), features)
-    return Table(source, *axes, [data.dtype], is_chunked, selection.between_columns)
+    keys = {}
+    for role, given in selection.keys.items():
+        key_names(role, given, [])  # It refuses a name.
+        keys[role] = Key.given(role, given)
+    return Table(source, *axes, [data.dtype], is_chunked, selection.between_columns, keys=keys)

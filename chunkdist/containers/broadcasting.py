@@ -12,6 +12,10 @@ from chunkdist.containers.types import Xarray
 
 
 def matched(data: Xarray, other: Xarray, selection: Selection) -> tuple[Xarray, Xarray]:
+    for dim in selection.leading_dims:  # Groups go together by label.
+        own, theirs = data.indexes.get(dim), other.indexes.get(dim)
+        if own is not None and theirs is not None and joint_labels(own, theirs, False) is not None:
+            other = other.reindex({dim: own})
     if not (selection.row_by_row or selection.between_columns):
         return data, other
     data, other = (

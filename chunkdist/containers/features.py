@@ -217,7 +217,7 @@ def _microseconds(values: pd.Series) -> np.ndarray:
     return (elapsed / pd.Timedelta(1, "us")).to_numpy(float, na_value=np.nan)
 
 
-def _spelling(value: Any) -> str:
+def spelling(value: Any) -> str:
     """Equal for equal values, whatever their types: 1 is 1.0, and is not "1"."""
     if issubclass(type(value), REAL) and np.isfinite(float(value)):
         return f"number {int(value) if value == int(value) else float(value)}"
@@ -227,7 +227,7 @@ def _spelling(value: Any) -> str:
 def _codes(values: pd.Series) -> np.ndarray:
     """Whole numbers from a hash, which needs no list of all categories; that could be long."""
     at, distinct = pd.factorize(values)
-    hashes = pd.util.hash_array(np.array([*map(_spelling, distinct)], object), categorize=False)
+    hashes = pd.util.hash_array(np.array([*map(spelling, distinct)], object), categorize=False)
     return np.append(hashes >> np.uint64(11), np.nan)[at]
 
 

@@ -11,9 +11,10 @@ import numpy as np
 import pandas as pd
 
 from chunkdist.containers import features
-from chunkdist.containers.layout import Layout
+from chunkdist.containers.keys import Key, Kind, kind_of
+from chunkdist.containers.layout import Layout, key_columns
 from chunkdist.containers.results import BlockTables
-from chunkdist.containers.selection import Selection, as_list, require_names
+from chunkdist.containers.selection import Selection, key_names, names_in, require_names
 from chunkdist.containers.table import Axis, Side, Table
 from chunkdist.containers.types import Array, ColumnResult, Frame, MatrixResult, StatisticResult
 from chunkdist.rows.source import Source
@@ -145,11 +146,45 @@ def _describe(frame: Frame, positions: list[int], selection: Selection) -> list[
     return [selection.for_metric(by_type[n]) for n in positions]
 
 
+def _named_keys(frame: Frame, selection: Selection) -> dict[str, list[Hashable]]:
+    levels = [name for name in frame.columns.names if name is not None]
+    available = levels if selection.between_columns else names_in(frame)
+    named = {role: key_names(role, given, available) for role, given in selection.keys.items()}
+    return {role: names for role, names in named.items() if names is not None}
+
+
+def _key_kind(frame: Frame, name: Hashable) -> Kind:
+    """Of a dask DataFrame's column or index."""
+    if name not in frame.columns:
+        frame = frame.index.to_frame()
+    if frame[name].dtype.kind in "biuf":
+        return "numbers"
+    return kind_of(_first_values(frame, [name])[name])
+
+
+def _key(frame: Frame, role: str, selection: Selection, samples: Axis) -> Key:
+    names = _named_keys(frame, selection).get(role)
+    if names is None:
+        key = Key.given(role, selection.keys[role])
+        is_in_place = isinstance(frame, pd.DataFrame) and frame.index.equals(key.index)
+        return replace(key, index=None) if is_in_place and not selection.between_columns else key
+    if selection.between_columns:
+        frame = pd.DataFrame(index=samples.index)
+    if isinstance(frame, pd.DataFrame):
+        return Key.of(role, names, key_columns(frame, names))
+    return Key(names, [_key_kind(frame, name) for name in names])
+
+
 def _layout(frame: Frame, selection: Selection) -> Layout:
     label, positions = _label_position(frame, selection), list(range(len(frame.columns)))
-    if selection.columns is not None:
-        positions = _positions(frame.columns, as_list(selection.columns), "columns=")
-    positions = [n for n in positions if n != label]
+    keys = {} if selection.between_columns else _named_keys(frame, selection)
+    only_keys = [n for role in keys for n in keys[role] if selection.is_only_a_key(role, n)]
+    taken = {label, *_positions(frame.columns, [n for n in only_keys if n in frame.columns], "")}
+    if selection.columns is not None or selection.kinds == "places":
+        free = [name for n, name in enumerate(frame.columns) if n not in taken]
+        if (chosen := selection.feature_names(free)) is not None:
+            positions = _positions(frame.columns, chosen, "columns=")
+    positions = [n for n in positions if n not in taken]
     if selection.numeric_only:
         dtypes = frame.dtypes.tolist()
         positions = [n for n in positions if dtypes[n].kind != "c"]
@@ -158,27 +193,29 @@ def _layout(frame: Frame, selection: Selection) -> Layout:
     if not isinstance(frame, pd.DataFrame) and not takes_text:
         _refuse_lists_as_text(frame, [c.name for c in columns if c.kind == "text"])
     is_feature = selection.usable(columns)
-    return Layout(list(compress(columns, is_feature)), list(compress(positions, is_feature)), label)
+    columns, positions = list(compress(columns, is_feature)), list(compress(positions, is_feature))
+    return Layout(columns, positions, label, keys=keys)
 
 
 def _pandas_rows(frame: pd.DataFrame, layout: Layout) -> tuple[Source, Axis]:
     index, shape = layout.labels(frame), (len(frame), len(layout.types))
     is_small = shape[0] * shape[1] <= CONVERTED_AT_ONCE
     values = layout.values(frame) if is_small else _Sliceable(frame, layout, shape)
-    return Source(values, layout.dtype, shape[1]), Axis(
-        (_dim(index.name, "row"),), shape[:1], index
-    )
+    axis = Axis((_dim(index.name, "row"),), shape[:1], index)
+    return Source(values, layout.dtype, shape[1]), axis
 
 
 def _dask_rows(frame: Frame, layout: Layout) -> tuple[Source, Axis]:
     label = layout.label
     axis = Axis((_dim(frame.index.name if label is None else frame.columns[label], "row"),), None)
-    needed = sorted({n for n in (*layout.positions, label) if n is not None})
+    keys = [name for names in layout.keys.values() for name in names if name in frame.columns]
+    used = *layout.positions, label, *_positions(frame.columns, keys, "")
+    needed = sorted({n for n in used if n is not None})
     if frame.columns.is_unique and len(needed) < len(frame.columns):
         frame = frame[frame.columns[needed].tolist()]  # So that dask reads only these.
         at = {position: n for n, position in enumerate(needed)}
         positions = [at[n] for n in layout.positions]
-        layout = Layout(layout.columns, positions, None if label is None else at[label])
+        layout = replace(layout, positions=positions, label=None if label is None else at[label])
     return Source(frame, layout.dtype, len(layout.types), layout), axis
 
 
@@ -193,11 +230,14 @@ def unwrap(frame: Frame, selection: Selection) -> Table:
     if layout.has_lists:
         names = pd.Index([name for column in columns for name in column.names], tupleize_cols=False)
     across = Axis((_dim(names.name, "column"),), (len(names),), names)
+    samples = across if selection.between_columns else down
+    keys = {role: _key(frame, role, selection, samples) for role in selection.keys}
     if selection.between_columns:
-        return FrameTable(source, across, down, types, source.is_dask_frame, is_transposed=True)
+        return FrameTable(source, across, down, types, source.is_dask_frame, True, keys=keys)
     nominal = np.repeat([c.is_nominal for c in columns], [c.width for c in columns])
     encoding = {column.name: column for column in columns}
-    return FrameTable(source, down, across, types, source.is_dask_frame, False, nominal, encoding)
+    is_chunked = source.is_dask_frame
+    return FrameTable(source, down, across, types, is_chunked, False, nominal, encoding, keys)
 
 
 def _dim(name: Hashable, default: str) -> str:

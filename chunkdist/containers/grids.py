@@ -13,8 +13,10 @@ import xarray as xr
 from chunkdist.containers import features
 from chunkdist.containers.arrays import numeric
 from chunkdist.containers.coordinates import data_array, free_name, suffix
+from chunkdist.containers.keys import Key
+from chunkdist.containers.parameters import broadcast
 from chunkdist.containers.results import BlockTables
-from chunkdist.containers.selection import Selection, as_list, require_names
+from chunkdist.containers.selection import Selection, as_list, key_names, names_in, require_names
 from chunkdist.containers.table import Axis, Side, Table, float_type
 from chunkdist.containers.types import Array, Xarray
 from chunkdist.rows.source import Source
@@ -59,6 +61,8 @@ class GridTable(Table):
             )
         if "count" in edges.empty:
             found["count"] = edges.by_rank("count", k, 0)
+        if "p_value" in edges.empty:
+            found["p_value"] = edges.by_rank("p_value", k, np.nan)
         return self._dataset(found, "neighbor")
 
     def column(self, tables: BlockTables, name: str) -> xr.DataArray:
@@ -66,7 +70,8 @@ class GridTable(Table):
 
     def scores(self, tables: BlockTables) -> xr.Dataset:
         numbers = {name: tables.column(name) for name in ("distance", "p_value")}
-        return self._dataset(numbers | {"outlier": tables.column("outlier", bool, False)})
+        blamed = {"feature": tables.column("feature", object)} if "feature" in tables.empty else {}
+        return self._dataset(numbers | {"outlier": tables.column("outlier", bool, False)} | blamed)
 
     def statistic(self, values: np.ndarray) -> xr.DataArray:
         if values.ndim == 1:
@@ -113,7 +118,14 @@ def _stack(
     data: xr.Dataset, dims: list[Hashable], selection: Selection
 ) -> tuple[xr.DataArray, list[features.Column]]:
     """The chosen variables as one array with a dimension for them, and their descriptions."""
-    names = list(data.data_vars) if selection.columns is None else as_list(selection.columns)
+    names = selection.feature_names(list(data.data_vars))
+    if names is None:
+        names = list(data.data_vars)
+    for role, given in selection.keys.items():
+        for key in key_names(role, given, names_in(data)) or ():
+            names = [
+                name for name in names if name != key or not selection.is_only_a_key(role, key)
+            ]
     require_names(names, data.data_vars, "columns=")
     columns = [selection.for_metric(_describe(name, data[name], selection)) for name in names]
     columns = [column for column, fits in zip(columns, selection.usable(columns)) if fits]
@@ -176,6 +188,15 @@ def _other_dims(data: xr.DataArray, dims: list[Hashable], first: Table | None) -
     return [d for d in dict.fromkeys([*order, *data.dims]) if d in data.dims and d not in dims]
 
 
+def _with_leading(dims: list[Hashable], leading: list[Hashable]) -> list[Hashable]:
+    if not all(isinstance(name, Hashable) for name in leading) or not set(leading) < set(dims):
+        raise ValueError(
+            f"pairwise takes as by= only some, and not all, of the dimensions that are compared: "
+            f"{dims}. For groups of any other kind, use within(by=) or nearest(by=)."
+        )
+    return [*leading, *(dim for dim in dims if dim not in leading)]
+
+
 def _flattened(data: xr.DataArray, samples: Axis, across: Axis, selection: Selection) -> Array:
     values = data.transpose(*samples.dims, *across.dims).data
     if data.chunks and values.size:
@@ -187,8 +208,25 @@ def _flattened(data: xr.DataArray, samples: Axis, across: Axis, selection: Selec
     return values if data.chunks else values[:, :]
 
 
+def _key(data: Xarray, role: str, given: Any, samples: Axis) -> Key:
+    names = key_names(role, given, names_in(data))
+    if names is None and not isinstance(given, xr.DataArray):
+        is_shaped = np.shape(given) == samples.shape and len(samples.dims) > 1
+        return Key.given(role, np.ravel(given) if is_shaped else given)
+    columns = []
+    for name in names or [role]:
+        array = data[name] if names else given
+        if foreign := [dim for dim in array.dims if dim not in samples.dims]:
+            raise ValueError(
+                f"The key {name!r} lies along {foreign[0]!r}, but what is compared lies along "
+                f"{list(samples.dims)}. Choose a key along those, or another dim=."
+            )
+        columns.append(pd.Series(broadcast(array, samples, f"{role}=")))
+    return replace(Key.of(role, names or [role], columns), is_named=names is not None)
+
+
 def unwrap(data: Xarray, selection: Selection) -> Table:
-    data = with_label(data, selection)
+    whole = data = with_label(data, selection)
     dims, columns = named_dims(data, selection), list[features.Column]()
     if isinstance(data, xr.Dataset):
         data, columns = _stack(data, dims, selection)
@@ -198,6 +236,8 @@ def unwrap(data: Xarray, selection: Selection) -> Table:
     dims = dims or _default_dims(data, selection)
     rest = _other_dims(data, dims, selection.first)
     sample_dims, feature_dims = (dims, rest) if selection.between_columns else (rest, dims)
+    if selection.leading_dims:
+        sample_dims = _with_leading(sample_dims, selection.leading_dims)
     samples, across = _axis(data, sample_dims, False), _axis(data, feature_dims, True)
     values = _flattened(data, samples, across, selection)
     types, nominal = [values.dtype], None
@@ -207,4 +247,6 @@ def unwrap(data: Xarray, selection: Selection) -> Table:
         nominal = np.repeat([column.is_nominal for column in columns], each)
     source = Source(values, float_type([values.dtype]), across.size)
     encoding = {column.name: column for column in columns}
-    return GridTable(source, samples, across, types, bool(data.chunks), False, nominal, encoding)
+    keys = {role: _key(whole, role, given, samples) for role, given in selection.keys.items()}
+    is_chunked = bool(data.chunks)
+    return GridTable(source, samples, across, types, is_chunked, False, nominal, encoding, keys)

@@ -1,12 +1,14 @@
 """Where a DataFrame's features and labels are."""
 
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from chunkdist.containers.features import Column, encode
+from chunkdist.containers.keys import words_of
 from chunkdist.containers.table import float_type
 from chunkdist.rows.source import Contents
 
@@ -21,6 +23,8 @@ class Layout:
     """A position, like those of the features."""
     order: np.ndarray | None = None
     """Of the features, if not as the columns give them."""
+    keys: Mapping[str, list[Hashable]] = field(default_factory=dict)
+    """The names of a dask DataFrame's key columns, by option."""
 
     @cached_property
     def types(self) -> list[np.dtype]:
@@ -71,4 +75,18 @@ class Layout:
         return frame.index if self.label is None else pd.Index(frame.iloc[:, self.label], copy=True)
 
     def __call__(self, frame: pd.DataFrame) -> Contents:
-        return Contents(self.values(frame), self.labels(frame))
+        keys = {role: words_of(role, key_columns(frame, own)) for role, own in self.keys.items()}
+        return Contents(self.values(frame), self.labels(frame), keys)
+
+
+def key_columns(frame: pd.DataFrame, names: list[Hashable]) -> list[pd.Series]:
+    """Columns, or else levels of the index."""
+    found = []
+    for name in names:
+        column = frame[name] if name in frame.columns else frame.index.get_level_values(name)
+        if column.ndim > 1:
+            raise ValueError(
+                f"The key {name!r} names {column.shape[1]} columns. Rename all but one."
+            )
+        found.append(pd.Series(column))
+    return found

@@ -28,7 +28,8 @@ def _by_name(
     return values if order is None else values.take(order, axis)
 
 
-def _broadcast(array: Any, features: Axis, option: str) -> np.ndarray:
+def broadcast(array: Any, features: Axis, option: str) -> np.ndarray:
+    """A DataArray's value for each entry of an axis, matched by coordinate."""
     if foreign := [dim for dim in array.dims if dim not in features.dims]:
         raise ValueError(
             f"{option} has dimension {foreign[0]!r}, but the features lie along "
@@ -66,7 +67,7 @@ def _aligned(value: Any, features: Axis, option: str, ndim: int) -> np.ndarray:
         elif ndim == 1 and (
             features.coords or set(value.dims) <= set(features.dims) or value.ndim > 1
         ):
-            value = _broadcast(value, features, option)
+            value = broadcast(value, features, option)
         elif value.ndim == ndim and value.indexes:
             value = value.to_pandas()
     value = value.compute() if hasattr(value, "compute") else value

@@ -1,7 +1,7 @@
 """Which of a container's columns or variables are the features."""
 
-from collections.abc import Collection, Hashable
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Hashable, Mapping
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from chunkdist.containers.features import NUMERIC, Column, Encoding, encoded_like
 from chunkdist.containers.table import Table, listing
 from chunkdist.containers.types import Names
+from chunkdist.metrics.haversine import place_names
 from chunkdist.metrics.kernel import ColumnKinds
 
 
@@ -35,6 +36,54 @@ class Selection:
     """Whether `label` and `columns` may be meant for the other input alone."""
     look_at: frozenset[Hashable] = frozenset()
     """Columns of a dask DataFrame whose type does not say enough."""
+    is_one_of_two: bool = False
+    other_label: Hashable = None
+    keys: Mapping[str, Any] = field(default_factory=dict)
+    """``by=``, ``exclude=`` and the like, as they were given."""
+    leading_dims: list[Hashable] = field(default_factory=list)
+    """For ``pairwise(by=)``, the dimensions to put first, so that each group is together."""
+
+    def for_two(self, data: object, other: object) -> tuple["Selection", "Selection"]:
+        """For each of two inputs."""
+        own, theirs = dict[str, Any](), dict[str, Any]()
+        for role, given in self.keys.items():
+            if role == "weights":  # It is the rows of `other` that are counted.
+                theirs[role] = given
+            elif _is_one_for_each(given, data):
+                own[role], theirs[role] = given
+            elif key_names(role, given, names_in(data)) is not None:
+                own[role] = theirs[role] = given
+            else:
+                raise ValueError(
+                    f"With two inputs, {role}= needs keys for both. Give it a tuple of two "
+                    "arrays, or the name of a column that both have."
+                )
+        if self.other_label is not None:
+            for name, label, source in (
+                ("other_", self.other_label, other),
+                ("", self.label, data),
+            ):
+                require_names([label] * (label is not None), names_in(source), f"{name}label=")
+        label = self.label if self.other_label is None else self.other_label
+        both = replace(self, is_one_of_two=True)
+        return replace(both, keys=own), replace(both, keys=theirs, label=label)
+
+    def feature_names(self, names: list[Hashable]) -> list[Hashable] | None:
+        """``columns=``, or what stands for it among these names; None for all of them."""
+        chosen = None if self.columns is None else as_list(self.columns)
+        if self.kinds != "places" or self.between_columns:
+            return chosen
+        present = [name for name in chosen or () if name in names]
+        if chosen is not None and self.is_one_of_two and len(present) in (0, 2):
+            chosen = present or None  # The rest are the other input's names.
+        found = place_names(names) if chosen is None and len(names) > 2 else None
+        return [name for name in names if name in found] if found else chosen
+
+    def is_only_a_key(self, role: str, name: Hashable) -> bool:
+        """A column with a window or of weights is a feature too, if ``columns=`` asks for it."""
+        given = self.keys[role]
+        is_measure = role == "weights" or (isinstance(given, Mapping) and given[name] != 0)
+        return not (is_measure and self.columns is not None and name in as_list(self.columns))
 
     def refuse(self, container: str, *options: str) -> None:
         """Options that mean nothing for either input are mistakes."""
@@ -68,6 +117,53 @@ class Selection:
         if not any(is_feature):
             raise ValueError("The data have no numeric columns to use as features.")
         return is_feature
+
+
+def names_in(data: Any) -> list[Hashable]:
+    """All that ``label=`` or a key could name."""
+    if hasattr(type(data), "coords"):
+        return [*dict.fromkeys([*data.dims, *data.coords, *getattr(data, "data_vars", ())])]
+    if not hasattr(type(data), "columns"):
+        return []
+    levels = getattr(data.index, "names", [data.index.name])
+    return [*data.columns, *(name for name in levels if name is not None)]
+
+
+def _are_among(names: Any, available: Collection[Hashable]) -> list[bool]:
+    return [isinstance(name, Hashable) and name in available for name in names]
+
+
+def _is_one_for_each(given: Any, data: object) -> bool:
+    if not isinstance(given, tuple) or len(given) != 2:
+        return False
+    is_name, *are_names = _are_among([given, *given], names_in(data))
+    return not is_name and not all(are_names)
+
+
+def key_names(role: str, given: Any, available: list[Hashable]) -> list[Hashable] | None:
+    """The columns that an option names; None if it gives the keys themselves."""
+    if isinstance(given, Mapping | set):
+        names = as_list(given)
+    elif isinstance(given, str) or np.isscalar(given) or _are_among([given], available)[0]:
+        names = [given]
+    elif isinstance(given, list | tuple) and len(given) <= len(available) and available:
+        are_known = _are_among(given, available)
+        if not any(are_known) and not all(isinstance(name, str) for name in given):
+            return None
+        if len({*map(str, given)}) < len(given):
+            return None
+        names = list(given)
+    else:
+        return None
+    if not available:
+        raise ValueError(
+            f"{role}={given!r} names a column, and this input has none to name. Give one key for "
+            "each row."
+        )
+    if not names:
+        raise ValueError(f"{role}= is empty. Name a column, or leave it out.")
+    require_names(names, available, f"{role}=")
+    return names
 
 
 def require_names(wanted: list[Any], available: Collection[Any], option: str) -> None:

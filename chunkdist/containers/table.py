@@ -4,7 +4,7 @@ The methods here give the results for plain arrays; other containers override th
 """
 
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from chunkdist.containers.features import Encoding
+from chunkdist.containers.keys import Key
 from chunkdist.containers.results import BlockTables
 from chunkdist.containers.types import (
     Array,
@@ -22,6 +23,7 @@ from chunkdist.containers.types import (
     ScoresResult,
     StatisticResult,
 )
+from chunkdist.kernels.numerics import FLOAT32, FLOAT64
 from chunkdist.rows.rows import Rows
 from chunkdist.rows.source import Source
 
@@ -49,6 +51,12 @@ class Axis:
     @property
     def size(self) -> int:
         return math.prod(self.known_shape)
+
+    def without_first(self, count: int) -> "Axis":
+        """For xarray's, without its first dimensions."""
+        dims = self.dims[count:]
+        coords = {name: each for name, each in self.coords.items() if set(each.dims) <= set(dims)}
+        return Axis(dims, self.known_shape[count:], None, coords)
 
     def name(self, position: int | np.integer) -> str:
         return repr(int(position) if self.index is None else self.index[[position]].tolist()[0])
@@ -101,6 +109,8 @@ class Table:
     nominal: np.ndarray | None = None
     """Which features are only equal or unequal."""
     encoding: Encoding | None = None
+    keys: Mapping[str, Key] = field(default_factory=dict)
+    """About each sample, by the option that gave them."""
 
     @property
     def is_float32(self) -> bool:
@@ -121,6 +131,14 @@ class Table:
         """With the number and labels of the source's rows, as the first pass found them."""
         axis = replace(self.source_axis, shape=(length,), index=index)
         return replace(self, features=axis) if self.is_transposed else replace(self, samples=axis)
+
+    def in_memory(self, values: np.ndarray) -> Self:
+        """With these values, a row for each sample, in place of its source."""
+        types = self.types
+        if self.is_transposed:  # They no longer go with the source's columns.
+            types = [FLOAT32 if self.is_float32 else FLOAT64]
+        source = Source(values, values.dtype, values.shape[1])
+        return replace(self, source=source, types=types, is_chunked=False, is_transposed=False)
 
     def with_columns_in(self, order: np.ndarray) -> Self:
         """With the features, which are the source's columns, in this order."""

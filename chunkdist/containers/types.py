@@ -32,6 +32,7 @@ Xarray: TypeAlias = "xr.DataArray | xr.Dataset"
 Data: TypeAlias = "Frame | Xarray | pd.Series | dd.Series | ArrowStream | da.Array | ArrayLike"
 InMemory: TypeAlias = "np.ndarray | ArrowStream | pd.DataFrame | pd.Series"
 Names: TypeAlias = Hashable | Iterable[Hashable]
+Keys: TypeAlias = "Names | ArrayLike | pd.Series | dd.Series | xr.DataArray | Mapping[Any, Any]"
 PerFeature: TypeAlias = "ArrayLike | Mapping[Any, float] | pd.Series | pd.DataFrame | Xarray"
 
 MatrixResult: TypeAlias = "Array | pd.DataFrame | xr.DataArray"

@@ -117,7 +117,8 @@ def orthonormalize(vectors: np.ndarray) -> None:
 
 @jit
 def earlier_copies(words: np.ndarray, groups: np.ndarray, factors: np.ndarray) -> np.ndarray:
-    """For each row of unsigned words, how many earlier rows of its group have the same words."""
+    """For each row of floats' bits, how many earlier rows of its group have the same values."""
+    minus_zero = np.uint64(1) << np.uint64(8 * words.itemsize - 1)
     bits = max(4, int(math.log2(max(len(words), 1))) + 2)
     latest, copies = np.full(1 << bits, -1, np.int32), np.zeros(len(words), np.int32)
     hashes = np.empty(len(words), np.uint64)
@@ -125,7 +126,8 @@ def earlier_copies(words: np.ndarray, groups: np.ndarray, factors: np.ndarray) -
         mixed = np.uint64(groups[i])
         for k in range(words.shape[1]):
             word = np.uint64(words[i, k])
-            mixed += (word ^ (word >> np.uint64(16))) * factors[k]
+            word = np.uint64(0) if word == minus_zero else word
+            mixed += (word ^ (word >> np.uint64(4 * words.itemsize))) * factors[k]
         hashes[i] = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15)
         slot = np.int64(hashes[i] >> np.uint64(64 - bits))
         while latest[slot] >= 0:
@@ -133,7 +135,8 @@ def earlier_copies(words: np.ndarray, groups: np.ndarray, factors: np.ndarray) -
             if hashes[j] == hashes[i] and groups[j] == groups[i]:
                 same = True
                 for k in range(words.shape[1]):
-                    same &= words[i, k] == words[j, k]
+                    own, theirs = np.uint64(words[i, k]), np.uint64(words[j, k])
+                    same &= (own == theirs) | ((own | theirs) == minus_zero)
                 copies[i] = copies[j] + 1 if same else 0
                 break
             slot = (slot + 1) & ((1 << bits) - 1)

@@ -54,11 +54,12 @@ def test_type(codes: np.dtype) -> np.dtype:
     return FLOAT32 if codes == INT8 else codes
 
 
-def shape_for(codes: np.dtype) -> Shape:
+def shape_for(codes: np.dtype, rows: int = 6) -> Shape:
+    """For so many rows of x."""
     cpu, way = processor(), byte_products()
     needs_spare_registers = codes == INT8 and way is not None and way.instruction == "maddubs"
     lanes = cpu.vector_bytes // test_type(codes).itemsize
-    return Shape(5 if needs_spare_registers else 6, cpu.registers // 8, lanes)
+    return Shape(1 if rows < 3 else 5 if needs_spare_registers else 6, cpu.registers // 8, lanes)
 
 
 def _add_byte_products(work: Vectors, total: str, x: str, y: str) -> str:
@@ -96,7 +97,7 @@ def _add_byte_products(work: Vectors, total: str, x: str, y: str) -> str:
 
 
 @cache_loops
-def screen_loop(test: Formula, codes: np.dtype, terms: int) -> Loop:
+def screen_loop(test: Formula, codes: np.dtype, terms: int, shape: Shape) -> Loop:
     """`test` takes a pair's product, then `terms` numbers about its x and as many about its y.
 
     Those numbers lie in planes, `step` apart. A product starts from its row's entry in `starts`.
@@ -105,7 +106,6 @@ def screen_loop(test: Formula, codes: np.dtype, terms: int) -> Loop:
         "ptr %x, i64 %depth, ptr %starts, ptr %x_terms, i64 %x_step, "
         "ptr %y, i64 %columns, ptr %y_terms, i64 %y_step, ptr %products, ptr %masks"
     )
-    shape = shape_for(codes)
     (height, vectors, lanes), width = shape, shape.width
     work, cells = Vectors(code, test_type(codes), lanes), [*product(range(height), range(vectors))]
     x_rows = [work.at("%x", code.add(0, row, "%depth")) for row in range(height)]

@@ -30,14 +30,17 @@ def outside(
 class Allowed(NamedTuple):
     """Which pairs of two batches count, by row number within each batch.
 
-    Row i goes with the columns from `first[i]` up to `stop[i]`, except those that have a key
-    within its window of row i's.
+    Row i goes with the columns from `first[i]` up to `stop[i]`, except the one that has its id,
+    and those whose keys all lie within their windows of its own.
     """
 
     first: np.ndarray
     stop: np.ndarray
+    x_ids: np.ndarray
+    """Empty unless a row may meet itself."""
+    y_ids: np.ndarray
     x_keys: np.ndarray
-    """Shape (rows, keys)."""
+    """Shape (rows, keys), as `containers.keys` makes them."""
     y_keys: np.ndarray
     windows: np.ndarray
 
@@ -51,10 +54,11 @@ class Heaps(NamedTuple):
 
 @jit_inline
 def is_excluded(allowed: Allowed, i: int, j: int) -> bool:
+    is_close = len(allowed.windows) > 0
     for key in range(len(allowed.windows)):
-        if abs(allowed.x_keys[i, key] - allowed.y_keys[j, key]) <= allowed.windows[key]:
-            return True
-    return False
+        apart = allowed.x_keys[i, key] - allowed.y_keys[j, key]
+        is_close &= abs(apart.real + apart.imag) <= allowed.windows[key]
+    return is_close or (len(allowed.x_ids) > 0 and allowed.x_ids[i] == allowed.y_ids[j])
 
 
 @jit

@@ -3,9 +3,31 @@
 import numpy as np
 
 from chunkdist.kernels.jit import jit
-from chunkdist.kernels.tree import in_order_of
 
 SHORT_RUN = 48
+
+
+@jit
+def in_order_of(keys: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """A stable argsort of whole numbers below `count`, and where each number's run starts."""
+    starts, order = np.zeros(count + 1, np.int64), np.empty(len(keys), np.int64)
+    for key in keys:
+        starts[key + 1] += 1
+    starts = np.cumsum(starts)
+    places = starts.copy()
+    for n in range(len(keys)):
+        order[places[keys[n]]] = n
+        places[keys[n]] += 1
+    return order, starts
+
+
+@jit
+def ranks_in_runs(keys: np.ndarray) -> np.ndarray:
+    """From 0, within each run of equal keys."""
+    ranks = np.zeros(len(keys), np.int64)
+    for n in range(1, len(keys)):
+        ranks[n] = (ranks[n - 1] + 1) * (keys[n] == keys[n - 1])
+    return ranks
 
 
 def edge_order(i: np.ndarray, scores: np.ndarray, j: np.ndarray) -> np.ndarray:

@@ -111,20 +111,6 @@ def leaf_of(tree: Tree, points: np.ndarray) -> np.ndarray:
     return nodes - leaves
 
 
-@jit
-def in_order_of(keys: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """A stable argsort of whole numbers below `count`, and where each number's run starts."""
-    starts, order = np.zeros(count + 1, np.int64), np.empty(len(keys), np.int64)
-    for key in keys:
-        starts[key + 1] += 1
-    starts = np.cumsum(starts)
-    places = starts.copy()
-    for n in range(len(keys)):
-        order[places[keys[n]]] = n
-        places[keys[n]] += 1
-    return order, starts
-
-
 # Distances are compared in a cheaper form: squared for p = 2, and for any p but 1 and 2 as the
 # largest gap, which is no more than the distance.
 
@@ -227,3 +213,26 @@ def search(
             found.j[count], distance = found.j[n], found.low[n]
             count += distance <= cutoff or distance == np.inf  # Its square may have overflowed.
     return len(order), count
+
+
+@jit
+def box_of(points: np.ndarray) -> np.ndarray:
+    """Their least and their greatest coordinates."""
+    box = np.empty((2, points.shape[1]))
+    box[0], box[1] = np.inf, -np.inf
+    for n in range(len(points)):
+        for axis in range(points.shape[1]):
+            box[0, axis] = min(box[0, axis], points[n, axis])
+            box[1, axis] = max(box[1, axis], points[n, axis])
+    return box
+
+
+@jit
+def within_reach(
+    points: np.ndarray, box: np.ndarray, scale: np.ndarray, p: float, reaches: np.ndarray
+) -> np.ndarray:
+    """Which points may lie within their reaches of something in a box."""
+    boxes, is_near = box.reshape((1, 2, points.shape[1])), np.empty(len(points), np.bool_)
+    for n in range(len(points)):
+        is_near[n] = _to_box(boxes, 0, points[n], scale, p) <= _cheap_limit(reaches[n], 0.0, p)
+    return is_near

@@ -89,7 +89,8 @@ class Cosine(Kernel[Angle]):
 
     def __init__(self, metric: Metric, settings: Settings) -> None:
         super().__init__(metric, settings)
-        self._unit_distance = SquaredEuclidean(metric, Settings(self.size, dtype=self.dtype))
+        plain = Settings(self.size, dtype=self.dtype, is_direct=settings.is_direct)
+        self._unit_distance = SquaredEuclidean(metric, plain)
 
     def geometry(self) -> Geometry | None:
         limits = np.finfo(self.dtype)

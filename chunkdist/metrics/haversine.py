@@ -1,7 +1,7 @@
 """Great-circle distance, and which of two columns is the latitude."""
 
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +38,7 @@ class Haversine(Kernel[Chords]):
     parameters = ()
     whole_rows = True
     gaps = "propagate"
+    columns = "places"
 
     def __init__(self, metric: Metric, settings: Settings) -> None:
         super().__init__(metric, settings)
@@ -105,6 +106,17 @@ def _latitude_position(settings: Settings) -> int:
             f"{'latitudes' if likeness[0] > 0 else 'longitudes'}. Choose others with columns=."
         )
     return int(likeness[1] > likeness[0])
+
+
+def place_names(names: Sequence[Hashable]) -> tuple[Hashable, Hashable] | None:
+    """The latitude and the longitude among these, if their names leave no doubt."""
+    if len(names) == 2:
+        likeness = [_latitude_likeness(*names), _latitude_likeness(*reversed(names))]
+    else:  # Beside other columns, x and y could be anything.
+        likeness = [_latitude_likeness(n, "") * ("l" in str(n).lower()) for n in names]
+    if likeness.count(1) != 1 or likeness.count(-1) != 1:
+        return None
+    return names[likeness.index(1)], names[likeness.index(-1)]
 
 
 def _words(name: Hashable) -> str:

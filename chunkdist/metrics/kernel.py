@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Need = Literal["spread", "covariance"]
-ColumnKinds = Literal["numbers", "identifiers", "ranks", "mixed"]
+ColumnKinds = Literal["numbers", "identifiers", "ranks", "mixed", "places"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +46,8 @@ class Settings:
     VI: np.ndarray | None = None
     shrinkage: float | Literal["oas"] | None = None
     statistics: FeatureStatistics | None = None
+    is_direct: bool = False
+    """Whether tiles are to be computed as listed pairs are: in float64, and with no shortcut."""
 
     def whitening(self) -> Whitening:
         if self.VI is not None:
@@ -69,7 +71,8 @@ class Kernel(Generic[Totals]):
     """What it learns from the data, unless `V` or `VI` is given."""
     columns: ClassVar[ColumnKinds] = "numbers"
     """What it compares. Identifiers are only tested for equality, ranks may be ordered
-    categories, and mixed columns may be text, categories and dates."""
+    categories, mixed columns may be text, categories and dates, and places are a latitude and a
+    longitude under any names."""
     gaps: ClassVar[Literal["either", "propagate", "omit"]] = "either"
     undefined_rows: ClassVar[Literal["zero", "constant"] | None] = None
     """Rows that have no value against any row."""
@@ -81,7 +84,7 @@ class Kernel(Generic[Totals]):
         self.min_periods, self.w = settings.min_periods, settings.w
         self.scale: np.ndarray | None = None
         """A number for each feature, which the term takes as a third argument."""
-        self.allows_float32: bool = getattr(metric, "float32", False)
+        self.allows_float32: bool = getattr(metric, "float32", False) and not settings.is_direct
         self.largest_tile: int | None = None
         """Rows on a tile's side, for a kernel so slow that progress would stall."""
 

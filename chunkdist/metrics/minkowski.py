@@ -64,7 +64,7 @@ class Minkowski(Kernel[PowerSum]):
         super().__init__(metric, settings)
         self.p = settings.p or self.p
         self.reducer = np.maximum if self.p == np.inf else np.add
-        self.uses_product = self.p == 2 and self.size >= PRODUCT_FEATURES
+        self.uses_product = self.p == 2 and self.size >= PRODUCT_FEATURES and not settings.is_direct
 
     def geometry(self) -> Geometry:
         distance_of = np.positive if self.takes_root else signed_root
@@ -191,6 +191,13 @@ class Standardized(Euclidean):
         if moments.varies.any() and not moments.varies.all():
             # A weight of zero also keeps a constant column out of the count that scales for gaps.
             self.w = moments.varies.astype(float)
+
+
+class WhitenedElsewhere(Euclidean):
+    """Stands for `Mahalanobis` where each group has a covariance of its own."""
+
+    whole_rows = True
+    gaps = "propagate"
 
 
 class Mahalanobis(Euclidean):

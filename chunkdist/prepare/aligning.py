@@ -8,13 +8,13 @@ import pandas as pd
 from chunkdist.containers.matching import joint_labels, positions_of
 from chunkdist.containers.table import Axis, Table, matching
 from chunkdist.kernels.numerics import FLOAT32, FLOAT64
+from chunkdist.metrics.haversine import place_names
 from chunkdist.prepare.fingerprint import fingerprint
 from chunkdist.prepare.inputs import Input
 from chunkdist.prepare.loading import Loader
 from chunkdist.prepare.request import Request
 from chunkdist.rows.labels import is_row_number
 from chunkdist.rows.rows import Rows
-from chunkdist.rows.source import Source
 from chunkdist.runtime.tasks import Call
 
 
@@ -47,6 +47,18 @@ def _orders(request: Request, tables: list[Table]) -> list[np.ndarray | None]:
     return orders
 
 
+def _named_like(table: Table, names: pd.Index | None) -> Table:
+    """With its latitude and longitude called what they are called in `names`."""
+    own = table.features.index
+    if own is None or names is None or len(own) != 2 or own.equals(names):
+        return table
+    old, new = place_names(own.tolist()), place_names(names.tolist())
+    if old is None or new is None:
+        return table
+    renamed = pd.Index(new if own[0] == old[0] else new[::-1], tupleize_cols=False)
+    return replace(table, features=replace(table.features, index=renamed))
+
+
 def with_columns_in_order(request: Request, tables: list[Table]) -> list[Table]:
     """For features that are the sources' columns, and so are known before any row is read."""
     if (
@@ -63,6 +75,8 @@ def with_columns_in_order(request: Request, tables: list[Table]) -> list[Table]:
             tables = [
                 _reindexed(table, table.source.rows().read(), features=names) for table in tables
             ]
+    if request.metric.family.columns == "places":
+        tables = [_named_like(table, feature_names(request, tables)) for table in tables]
     orders = _orders(request, tables)
     return [t if order is None else t.with_columns_in(order) for t, order in zip(tables, orders)]
 
@@ -161,11 +175,10 @@ def _reindexed(
     at = positions_of(labels, old.index)
     values = values.take(at, axis)
     values.swapaxes(0, axis)[at < 0] = np.nan
-    new, types, nominal = Axis(old.dims[:1], (len(labels),), labels), table.types, table.nominal
-    if axis or table.is_transposed:  # They no longer go with the source's columns.
-        types = [FLOAT32 if table.is_float32 else FLOAT64]
-    if axis and nominal is not None:
-        nominal = nominal[at] & (at >= 0)
-    source = Source(values, values.dtype, values.shape[1])
-    table = replace(table, features=new) if axis else replace(table, samples=new)
-    return replace(table, source=source, types=types, nominal=nominal, is_transposed=False)
+    new, nominal = Axis(old.dims[:1], (len(labels),), labels), table.nominal
+    table = replace(table.in_memory(values), is_chunked=table.is_chunked)
+    if not axis:
+        return replace(table, samples=new)
+    types = [FLOAT32 if table.is_float32 else FLOAT64]
+    nominal = None if nominal is None else nominal[at] & (at >= 0)
+    return replace(table, features=new, types=types, nominal=nominal)

@@ -85,7 +85,9 @@ def refuse_thin_overlaps(request: Request, surveys: list[Survey]) -> None:
         )
 
 
-def warn_of_rows_left_out(request: Request, surveys: list[Survey], use: str) -> None:
+def warn_of_rows_left_out(
+    request: Request, surveys: list[Survey], use: str, keyless: int = 0
+) -> None:
     incomplete = 0 if request.omits else sum(survey.incomplete for survey in surveys)
     undefined = sum(survey.undefined for survey in surveys) if request.verb.is_search else 0
     kind = request.metric.family.undefined_rows
@@ -94,8 +96,11 @@ def warn_of_rows_left_out(request: Request, surveys: list[Survey], use: str) -> 
         reasons.append("with too few values")
     if kind and any(survey.first_undefined is not None for survey in surveys) and undefined:
         reasons.append(f"that are {kind} throughout")
-    if reasons:
-        warn(f"{incomplete + undefined} row(s) {', or '.join(reasons)} are left out of the {use}.")
+    counts = [f"{incomplete + undefined} row(s) {', or '.join(reasons)}"] if reasons else []
+    if keyless:
+        counts.append(f"{keyless} row(s) with a missing key")
+    if counts:
+        warn(f"{' and '.join(counts)} are left out of the {use}.")
 
 
 def warn_of_values_unlike_the_fit(

@@ -34,6 +34,7 @@ class Fingerprint(NamedTuple):
     """None if there are none, or they only count from 0."""
     any_order: int | None
     """For shuffled rows, of the values with their labels, whatever order they come in."""
+    keys: dict[str, int]
 
 
 def comparable(values: np.ndarray) -> np.ndarray:
@@ -88,8 +89,23 @@ def _hash_labels(rows: Rows, step: int) -> int:
     return total
 
 
+def _hash_keys(keys: Rows) -> int:
+    runs = _runs(comparable(np.ascontiguousarray(keys.read()).view(float)), RUN_LABELS)
+    return sum(map(xxh3_128_intdigest, runs, count(keys.positions.start // RUN_LABELS)))
+
+
+def _key_prints(each: Input, sizes: Sizes, runner: Runner) -> dict[str, int]:
+    prints = {}
+    for role, keys in sorted(each.rows.keys.items()):
+        cuts = _aligned(keys.cuts(sizes.labels_block(keys.row_bytes)), RUN_LABELS)
+        calls = [Call(_hash_keys, keys[cut], work=1) for cut in cuts]
+        prints[role] = sum(runner.run(calls, "Identifying"))
+    return prints
+
+
 def _hash_in_any_order(rows: Rows) -> int:
-    cells = comparable(rows.read()).view("<u8")
+    keys = [words.view(float) for _, words in sorted(rows.read_keys().items())]
+    cells = comparable(np.hstack([rows.read(), *keys])).view("<u8")
     if rows.label_type:
         cells = np.hstack([cells, label_words(rows.labels())])
     return sum(map(xxh3_128_intdigest, cells, repeat(0)))
@@ -147,6 +163,6 @@ def fingerprint(each: Input, runner: Runner, values: bool = True) -> Fingerprint
         here = rows.with_labels(index).only_labels()
         totals[_hash_labels] = _hash_labels(here, sizes.labels_block(here.label_bytes))
     labels = totals[_hash_labels] if has_labels else None
-    return Fingerprint(
-        totals[_hash_values], labels, totals[_hash_in_any_order] if is_shuffled else None
-    )
+    any_order = totals[_hash_in_any_order] if is_shuffled else None
+    keys = _key_prints(each, sizes, runner) if values else {}
+    return Fingerprint(totals[_hash_values], labels, any_order, keys)

@@ -7,10 +7,10 @@ from typing import Generic, NamedTuple
 
 import numpy as np
 
-from chunkdist.containers import unwrap_all
+from chunkdist.containers import from_arrow, unwrap, unwrap_all
 from chunkdist.containers.table import Table
 from chunkdist.metrics import Settings
-from chunkdist.prepare import aligning, checks
+from chunkdist.prepare import aligning, checks, keys
 from chunkdist.prepare.identity import identify
 from chunkdist.prepare.inputs import Input
 from chunkdist.prepare.job import Job
@@ -54,8 +54,9 @@ class Outcome(NamedTuple, Generic[Result]):
 def run(request: Request[Result]) -> Outcome[Result]:
     """Both passes; or for a lazy result, pass 1 and the graph of pass 2."""
     verb, options = request.verb, request.options
-    tables = unwrap_all(request.data, request.other, request.selection)
+    tables = _unwrap(request)
     _refuse_empty(request, tables)
+    keys.refuse_unfit(request, tables)
     is_chunked = options.chunks is not None or any(table.is_chunked for table in tables)
     is_lazy = is_chunked and verb.can_be_lazy and options.out is None
     runner = _runner(request, in_process=not is_chunked and options.out is None)
@@ -77,6 +78,8 @@ def run(request: Request[Result]) -> Outcome[Result]:
             for each in inputs
         ]
         sizes = sizes_for(request, settings, _budget(request, runner, inputs, is_lazy))
+        if verb.is_search and not is_lazy:
+            sizes = sizes.with_threads_for_a_search()
         runner = replace(runner, budget=sizes.budget.with_threads_that_fit())
         if store:
             identity_of = partial(identify, request, settings, sizes=sizes, runner=runner)
@@ -94,6 +97,14 @@ def run(request: Request[Result]) -> Outcome[Result]:
             cleanup.pop_all()
             scratch.remove_when_unused()
         return Outcome(result, counts, scratch)
+
+
+def _unwrap(request: Request) -> list[Table]:
+    if request.corpus is None:
+        return unwrap_all(request.data, request.other, request.selection)
+    corpus = request.corpus.input.table
+    selection = replace(request.selection, first=corpus, may_be_for_other=True, is_one_of_two=True)
+    return [unwrap(from_arrow(request.data), selection), corpus]
 
 
 def _runner(request: Request, in_process: bool) -> Runner:
@@ -139,7 +150,8 @@ def read_inputs(
         sizes = sizes_for(request, settings, runner.budget)
     if request.verb.pairs_by_label:
         inputs = aligning.with_samples_matched(request, inputs, loader)
-    if any(is_staged(each.source_rows) for each in inputs):
+    inputs = [keys.with_own_keys(each, loader.scratch, runner.budget) for each in inputs]
+    if any(is_staged(rows) for each in inputs for rows in (each.source_rows, each.rows)):
         loader.scratch.require_shared()
     else:
         loader.scratch.remove()
@@ -163,7 +175,8 @@ def _check(
     if request.verb.is_search:
         surveys = [each.survey for each in inputs if each.survey]
         checks.refuse_thin_overlaps(request, surveys)
-        checks.warn_of_rows_left_out(request, surveys, "search for neighbours")
+        keyless = sum(keys.count_missing(each, sizes, runner) for each in inputs)
+        checks.warn_of_rows_left_out(request, surveys, "search for neighbours", keyless)
     elif statistics_needed(request, settings, sizes):
         surveys = [each.survey for each in fit_inputs(request, inputs) if each.survey]
         checks.warn_of_rows_left_out(request, surveys, "statistics")
@@ -191,7 +204,8 @@ def _with_statistics(
 
         def fit() -> list[Moments]:
             if request.options.robust:
-                return robust_moments(inputs[-1], classical, sizes, runner)
+                rows, features = inputs[-1].rows, inputs[-1].table.features
+                return robust_moments(rows, features, classical, sizes, inputs[-1].runner(runner))
             return [classical.moments]
 
         moments, *bound = load_or_fit(store, fit)

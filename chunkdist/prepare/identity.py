@@ -1,6 +1,7 @@
 """What makes a stored job this job."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -8,12 +9,14 @@ import pandas as pd
 from dask.base import tokenize
 from xxhash import xxh3_64_intdigest
 
+from chunkdist.containers.table import Table
 from chunkdist.kernels.numerics import quietly
 from chunkdist.metrics import Metric, Settings
 from chunkdist.metrics.definition import BuiltIn
 from chunkdist.prepare.digest import digest
 from chunkdist.prepare.fingerprint import Fingerprint, comparable, fingerprint
 from chunkdist.prepare.inputs import Input
+from chunkdist.prepare.keys import windows
 from chunkdist.prepare.request import PARAMETER_OWNERS, Request
 from chunkdist.rows.labels import LabelType, storable
 from chunkdist.rows.rows import Rows
@@ -31,13 +34,18 @@ def _parameters(settings: Settings) -> dict[str, object]:
     return {name: value for name, value in given.items() if value is not None}
 
 
-def about(request: Request, settings: Settings) -> dict[str, str]:
+def about(request: Request, settings: Settings, table: Table) -> dict[str, str]:
     """What is stored with a result for people to read."""
     gaps = {"nan_policy": request.options.nan_policy, "min_periods": settings.min_periods}
     recorded = {
         name: np.asarray(value).tolist() if np.size(value) <= LONGEST_RECORD else digest(value)  # type: ignore[arg-type]
         for name, value in (_parameters(settings) | request.options.own_arguments | gaps).items()
     }
+    recorded |= {role: [*map(str, key.names)] for role, key in table.keys.items()}
+    if isinstance(request.options.exclude, Mapping):
+        recorded["exclude"] = {
+            str(name): str(size) for name, size in request.options.exclude.items()
+        }
     return {
         "verb": request.verb.name,
         "metric": request.metric.name,
@@ -96,16 +104,19 @@ def identify(
         statistics and [statistics.moments, statistics.precision, statistics.nominal],
         request.metric.family.statistics and [np.array(each.table.precision) for each in inputs],
     ]
+    if request.options.keys:
+        call += [windows(request, [each.table for each in inputs]), request.selection.leading_dims]
     ordered, unordered = list[object](), list[object]()
     for each in inputs:
         prints = fingerprint(each, runner)
-        ordered.append([_layout(each, prints), prints.values, prints.labels])
+        ordered.append([_layout(each, prints), prints.values, prints.labels, *prints.keys.items()])
         if prints.any_order is None:
             unordered.append(ordered[-1])
         else:  # The expression tells a shuffle's chance order from an order that was asked for.
-            unordered.append(
-                [_layout(each, prints), prints.any_order, tokenize(each.table.source.data)]
-            )
+            # Keys that are no columns of it go by position, whatever the order.
+            keys = [(role, role in each.keys and own) for role, own in prints.keys.items()]
+            expression = tokenize(each.table.source.data)
+            unordered.append([_layout(each, prints), prints.any_order, expression, *keys])
     is_shuffled = any(each.table.source.is_shuffled for each in inputs)
     sample = (
         []

@@ -52,6 +52,5 @@ class Job:
     ) -> tuple[Store, dict[str, Any]]:
         """Start or resume writing about `size` bytes. An earlier run's block plan prevails."""
         assert self.store is not None
-        return self.store, self.store.begin(
-            about(self.request, self.settings), plan, entries, size
-        ).plan
+        described = about(self.request, self.settings, self.x.table)
+        return self.store, self.store.begin(described, plan, entries, size).plan

@@ -42,7 +42,8 @@ class Loader:
         sizes = self._sizes(
             PANEL + 1 if table.features.shape is None else table.features.size, False
         )
-        if sizes.in_panels and self.request.metric.family.whole_rows:
+        has_groups = bool(self.request.selection.leading_dims)
+        if has_groups or (sizes.in_panels and self.request.metric.family.whole_rows):
             return True
         lengths = [None if each.samples.shape is None else each.samples.size for each in tables]
         return self.request.verb.schedule.reuses(earlier, lengths, sizes)
@@ -69,9 +70,13 @@ class Loader:
 
     def load(self, name: str, table: Table, survey: SurveyRequest | None, is_reused: bool) -> Input:
         """The source is read only if something calls for it."""
+        corpus = self.request.corpus
+        if corpus and table is corpus.input.table and not self.runner.budget.is_remote:
+            return corpus.input
         source, placement = table.source, self._placement(table, is_reused)
         survey = None if table.is_transposed else survey
-        may_stage = source.most_bytes > placement.stage_above
+        has_keys = any(key.words is None for key in table.keys.values())
+        may_stage = source.most_bytes > placement.stage_above or has_keys
         # An open file cannot be sent to a worker, however small it is.
         is_unsendable = (
             source.is_local and self.runner.budget.is_remote and not source.rows().is_in_memory

@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from chunkdist.containers.selection import Selection
-from chunkdist.containers.types import Data, Names, PerFeature
+from chunkdist.containers.selection import Selection, as_list
+from chunkdist.containers.types import Data, Keys, Names, PerFeature
 from chunkdist.metrics import FittedMetric, Metric, lookup
 from chunkdist.runtime.budget import memory_bytes
 from chunkdist.storage.formats import Suffix
 from chunkdist.storage.location import PathLike, StorageOptions
-from chunkdist.tiles.schedules import Schedule, Search
+from chunkdist.tiles.schedules import Matrix, Schedule, Search
 
 if TYPE_CHECKING:
+    from chunkdist.prepare.inputs import Corpus
     from chunkdist.prepare.job import Job
 
 Result = TypeVar("Result")
@@ -25,6 +26,8 @@ NanPolicy = Literal["propagate", "omit", "raise"]
 Chunks = int | Literal["auto"] | None
 Size = int | str | None
 Shrinkage = float | Literal["oas"] | None
+OWN_FLAGS = ("absolute", "p_values", "explain")
+KEY_ROLES = ("by", "exclude", "labels", "weights")
 PARAMETER_OWNERS = {
     "p": "minkowski",
     "w": "euclidean",
@@ -75,9 +78,18 @@ class Options:
     threshold: float | None = None
     alpha: float | None = None
     robust: bool = False
+    explain: bool = False
+    min_samples: int | None = None
+    by: "Keys" = None
+    exclude: "Keys" = None
+    labels: "Keys" = None
+    weights: "Keys" = None
+    absolute: bool = False
+    p_values: bool = False
     out: PathLike | None = None
     columns: Names = None
     label: Hashable = None
+    other_label: Hashable = None
     numeric_only: bool = False
     between: Between = "rows"
     dim: Names = None
@@ -104,7 +116,7 @@ class Options:
         for name, allowed in choices.items():
             if getattr(self, name) not in allowed:
                 raise ValueError(f"{name}={getattr(self, name)!r} must be one of {allowed[:3]}.")
-        for name in ("robust", "numeric_only", "progress", "overwrite"):
+        for name in (*OWN_FLAGS, "robust", "numeric_only", "progress", "overwrite"):
             value = getattr(self, name)  # Any text would count as True, also "no".
             if value is not None and not (
                 isinstance(value, Integral | np.bool_) and value in (0, 1)
@@ -116,8 +128,9 @@ class Options:
             whole_number("chunks", self.chunks)
         if self.min_periods is not None:
             whole_number("min_periods", self.min_periods, 0)
-        if self.k is not None:
-            object.__setattr__(self, "k", whole_number("k", self.k))
+        for name in ("k", "min_samples"):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, whole_number(name, getattr(self, name)))
         if self.threshold is not None:
             value = np.asarray(self.threshold)
             if value.ndim or value.dtype.kind not in "iuf" or np.isnan(value):
@@ -146,9 +159,15 @@ class Options:
         }
 
     @property
+    def keys(self) -> dict[str, Any]:
+        """The options that say something about each row, as far as they were given."""
+        return {role: getattr(self, role) for role in KEY_ROLES if getattr(self, role) is not None}
+
+    @property
     def own_arguments(self) -> dict[str, float]:
         """Those of the verb's own that were given."""
-        given = {"k": self.k, "threshold": self.threshold}
+        given = {"k": self.k, "threshold": self.threshold, "min_samples": self.min_samples}
+        given |= {name: True for name in OWN_FLAGS if getattr(self, name)}
         if self.alpha is not None:
             given |= {"alpha": float(self.alpha), "robust": bool(self.robust)}
         return {name: value for name, value in given.items() if value is not None}
@@ -166,6 +185,8 @@ class Request(Generic[Result]):
     options: Options
     counts_gaps: bool = False
     """Whether the caller wants them counted, even if the job has no need of that."""
+    corpus: "Corpus | None" = None
+    """An index's, which stands for `other` and has been read already."""
 
     @classmethod
     def of(cls, verb: Verb[Result], arguments: Mapping[str, Any]) -> "Request[Result]":
@@ -205,9 +226,8 @@ class Request(Generic[Result]):
             raise ValueError(
                 "shrinkage= is for the plain covariance of the data. Leave out VI= and robust=."
             )
-        if options.robust and (
-            metric.family.statistics != "covariance" or options.VI is not None or self.fitted
-        ):
+        has_covariance = metric.family.statistics == "covariance" or self.verb.name == "outliers"
+        if options.robust and (not has_covariance or options.VI is not None or self.fitted):
             raise ValueError(
                 "robust=True estimates a covariance. Use it with 'mahalanobis', without VI=."
             )
@@ -218,6 +238,20 @@ class Request(Generic[Result]):
             )
         if options.min_periods is not None and not self.omits:
             raise ValueError("min_periods= applies only with nan_policy='omit'. Add that too.")
+        if options.other_label is not None and self.other is None:
+            raise ValueError("other_label= names a column of other=. Give that too, or use label=.")
+        if options.absolute and not metric.similarity:
+            raise ValueError(
+                f"absolute=True is for a similarity, and {metric.name} is a distance, which is "
+                "never negative. Use a metric such as 'pearson' or 'cosine_similarity'."
+            )
+        is_correlation = metric.family.undefined_rows == "constant"
+        is_weighted = options.w is not None or (self.fitted and self.fitted.settings.w is not None)
+        if options.p_values and (not is_correlation or is_weighted):
+            raise ValueError(
+                f"{metric.name}{' with w=' * is_correlation} has no p-values. Use p_values=True "
+                "with 'pearson', 'spearman' or their distances, and without weights."
+            )
 
     @property
     def can_omit(self) -> bool:
@@ -235,7 +269,7 @@ class Request(Generic[Result]):
 
     @property
     def selection(self) -> Selection:
-        options = self.options
+        options, loops = self.options, self.verb.schedule is Matrix and self.options.by is not None
         return Selection(
             columns=options.columns,
             label=options.label,
@@ -246,4 +280,7 @@ class Request(Generic[Result]):
             encoding=self.fitted.encoding if self.fitted else None,
             row_by_row=self.verb.pairs_by_label,
             omit=options.nan_policy == "omit",
+            other_label=options.other_label,
+            keys={} if loops else options.keys,
+            leading_dims=as_list(options.by) if loops else [],
         )

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from chunkdist.containers.table import Axis
 from chunkdist.kernels.numerics import quietly
-from chunkdist.prepare.inputs import Input
 from chunkdist.rows.rows import Rows
 from chunkdist.rows.sampling import spread_sample
 from chunkdist.runtime.runner import Runner
@@ -31,11 +31,11 @@ def _moments_within(rows: Rows, fit: Gaussian, radius: float, sizes: Sizes) -> M
 
 @quietly
 def robust_moments(
-    data: Input, classical: FeatureStatistics, sizes: Sizes, runner: Runner
+    rows: Rows, features: Axis, classical: FeatureStatistics, sizes: Sizes, runner: Runner
 ) -> list[Moments]:
     """The reweighted moments, and then moments in which the rows behind them lie within 1."""
-    rows, complete = data.rows.with_labels(None), int(classical.moments.count[0])
-    runner, whitening = data.runner(runner), classical.whitening()
+    rows, complete = rows.with_labels(None), int(classical.moments.count[0])
+    whitening = classical.whitening()
     if not (rank := whitening.rank):
         return [classical.moments]
     if complete < (least := reweighting.fewest_rows(rank)):
@@ -49,7 +49,7 @@ def robust_moments(
         if fit.whitening.rank < rank:
             lost = whitening.used & ~fit.whitening.used
             raise ValueError(
-                f"In half of the rows or more, column {data.table.features.name(lost.argmax())} is "
+                f"In half of the rows or more, column {features.name(lost.argmax())} is "
                 "constant or follows exactly from other columns, so the robust covariance is "
                 "singular. Leave that column out with columns=, drop repeated rows, or use "
                 "robust=False."

@@ -4,6 +4,7 @@ A small partition is gathered. A large one is left to be computed again if it is
 comes out the same, and is staged otherwise.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from operator import attrgetter, itemgetter
 from typing import NamedTuple
@@ -16,7 +17,7 @@ from chunkdist.prepare.survey import Survey, SurveyRequest, survey_rows
 from chunkdist.rows import labels as row_labels
 from chunkdist.rows.labels import LabelType, is_row_number, join_labels
 from chunkdist.rows.partitions import Extent, InMemory, Partition, Streamed
-from chunkdist.rows.rows import Rows, as_float
+from chunkdist.rows.rows import WORD, Rows, as_float
 from chunkdist.rows.source import Contents, Source
 from chunkdist.rows.staging import StagedLabels, StagedValues
 from chunkdist.runtime.grid import ranges
@@ -47,6 +48,7 @@ class PartitionReport(NamedTuple):
     """The labels once more, if they are few or take no room."""
     only_counts: bool = False
     checksum: int | None = None
+    keys: Mapping[str, np.ndarray | StagedValues] | None = None
 
 
 class Scanned(NamedTuple):
@@ -97,7 +99,7 @@ def _place(
     contents: Contents, dtype: np.dtype, placement: Placement, partitions: int, sizes: Sizes
 ) -> PartitionReport:
     """Each partition judges the size of the whole by its own."""
-    values, labels = contents
+    values, labels, keys = contents
     if not values.size:
         return PartitionReport(
             values.shape, label_type=None if labels is None else LabelType.of(labels)
@@ -108,6 +110,12 @@ def _place(
         report = report._replace(values=values if values.base is None else values.copy(order="K"))
     elif values.nbytes * partitions > placement.stage_above:
         report = report._replace(values=StagedValues.write(values, placement.scratch))
+    if keys:
+        fit = sum(each.nbytes for each in keys.values()) * partitions <= placement.gather_up_to
+        staged = (
+            {} if fit else {r: StagedValues.write(w, placement.scratch) for r, w in keys.items()}
+        )
+        report = report._replace(keys=staged or keys)
     if labels is None:
         return report
     labels = _as_range(labels)
@@ -145,6 +153,14 @@ def _partition(extent: Extent, kept: object, again: Call[Contents], field: str) 
     if kept is None:
         return Streamed(extent, Call(attrgetter(field), again))
     return (InMemory if isinstance(kept, np.ndarray | pd.Index) else Partition)(extent, kept)  # type: ignore[arg-type]
+
+
+def _keys(reports: list[PartitionReport]) -> dict[str, Rows]:
+    found = [report.keys for report in reports if report.keys]
+    return {
+        role: Rows.end_to_end([Rows.of(each[role], WORD) for each in found])
+        for role in (found[0] if found else ())
+    }
 
 
 def _run(
@@ -203,6 +219,7 @@ def scan(
     rows = Rows(
         range(down[-1].stop), range(source.columns), source.dtype, values, labels, label_type
     )
+    rows = rows.with_keys(_keys(filled))
     if not label_type:
         return Scanned(rows, None, survey)
     if labels and all(report.only_counts for report in filled):

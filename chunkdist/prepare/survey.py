@@ -163,7 +163,7 @@ def _earliest(own: Cell | None, theirs: Cell | None, shift: Cell) -> Cell | None
     return min(filter(None, [own, shifted]), default=None)
 
 
-def _add_distinct(hashes: set[int], values: np.ndarray) -> None:
+def add_distinct(hashes: set[int], values: np.ndarray) -> None:
     wanted, start = distinct_rows_to_count(values.shape[1]), 0
     while len(hashes) < wanted and start < len(values):
         rows = values[start : (start := 2 * start + wanted)]
@@ -177,7 +177,7 @@ def survey_rows(rows: Rows, request: SurveyRequest, sizes: Sizes) -> Survey:
 
     def survey_run(values: np.ndarray) -> Survey:
         if request.counts_distinct:
-            _add_distinct(distinct, values)
+            add_distinct(distinct, values)
         return _Panel.of(values, request, rows.features).as_survey(request)
 
     least = 1024 if request.moments == "covariance" else 1  # Merging costs features² a time.

@@ -1,7 +1,7 @@
 """`Rows`: a window on an input's numbers and labels, wherever its partitions are."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 
@@ -11,10 +11,15 @@ from numpy.typing import ArrayLike
 
 from chunkdist.rows.labels import LabelType, join_labels
 from chunkdist.rows.partitions import Extent, InMemory, Partition, Sliceable, Streamed
-from chunkdist.runtime.grid import inside, spans
+from chunkdist.runtime.grid import inside, ranges, spans
 from chunkdist.runtime.progress import check_stop
 from chunkdist.runtime.sizes import CACHE_CELLS, Sizes
 from chunkdist.runtime.tasks import Call, shared
+
+WORD = np.dtype(complex)
+"""The type of keys, which `containers.keys` explains."""
+POSITION = "position"
+"""The key in which rows that were put in another order keep their first positions."""
 
 
 def as_float(values: ArrayLike, dtype: np.dtype) -> np.ndarray:
@@ -33,6 +38,8 @@ class Rows:
     partitions: Sequence[Partition]
     label_partitions: Sequence[Partition] = ()
     label_type: LabelType | None = None
+    keys: Mapping[str, "Rows"] = field(default_factory=dict)
+    """More about each row, such as its group, by the option that gave it. It is never streamed."""
 
     @classmethod
     def of(cls, values: Sliceable, dtype: np.dtype) -> "Rows":
@@ -40,6 +47,23 @@ class Rows:
         rows, features = map(range, values.shape)  # type: ignore[attr-defined]
         kind = InMemory if isinstance(values, np.ndarray) else Partition
         return cls(rows, features, dtype, [kind((rows, features), values)])
+
+    @classmethod
+    def end_to_end(cls, pieces: Sequence["Rows"]) -> "Rows":
+        """Of pieces that each count from 0."""
+        first, spans = pieces[0], ranges(map(len, pieces))
+
+        def moved(partitions: Sequence[Partition], to: range) -> list[Partition]:
+            return [
+                replace(each, extent=(to[each.rows.start : each.rows.stop], *each.extent[1:]))
+                for each in partitions
+            ]
+
+        values = [p for each, to in zip(pieces, spans) for p in moved(each.partitions, to)]
+        labels = [p for each, to in zip(pieces, spans) for p in moved(each.label_partitions, to)]
+        keys = {role: cls.end_to_end([each.keys[role] for each in pieces]) for role in first.keys}
+        positions = range(spans[-1].stop)
+        return cls(positions, first.features, first.dtype, values, labels, first.label_type, keys)
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -49,7 +73,8 @@ class Rows:
         extent = self.positions[down], self.features[across]
         values = _within(self.partitions, self._value_bounds, extent)
         labels = _within(self.label_partitions, self._label_bounds, extent[:1])
-        return Rows(*extent, self.dtype, values, labels, self.label_type)
+        keys = {role: each[down] for role, each in self.keys.items()}
+        return Rows(*extent, self.dtype, values, labels, self.label_type, keys)
 
     @cached_property
     def _value_bounds(self) -> np.ndarray:
@@ -65,8 +90,11 @@ class Rows:
         partition = InMemory((self.positions,), labels)
         return replace(self, label_partitions=[partition], label_type=LabelType.of(labels))
 
+    def with_keys(self, keys: Mapping[str, "Rows"]) -> "Rows":
+        return replace(self, keys={**self.keys, **keys}) if keys else self
+
     def only_labels(self) -> "Rows":
-        return replace(self, partitions=())
+        return replace(self, partitions=(), keys={})
 
     def no_data(self) -> "Rows":
         """Only their positions."""
@@ -85,6 +113,12 @@ class Rows:
     @property
     def label_bytes(self) -> int:
         return self.label_type.bytes_each if self.label_type else 0
+
+    @property
+    def row_bytes(self) -> int:
+        """With its label, its keys, and room for more of those."""
+        keys = sum(len(each.features) * each.dtype.itemsize for each in self.keys.values())
+        return len(self.features) * self.dtype.itemsize + self.label_bytes + keys + 32
 
     @property
     def is_streamed(self) -> bool:
@@ -149,6 +183,9 @@ class Rows:
             values[tuple(map(inside, own, extent))] = as_float(partition.read(own), self.dtype)
         return values
 
+    def read_keys(self) -> dict[str, np.ndarray]:
+        return {role: np.ascontiguousarray(each.read()) for role, each in self.keys.items()}
+
     def read_in_cache(self, sizes: Sizes, least: int = 1) -> Iterator[np.ndarray]:
         """The values of whole rows, read in batches, and handed out in runs that stay in cache."""
         step = max(CACHE_CELLS // len(self.features), least, 1)
@@ -170,6 +207,20 @@ class Rows:
                 check_stop()
                 found.append(self[batch][wanted[0] : wanted[-1] + 1].read()[wanted - wanted[0]])
         return np.concatenate(found)
+
+    def first_positions(self, positions: np.ndarray) -> np.ndarray:
+        """For a copy in another order, where the rows at these positions were in the input."""
+        found, firsts = np.empty(len(positions), np.int64), self.keys[POSITION]
+        if len(firsts) <= CACHE_CELLS:
+            return firsts.read()[positions - self.positions.start, 0]
+        for span in spans(len(firsts), CACHE_CELLS):
+            own = firsts[span]
+            at = np.flatnonzero(
+                (positions >= own.positions.start) & (positions < own.positions.stop)
+            )
+            if len(at):
+                found[at] = own.read()[positions[at] - own.positions.start, 0]
+        return found
 
     def labels(self) -> pd.Index | None:
         found = [each.read(each.shared_with((self.positions,))) for each in self.label_partitions]

@@ -30,7 +30,16 @@ def spread_sample(
     calls = []
     for cut in rows.task_cuts(sizes):
         if len(own := positions[slice(*np.searchsorted(positions, [cut.start, cut.stop]))]):
-            calls.append(Call(_pick, rows[cut].deferred(), own, sizes, complete_only, work=1))
+            calls.append(
+                Call(
+                    _pick,
+                    rows[cut].deferred(),
+                    own + rows.positions.start,
+                    sizes,
+                    complete_only,
+                    work=1,
+                )
+            )
     return np.concatenate((runner.local() if rows.is_in_memory else runner).run(calls, "Sampling"))
 
 

@@ -1,6 +1,6 @@
 """`Source`: an input's numbers as its container hands them over, before any are read."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -24,6 +24,7 @@ class Contents(NamedTuple):
 
     values: np.ndarray
     labels: pd.Index | None = None
+    keys: Mapping[str, np.ndarray] | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -107,6 +107,14 @@ def with_staged_labels(rows: Rows, labels: pd.Index, scratch: Scratch, most: int
     return replace(rows, label_partitions=partitions, label_type=LabelType.of(labels))
 
 
+def staged_here(rows: Rows, scratch: Scratch) -> Rows:
+    """Rows that are in memory, staged by this thread as one partition."""
+    values = Partition((rows.positions, rows.features), StagedValues.write(rows.read(), scratch))
+    keys = {role: staged_here(each, scratch) for role, each in rows.keys.items()}
+    staged, labels = replace(rows, partitions=[values], keys=keys), rows.labels()
+    return staged if labels is None else with_staged_labels(staged, labels, scratch, len(rows))
+
+
 def staged_copy(rows: Rows, scratch: Scratch, runner: Runner) -> Rows:
     """`rows` with their streamed partitions staged."""
     scratch.create()
@@ -141,12 +149,14 @@ def holding_on_to(scratch: Scratch, rows: Rows) -> Rows:
         return partition
 
     values, labels = [*map(holding, rows.partitions)], [*map(holding, rows.label_partitions)]
-    return replace(rows, partitions=values, label_partitions=labels)
+    keys = {role: holding_on_to(scratch, each) for role, each in rows.keys.items()}
+    return replace(rows, partitions=values, label_partitions=labels, keys=keys)
 
 
 def is_staged(rows: Rows) -> bool:
     partitions = (*rows.partitions, *rows.label_partitions)
-    return any(isinstance(each.data, StagedValues | StagedLabels) for each in partitions)
+    is_own = any(isinstance(each.data, StagedValues | StagedLabels) for each in partitions)
+    return is_own or any(map(is_staged, rows.keys.values()))
 
 
 def describe(rows: Rows) -> dict[str, Any]:
@@ -161,7 +171,8 @@ def describe(rows: Rows) -> dict[str, Any]:
         for p in rows.label_partitions
         if isinstance(p.data, StagedLabels)
     ]
-    return {"values": values, "labels": labels}
+    keys = {role: describe(each) for role, each in rows.keys.items() if is_staged(each)}
+    return {"values": values, "labels": labels, "keys": keys}
 
 
 def restore(described: dict[str, Any], scratch: Scratch, like: Rows) -> Rows:
@@ -178,4 +189,6 @@ def restore(described: dict[str, Any], scratch: Scratch, like: Rows) -> Rows:
         labels.append(
             Partition((range(start, stop),), StagedLabels(file, like.label_type.empty.names))
         )
-    return replace(like, partitions=values, label_partitions=labels or like.label_partitions)
+    keys = {role: restore(own, scratch, like.keys[role]) for role, own in described["keys"].items()}
+    labels = labels or list(like.label_partitions)
+    return replace(like, partitions=values, label_partitions=labels).with_keys(keys)

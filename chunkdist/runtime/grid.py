@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from itertools import accumulate, product
 from typing import NamedTuple
 
+import numpy as np
+
 
 def spans(length: int, step: int, start: int = 0) -> list[slice]:
     return [slice(at, min(at + step, length)) for at in range(start, length, step)]
@@ -24,6 +26,20 @@ def overlap(a: range, b: range) -> range:
 def inside(inner: range, outer: range) -> slice:
     """Where `inner` lies, counting from the start of `outer`."""
     return slice(inner.start - outer.start, inner.stop - outer.start)
+
+
+def cuts_by_load(at: np.ndarray, so_far: np.ndarray, most: float, longest: int) -> list[slice]:
+    """Spans of at most `longest` rows that each bear at most `most` of a load.
+
+    `so_far` is the load before each of the rows `at`, which run from 0 to the number of rows.
+    """
+    cuts, start, length = [], 0, int(at[-1])
+    while start < length:
+        room = np.interp(start, at, so_far) + most
+        stop = length if room >= so_far[-1] else int(np.interp(room, so_far, at))
+        cuts.append(slice(start, min(max(stop, start + 1), start + longest)))
+        start = cuts[-1].stop
+    return cuts
 
 
 class Block(NamedTuple):
@@ -56,6 +72,11 @@ class Grid:
     @classmethod
     def of_spans(cls, cuts: Iterable[slice]) -> "Grid":
         return cls((tuple(cut.stop - cut.start for cut in cuts),))
+
+    @classmethod
+    def of_starts(cls, starts: Iterable[int], length: int) -> "Grid":
+        edges = sorted({0, *starts} - {length} or {0})
+        return cls((tuple(np.diff([*edges, length]).tolist()),))
 
     @property
     def shape(self) -> tuple[int, ...]:

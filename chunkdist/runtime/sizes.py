@@ -1,7 +1,7 @@
 """The one place that decides how large blocks, batches, tiles and panels are."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from dask.utils import format_bytes
@@ -22,6 +22,10 @@ LEAST_TASK_WORK = 2**25  # Terms that make a task worth its cost.
 LEAST_QUERIES = 2048  # Fewer would spend much of a task on preparing the corpus.
 CORPUS_BATCH_CELLS = 2**22
 PREPARING = 16  # Preparing a row costs about as much as this many pairs.
+SORTING_COPIES = 6  # As read, joined, sorted, converted and written.
+BUCKET_BYTES, FEW_BUCKETS = 2**23, 256
+LEAST_SEARCH_BATCH = 512  # With fewer rows, preparing a batch costs more than searching it.
+LARGE_K, CANDIDATE_WORK = 128, 16_000  # The terms that cost as much as one neighbour's candidates.
 FEW_BLOCKS = 64  # Up to here, the panels of a matrix's long rows are shared out among tasks.
 
 
@@ -67,6 +71,11 @@ class Sizes:
         if self.in_panels:
             return min(affordable, MATRIX_BLOCK // 2)
         return min(affordable, TILE, self._rows_in_a_quarter)
+
+    @property
+    def group_tile(self) -> int:
+        """The same, where pairs lie along the diagonal, and a large tile would be mostly waste."""
+        return min(self.tile, TILE // 2)
 
     @cached_property
     def batch(self) -> int:
@@ -114,6 +123,16 @@ class Sizes:
             return self.requested_rows or self.tile
         affordable = self.budget.task_bytes // 2 // (ROW_RESULT_BYTES + LABEL_COPIES * label_bytes)
         return max(1, min(self.linear_block(rows, self.features, is_streamed), affordable))
+
+    def sorted_block(self, rows: int | None, row_bytes: int) -> int:
+        """For a task that sorts rows: all that it can hold, or its share of so many `rows`."""
+        most = max(1, self.budget.task_bytes // SORTING_COPIES // row_bytes)
+        return most if rows is None else self.even(rows, most, max(1, 2**22 // row_bytes))
+
+    def bucket(self, rows: int, row_bytes: int) -> int:
+        """Rows to aim for in a bucket: few enough for the cache, while buckets stay few."""
+        most = min(self.sorted_block(None, row_bytes) // 2, self.batch)
+        return max(1, min(most, max(BUCKET_BYTES // row_bytes, rows // FEW_BUCKETS)))
 
     def labels_block(self, label_bytes: int) -> int:
         """For labels that are staged or stored."""
@@ -166,7 +185,8 @@ class Sizes:
         """For a search whose results leave room for `most` queries in a task."""
         if is_triangle:  # Early blocks have more work than late ones, which many blocks even out.
             most = min(most, max(queries // (6 * self.budget.slots), LEAST_QUERIES))
-        for_time = max(SEARCH_TASK_WORK // self._search_work(1, corpus), LEAST_QUERIES)
+        least = LEAST_QUERIES * (8 if self.budget.is_remote else 1)  # Each block reads the corpus.
+        for_time = max(SEARCH_TASK_WORK // self._search_work(1, corpus), least)
         size = self.even(queries, max(1, min(self.batch, most, for_time)), LEAST_QUERIES)
         return self.requested_rows or size
 
@@ -185,6 +205,29 @@ class Sizes:
             corpus, max(CORPUS_BATCH_CELLS // self.features, 4 * LEAST_QUERIES), LEAST_QUERIES
         )
         return min(self.batch, _divide_up(rows, self.tile) * self.tile)
+
+    def with_threads_for_a_search(self) -> "Sizes":
+        """With fewer threads, if so many would leave each too short a batch."""
+        if self.budget.is_remote or self.in_panels:
+            return self
+        affordable = self.budget.memory // (4 * CELL_BYTES * self.features * LEAST_SEARCH_BATCH)
+        threads = min(self.budget.threads, max(affordable, 2))
+        return replace(self, budget=replace(self.budget, threads=threads))
+
+    def needs_cells(self, queries: int, corpus: int) -> bool:
+        """Whether a tree for each batch of the corpus would leave too many for a query to visit."""
+        return corpus > 2 * self.batch and queries > self.batch // 2
+
+    def is_k_large(self, k: int, corpus: int) -> bool:
+        """Whether computing every pair costs less than sifting so many candidates."""
+        return k >= LARGE_K and corpus * (self.features + 64) <= CANDIDATE_WORK * k
+
+    def index_batch(self, corpus: int, is_tree: bool) -> int:
+        """For a corpus that stays prepared, and that threads share out for a few queries."""
+        if is_tree or self.in_panels:
+            return corpus if is_tree else self.batch
+        rows = self.even(corpus, self.batch, 2 * CORPUS_BATCH_CELLS // (self.features + 16) + 1)
+        return _divide_up(rows, self.tile) * self.tile
 
     def holds_prepared(self, rows: int) -> bool:
         """Whether a process's threads can keep this many rows prepared between them."""

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from chunkdist.kernels.numerics import incomplete_rows, quietly
+from chunkdist.kernels.numerics import incomplete_rows, quietly, ratio
+from chunkdist.kernels.reduce import dot
 from chunkdist.stats.moments import Moments
 from chunkdist.stats.whitening import Whitening
 
@@ -40,11 +41,36 @@ class Gaussian:
         distances[incomplete_rows(values)] = np.nan
         return distances
 
+    def _moved(self, centred: np.ndarray) -> np.ndarray:
+        """Which values differ from a feature that was constant."""
+        return (
+            np.abs(centred) > self.precision * np.abs(self.moments.origin)
+        ) & ~self.moments.varies
+
+    def _residuals(self, centred: np.ndarray) -> np.ndarray:
+        return np.abs(np.einsum("ij,kj->ik", centred, self.whitening.residuals))
+
     def _leaves_plane(self, centred: np.ndarray, distances: np.ndarray) -> np.ndarray:
-        still = ~self.moments.varies
-        moved = np.abs(centred[:, still]) > (self.precision * np.abs(self.moments.origin))[still]
-        residuals = np.abs(np.einsum("ij,kj->ik", centred, self.whitening.residuals))
-        return moved.any(axis=1) | (residuals > OFF_PLANE * (1 + distances[:, None])).any(axis=1)
+        leaves = (self._residuals(centred) > OFF_PLANE * (1 + distances[:, None])).any(axis=1)
+        return leaves if self.moments.varies.all() else leaves | self._moved(centred).any(axis=1)
+
+    @quietly
+    def most_surprising(self, values: np.ndarray, distances: np.ndarray) -> np.ndarray:
+        """The feature furthest, in its own deviations, from what the others predict; or −1."""
+        centred, matrix = self.deviations(values), self.whitening.matrix
+        features = np.full(len(values), -1)
+        if self.whitening.rank:
+            lengths = np.hypot.reduce(matrix, axis=0)
+            surprises = dot(self.whitening(centred), ratio(matrix, lengths).T)
+            features = np.abs(surprises).argmax(axis=1)
+        # Such a row breaks a rule that held exactly, which is worse than any deviation.
+        off = np.flatnonzero(distances == np.inf)
+        if len(self.whitening.residuals):
+            dependent = np.flatnonzero(self.moments.varies & ~self.whitening.used)
+            features[off] = dependent[self._residuals(centred[off]).argmax(axis=1)]
+        moved = self._moved(centred[off])
+        features[off] = np.where(moved.any(axis=1), moved.argmax(axis=1), features[off])
+        return np.where(np.isnan(distances), -1, features)
 
     @quietly
     def p_values(self, distances: np.ndarray, is_in_fit: np.ndarray | bool) -> np.ndarray:

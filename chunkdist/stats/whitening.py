@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from chunkdist.kernels.jit import jit_sums
 from chunkdist.kernels.numerics import inverse
-from chunkdist.kernels.reduce import dot
+from chunkdist.kernels.reduce import STEP_WORK, dot
+from chunkdist.runtime.grid import spans
 from chunkdist.runtime.progress import check_stop
 from chunkdist.stats.moments import Moments
 
@@ -46,20 +48,11 @@ class Whitening:
         noise = np.minimum(stored, MOST_NOISE) * (not shrinkage) + 32 * EPSILON * max(
             1, np.sqrt(size) / 4
         )
-        directions, rank, residuals = np.zeros((size, size)), 0, []
-        for column in np.flatnonzero(moments.varies):
+        found, is_kept = np.zeros((size, size)), np.zeros(size, bool)
+        for span in spans(size, max(1, STEP_WORK // size**2)):
             check_stop()
-            earlier, known = directions[:rank, :column], correlation[column, :column]
-            explained = earlier @ known
-            residual = np.zeros(size)
-            residual[:column], residual[column] = -(explained @ earlier), 1
-            variance, rounding = 1 - explained @ explained, residual**2 @ noise
-            if variance > rounding:
-                directions[rank] = residual / np.sqrt(variance)
-                rank += 1
-            else:
-                residuals.append(residual / np.sqrt(rounding))
-        return cls(directions[:rank] * scale, np.reshape(residuals, (-1, size)) * scale)
+            _add_columns(correlation, noise, moments.varies, span.start, span.stop, found, is_kept)
+        return cls(found[is_kept] * scale, found[moments.varies & ~is_kept] * scale)
 
     @classmethod
     def from_inverse(cls, matrix: np.ndarray) -> "Whitening":
@@ -75,3 +68,35 @@ class Whitening:
             )
         kept = values > EPSILON * values[-1]
         return cls((vectors[:, kept] * np.sqrt(values[kept])).T * scale, np.empty((0, len(scale))))
+
+
+@jit_sums
+def _add_columns(
+    correlation: np.ndarray,
+    noise: np.ndarray,
+    varies: np.ndarray,
+    start: int,
+    stop: int,
+    found: np.ndarray,
+    is_kept: np.ndarray,
+) -> None:
+    """For each column, what is left of it beside the earlier ones that were kept.
+
+    That is scaled to a variance of 1 and kept, unless it is only rounding noise.
+    """
+    for column in range(start, stop):
+        if not varies[column]:
+            continue
+        residual, known, variance, rounding = found[column], correlation[column], 1.0, 0.0
+        residual[column] = 1
+        for earlier in range(column):
+            direction, explained = found[earlier], 0.0
+            for k in range((earlier + 1) * is_kept[earlier]):
+                explained += direction[k] * known[k]
+            for k in range((earlier + 1) * is_kept[earlier]):
+                residual[k] -= explained * direction[k]
+            variance -= explained * explained
+        for k in range(column + 1):
+            rounding += residual[k] ** 2 * noise[k]
+        is_kept[column] = variance > rounding
+        residual /= np.sqrt(max(variance, rounding))

@@ -223,6 +223,12 @@ class Store:
         """`begin` writes it down."""
         self._notes[name] = content
 
+    def interim_folder(self) -> Location:
+        """After `begin`: for files of this job's that are to last until it is finished."""
+        assert self.manifest is not None
+        (folder := self.work / self.manifest.id / "interim").make_folder()
+        return folder
+
     def start_again(self) -> None:
         """Forget what earlier runs did."""
         self.manifest, self.intact = None, {}

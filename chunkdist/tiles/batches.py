@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from chunkdist.metrics.batch import Batch
-from chunkdist.rows.rows import Rows
+from chunkdist.rows.rows import POSITION, Rows
 from chunkdist.runtime.grid import inside, overlap
 from chunkdist.tiles.evaluators import Evaluator
 
@@ -21,6 +21,7 @@ class Prepared:
 
     rows: range
     data: Batch | Rows
+    keys: dict[str, np.ndarray] = field(default_factory=dict)
     cache: dict[Hashable, Any] = field(default_factory=dict)
     """What a tiling has made of them."""
 
@@ -29,11 +30,18 @@ class Prepared:
 
     def __getitem__(self, span: slice) -> "Prepared":
         rows = self.rows[span]
-        return self if rows == self.rows else Prepared(rows, self.data[span])
+        if rows == self.rows:
+            return self
+        return Prepared(rows, self.data[span], {role: own[span] for role, own in self.keys.items()})
 
     @cached_property
     def positions(self) -> np.ndarray:
         return np.arange(self.rows.start, self.rows.stop)
+
+    @property
+    def ids(self) -> np.ndarray:
+        """Their positions in the input, even if this is a copy in another order."""
+        return self.keys[POSITION][:, 0] if POSITION in self.keys else self.positions
 
     @property
     def batch(self) -> Batch:
@@ -78,7 +86,7 @@ class Batches:
         with slot.lock:
             if slot.prepared is None:
                 rows = self.rows[inside(batch, self.rows.positions)]
-                slot.prepared = Prepared(batch, self.evaluator.prepare(rows))
+                slot.prepared = Prepared(batch, self.evaluator.prepare(rows), rows.read_keys())
         return slot.prepared[inside(wanted, batch)]
 
 

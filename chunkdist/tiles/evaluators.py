@@ -19,10 +19,12 @@ from chunkdist.runtime.tasks import fold
 class Evaluator:
     kernel: Kernel
     sizes: Sizes
+    is_absolute: bool = False
+    """Whether a search goes by the magnitude of a similarity."""
 
     @staticmethod
-    def of(kernel: Kernel, sizes: Sizes) -> "Evaluator":
-        return (InPanels if sizes.in_panels else Evaluator)(kernel, sizes)
+    def of(kernel: Kernel, sizes: Sizes, is_absolute: bool = False) -> "Evaluator":
+        return (InPanels if sizes.in_panels else Evaluator)(kernel, sizes, is_absolute)
 
     @quietly
     def prepare(self, rows: Rows) -> Batch | Rows:

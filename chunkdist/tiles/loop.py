@@ -44,7 +44,7 @@ class TileLoop(Generic[State, Result]):
                     self.reducer.update(state, tile)
 
     def _meeting(self, x: Prepared, y: Prepared) -> BatchPair:
-        allowed = self.schedule.allowed(x.rows, y.rows)
+        allowed = self.schedule.allowed(x, y)
         return BatchPair(x, y, allowed, self.schedule.is_mirrored, self.evaluator)
 
     def x_batches(self, rows: Rows) -> Batches:

@@ -92,17 +92,15 @@ class MatrixTasks:
 
     def lazy(self) -> "da.Array":
         down, across = grids = self.schedule.grids
-        if self.splits_features:
-            calls = {key: self.block(key) for key in self.schedule.blocks()}
-            blocks = [
-                Call(
-                    np.reshape,
-                    calls.get((a, b)) or Call(np.transpose, calls[b, a]),
-                    a.shape + b.shape,
-                )
-                for a in down
-                for b in across
-            ]
+        if self.splits_features or self.schedule.group_dims:
+            calls, mirror = (
+                {k: self.block(k) for k in self.schedule.blocks()},
+                self.schedule.mirror_image,
+            )
+            blocks = []
+            for a, b in self.schedule.all_blocks():
+                values = calls.get((a, b)) or Call(np.transpose, calls[mirror(a, b)])
+                blocks.append(Call(np.reshape, values, a.shape + b.shape))
             return lazy_array(blocks, down.chunks + across.chunks, self.dtype)
         # A task gets `Rows` and reads them for itself, so that dask holds no input in memory.
         rows, columns = (

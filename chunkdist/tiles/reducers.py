@@ -1,21 +1,26 @@
 """Reducers: what to keep of each tile."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from chunkdist.kernels.select import Heaps, sort_heaps
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.grid import inside
-from chunkdist.tiles.edges import EdgeDetails, Edges
-from chunkdist.tiles.tile import NO_HEAPS, BatchPair, DenseTile, ListedTile, Tile
+from chunkdist.tiles.tile import BatchPair, DenseTile, ListedTile, Tile
 from chunkdist.tiles.tilings import Cutoffs
 
 State = TypeVar("State")
 Result = TypeVar("Result")
-NOBODY = np.iinfo(np.int64).max
+
+
+class Wanted(NamedTuple):
+    """Which pairs a reducer can use: those that score at most `limit`, or only the least `k`."""
+
+    k: int | None
+    limit: float
 
 
 class Reducer(ABC, Generic[State, Result]):
@@ -36,9 +41,34 @@ class Reducer(ABC, Generic[State, Result]):
         """The result for the same rows against the columns of both. Neither may be changed."""
         raise NotImplementedError(f"{type(self).__name__} takes all of its columns at once.")
 
-    def cutoffs(self, state: State, batches: BatchPair) -> Cutoffs | None:
-        """With these, a screen may leave out pairs."""
+    # For a search
+
+    can_mirror: ClassVar[bool] = False
+    """Whether `update` can make a pair count for both of its rows."""
+
+    @property
+    def wanted(self) -> Wanted | None:
+        """If it is not every pair, a screen may leave out the others."""
         return None
+
+    @property
+    def entries_per_row(self) -> int | None:
+        """The size of a row's result, counted in edges; None if that depends on the data."""
+        return 1
+
+    def cutoffs(self, state: State, batches: BatchPair) -> Cutoffs | None:
+        if self.wanted is None:
+            return None
+        x, y = len(batches.x), len(batches.y) * batches.is_mirrored
+        return Cutoffs(np.full((x, 1), self.wanted.limit), np.full((y, 1), self.wanted.limit), None)
+
+    def nothing(self, x: Rows, y: Rows) -> Result:
+        """The result for no rows."""
+        return self.finish(self.start(range(0), range(1)), x, y)
+
+    def room_check(self) -> Callable[[Result], None]:
+        """It is shown each result that the caller keeps, and raises if they are too many."""
+        return lambda result: None
 
 
 @dataclass
@@ -86,125 +116,3 @@ class KeepDiagonal(Reducer[Values, np.ndarray]):
 
     def finish(self, state: Values, x: Rows, y: Rows) -> np.ndarray:
         return state.values
-
-
-@dataclass
-class Best:
-    rows: range
-    heaps: Heaps
-
-    def heaps_of(self, batches: BatchPair) -> tuple[Heaps, Heaps]:
-        def of(rows: range) -> Heaps:
-            return Heaps(*(each[inside(rows, self.rows)] for each in self.heaps))
-
-        return of(batches.x.rows), of(batches.y.rows) if batches.is_mirrored else NO_HEAPS
-
-
-@dataclass(frozen=True)
-class NearestK(Reducer[Best, Edges]):
-    """The k least scores of each row, with ties by position."""
-
-    k: int
-    details: EdgeDetails
-
-    def start(self, rows: range, columns: range) -> Best:
-        shape = len(rows), min(self.k, len(columns))
-        return Best(rows, Heaps(np.full(shape, np.inf), np.full(shape, NOBODY)))
-
-    def cutoffs(self, state: Best, batches: BatchPair) -> Cutoffs:
-        x, y = state.heaps_of(batches)
-        return Cutoffs(x.scores, y.scores, self.k)
-
-    def update(self, state: Best, tile: Tile) -> None:
-        tile.offer_to(*state.heaps_of(tile.batches))
-
-    def finish(self, state: Best, x: Rows, y: Rows) -> Edges:
-        sort_heaps(state.heaps)
-        scores, j = state.heaps
-        i = np.repeat(np.arange(state.rows.start, state.rows.stop), j.shape[1])
-        edges = Edges(i, j.ravel(), scores.ravel())
-        is_full = (j[:, -1] < NOBODY).all()
-        return self.details.add_to(edges if is_full else edges.take(edges.j < NOBODY), x, y)
-
-    def merge(self, a: Edges, b: Edges) -> Edges:
-        edges = Edges.in_order([a, b])
-        return edges.take(edges.rank < self.k)
-
-
-class TooManyPairs(MemoryError):
-    pass
-
-
-@dataclass
-class Found:
-    edges: list[Edges] = field(default_factory=list)
-    count: int = 0
-
-
-@dataclass(frozen=True)
-class WithinThreshold(Reducer[Found, Edges]):
-    """The pairs whose scores are at most `limit`, compared in the result's own precision."""
-
-    limit: float
-    details: EdgeDetails
-    most_edges: int
-    """More would not fit in memory."""
-
-    def start(self, rows: range, columns: range) -> Found:
-        return Found()
-
-    def cutoffs(self, state: Found, batches: BatchPair) -> Cutoffs:
-        return fixed_cutoffs(self.limit, batches)
-
-    def update(self, state: Found, tile: Tile) -> None:
-        i, j, scores = tile.pairs_within(self.limit)
-        state.edges.append(Edges(tile.batches.x.positions[i], tile.batches.y.positions[j], scores))
-        state.count += len(i)
-        self.require_room(state.count)
-
-    def finish(self, state: Found, x: Rows, y: Rows) -> Edges:
-        edges = Edges.in_order([Edges.none(), *state.edges])
-        state.edges.clear()
-        return self.details.add_to(edges, x, y)
-
-    def merge(self, a: Edges, b: Edges) -> Edges:
-        self.require_room(len(a) + len(b))
-        return Edges.in_order([a, b])
-
-    def require_room(self, edges: int) -> None:
-        if edges > self.most_edges:
-            raise TooManyPairs(
-                f"More than {self.most_edges:,} pairs are within the threshold, and they do not "
-                "fit in memory. Tighten the threshold, or write them to disk with "
-                "out='pairs.parquet'."
-            )
-
-
-@dataclass(frozen=True)
-class CountWithin(Reducer[Values, np.ndarray]):
-    """For each row, how many pairs score at most `limit`."""
-
-    limit: float
-
-    def start(self, rows: range, columns: range) -> Values:
-        return Values(rows, columns, np.zeros(len(rows), np.int64))
-
-    def cutoffs(self, state: Values, batches: BatchPair) -> Cutoffs:
-        return fixed_cutoffs(self.limit, batches)
-
-    def update(self, state: Values, tile: Tile) -> None:
-        np.add.at(
-            state.values[inside(tile.batches.x.rows, state.rows)],
-            tile.pairs_within(self.limit).i,
-            1,
-        )
-
-    def finish(self, state: Values, x: Rows, y: Rows) -> np.ndarray:
-        return state.values
-
-    def merge(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        return a + b
-
-
-def fixed_cutoffs(limit: float, batches: BatchPair) -> Cutoffs:
-    return Cutoffs(np.full((len(batches.x), 1), limit), NO_HEAPS.scores, None)

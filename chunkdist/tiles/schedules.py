@@ -10,10 +10,12 @@ from typing import ClassVar
 import numpy as np
 
 from chunkdist.kernels.select import Allowed
-from chunkdist.rows.rows import Rows
-from chunkdist.runtime.grid import Block, Grid
+from chunkdist.rows.rows import POSITION, WORD, Rows
+from chunkdist.runtime.grid import Block, Grid, overlap
 from chunkdist.runtime.sizes import FEW_BLOCKS, Sizes
+from chunkdist.tiles.batches import Prepared
 
+NO_IDS, NO_KEYS = np.empty(0, np.int64), np.empty((0, 0), WORD)
 Round = list[tuple[range, range]]
 """Rows and columns for tasks that may run at the same time on one shared state."""
 
@@ -26,6 +28,10 @@ class Schedule(ABC):
     """Whether each pair also stands for its mirror image."""
     is_self: bool = False
     """Whether this is a search of rows among themselves, in which none goes with itself."""
+    only_later_rows: bool = False
+    """A triangle for rows picked out of the input, still in order: it goes by first positions."""
+    windows: tuple[float, ...] = ()
+    """Rows never go together if each of their ``exclude=`` keys is within its window."""
 
     shorter_input_first: ClassVar[bool] = False
     """Whether pass 1 may take the inputs in either order, so that the longer one can stream."""
@@ -43,24 +49,21 @@ class Schedule(ABC):
         first = np.zeros_like(rows) if self.first_column is None else rows + self.first_column
         return first, np.full_like(rows, columns.stop)
 
-    def allowed(self, rows: range, columns: range) -> Allowed:
-        own = np.arange(rows.start, rows.stop)
-        first, stop = (
-            np.clip(end - columns.start, 0, len(columns)) for end in self.columns_of(own, columns)
-        )
-        has_self = (
-            self.is_self
-            and self.first_column is None
-            and rows.start < columns.stop
-            and columns.start < rows.stop
-        )
-        if not has_self:
-            no_keys = np.empty((0, 0), np.int64)
-            return Allowed(first, stop, no_keys, no_keys, np.empty(0, np.int64))
-        theirs = np.arange(columns.start, columns.stop)
-        return Allowed(
-            first, stop, own.reshape(-1, 1), theirs.reshape(-1, 1), np.zeros(1, np.int64)
-        )
+    def allowed(self, x: Prepared, y: Prepared) -> Allowed:
+        """Rows with ``by=`` keys have to be in order of those."""
+        ends = self.columns_of(x.positions, y.rows)
+        first, stop = (np.minimum(np.maximum(end - y.rows.start, 0), len(y)) for end in ends)
+        if self.only_later_rows:
+            first = np.searchsorted(y.ids, x.ids, "right")
+        if "by" in x.keys:
+            own, theirs = x.keys["by"][:, 0], y.keys["by"][:, 0]
+            first = np.maximum(first, np.searchsorted(theirs, own))
+            stop = np.minimum(stop, np.searchsorted(theirs, own, "right"))
+        may_overlap = POSITION in x.keys or len(overlap(x.rows, y.rows)) > 0
+        may_meet_itself = self.is_self and self.first_column is None and may_overlap
+        ids = (x.ids, y.ids) if may_meet_itself else (NO_IDS, NO_IDS)
+        keys = (x.keys["exclude"], y.keys["exclude"]) if self.windows else (NO_KEYS, NO_KEYS)
+        return Allowed(first, stop, ids[0], ids[1], keys[0], keys[1], np.array(self.windows, float))
 
     def count(self, rows: range, columns: range) -> int:
         """How many pairs these have, give or take a row's own."""
@@ -91,6 +94,8 @@ class Matrix(Schedule):
     """Every pair, in blocks that are about square; the upper triangle, if it is symmetric."""
 
     grids: tuple[Grid, Grid]
+    group_dims: int = 0
+    """So many of the first grid's dimensions number groups. The second is one group's columns."""
 
     shorter_input_first = True
 
@@ -102,8 +107,9 @@ class Matrix(Schedule):
         return loaded is None or not _fits_one_block(loaded, 4 * sizes.matrix_side, sizes)
 
     @classmethod
-    def of(cls, grids: tuple[Grid, Grid], is_symmetric: bool) -> "Matrix":
-        return cls(grids=grids, first_column=0 if is_symmetric else None, is_mirrored=is_symmetric)
+    def of(cls, grids: tuple[Grid, Grid], is_symmetric: bool, group_dims: int = 0) -> "Matrix":
+        first = 0 if is_symmetric else None
+        return cls(grids=grids, group_dims=group_dims, first_column=first, is_mirrored=is_symmetric)
 
     @staticmethod
     def block_rows(x: Rows, y: Rows, sizes: Sizes) -> tuple[int, int]:
@@ -118,10 +124,32 @@ class Matrix(Schedule):
     def has_few_blocks(self) -> bool:
         return math.prod(map(len, self.grids)) <= FEW_BLOCKS
 
-    def blocks(self) -> Iterator[tuple[Block, Block]]:
+    def all_blocks(self) -> Iterator[tuple[Block, Block]]:
+        height, width = (
+            math.prod(self.grids[0].shape[self.group_dims :]),
+            math.prod(self.grids[1].shape),
+        )
         for down, across in product(*self.grids):
-            if not self.is_mirrored or down.number <= across.number:
+            shift = down.rows.start // height * width
+            yield (
+                down,
+                across._replace(rows=range(across.rows.start + shift, across.rows.stop + shift)),
+            )
+
+    def blocks(self) -> Iterator[tuple[Block, Block]]:
+        """Those that are computed."""
+        for down, across in self.all_blocks():
+            if not self.is_mirrored or down.rows.start <= across.rows.start:
                 yield down, across
+
+    def mirror_image(self, down: Block, across: Block) -> tuple[Block, Block]:
+        lead = self.group_dims
+        return (
+            Block(
+                down.number[:lead] + across.number, across.rows, down.shape[:lead] + across.shape
+            ),
+            Block(down.number[lead:], down.rows, down.shape[lead:]),
+        )
 
     def rounds(self) -> Iterator[Round]:
         """Column by column, so that threads share the few batches that are prepared."""

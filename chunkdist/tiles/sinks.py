@@ -85,14 +85,19 @@ class Gathered(Sink[Block, Value, list[Value]]):
 
 
 class SquareArray(Sink[MatrixKey, np.ndarray, np.ndarray]):
+    """With groups, their matrices lie one below another."""
+
     def __init__(self, shape: tuple[int, int], dtype: np.dtype, is_mirrored: bool) -> None:
         self.values, self.is_mirrored = np.empty(shape, dtype), is_mirrored
 
+    def _put(self, rows: range, columns: range, values: np.ndarray) -> None:
+        left = columns.start % self.values.shape[1]
+        self.values[rows.start : rows.stop, left : left + len(columns)] = values
+
     def receive(self, key: MatrixKey, written: np.ndarray) -> None:
-        down, across = key
-        self.values[down.span, across.span] = written
+        self._put(key[0].rows, key[1].rows, written)
         if self.is_mirrored:
-            self.values[across.span, down.span] = written.T
+            self._put(key[1].rows, key[0].rows, written.T)
 
     def publish(self) -> np.ndarray:
         return self.values

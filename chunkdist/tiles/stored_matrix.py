@@ -29,7 +29,7 @@ class StoredMatrix(StoredSink[MatrixKey, np.ndarray]):
         super().__init__(store, runner)
         assert store.manifest is not None
         (down, across), plan = schedule.grids, store.manifest.plan
-        self.runner, self.is_mirrored, self.labels = runner, schedule.is_mirrored, labels
+        self.runner, self.schedule, self.labels = runner, schedule, labels
         self.name, self.chunk = plan["name"], down.block_shape + across.block_shape
         layout = {"shape": down.shape + across.shape, "chunks": self.chunk, "dtype": plan["dtype"]}
         about = {"chunkdist_format": FORMAT, **store.manifest.about}
@@ -40,7 +40,7 @@ class StoredMatrix(StoredSink[MatrixKey, np.ndarray]):
 
     def _missing_images(self, key: MatrixKey) -> list[tuple[str, Block, Block]]:
         """A block's own chunk and its mirror image's."""
-        images = {key, key[::-1]} if self.is_mirrored else {key}
+        images = {key, self.schedule.mirror_image(*key)} if self.schedule.is_mirrored else {key}
         named = [(zarr.chunk_name(self.name, a.number + b.number), a, b) for a, b in images]
         return [image for image in named if image[0] not in self.store.intact]
 

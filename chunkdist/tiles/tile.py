@@ -1,7 +1,7 @@
 """A tile: pairs of two batches whose values are computed together.
 
 Searches work with scores, which are smallest for the closest pairs: a distance is its own score,
-and a similarity's score is minus it.
+and a similarity's score is minus it, or with ``absolute=True`` minus its magnitude.
 """
 
 from abc import ABC, abstractmethod
@@ -57,8 +57,10 @@ class Tile(ABC):
 
     def _scores(self, out: np.ndarray | None = None) -> np.ndarray:
         values = self.values(out)
-        is_similarity = self.batches.evaluator.kernel.metric.similarity
-        return np.negative(values, out=values) if is_similarity else values
+        evaluator = self.batches.evaluator
+        if evaluator.is_absolute:
+            np.abs(values, out=values)
+        return np.negative(values, out=values) if evaluator.kernel.metric.similarity else values
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,19 +70,20 @@ class DenseTile(Tile):
     rows: slice
     columns: slice
 
-    def _all_scores(self) -> tuple[np.ndarray, tuple[int, int]]:
+    def all_scores(self) -> tuple[np.ndarray, tuple[int, int]]:
+        """With where they start in the batches. Some of the pairs may not be allowed."""
         shape = self.rows.stop - self.rows.start, self.columns.stop - self.columns.start
         scores = self._scores(borrow(shape, self.batches.evaluator.kernel.dtype))
         return scores, (self.rows.start, self.columns.start)
 
     def pairs_within(self, limit: float) -> ScoredPairs:
-        scores, (top, left) = self._all_scores()
+        scores, (top, left) = self.all_scores()
         i, j = at_most(scores, (top, left), self.batches.allowed, scores.dtype.type(limit)).copy()
         return ScoredPairs(i, j, scores[i - top, j - left])
 
     def offer_to(self, x_heaps: Heaps, y_heaps: Heaps) -> None:
         x, y, allowed = self.batches.x, self.batches.y, self.batches.allowed
-        offer_tile(*self._all_scores(), allowed, x_heaps, y_heaps, x.positions, y.positions)
+        offer_tile(*self.all_scores(), allowed, x_heaps, y_heaps, x.positions, y.positions)
 
 
 @dataclass(frozen=True, eq=False)

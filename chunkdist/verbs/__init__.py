@@ -1,5 +1,6 @@
 """The public functions. Each is a `Verb` for pass 1, and a few lines for pass 2."""
 
+from chunkdist.verbs.indexing import index
 from chunkdist.verbs.matrix import condensed, pairwise
 from chunkdist.verbs.neighbors import graph, nearest, within
 from chunkdist.verbs.outlier_scores import outliers
@@ -7,5 +8,6 @@ from chunkdist.verbs.row_pairs import paired
 from chunkdist.verbs.statistics import fit, moments
 
 __all__ = [
-    "condensed", "fit", "graph", "moments", "nearest", "outliers", "paired", "pairwise", "within",
+    "condensed", "fit", "graph", "index", "moments", "nearest", "outliers", "paired", "pairwise",
+    "within",
 ]  # fmt: skip

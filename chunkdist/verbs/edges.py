@@ -1,128 +1,99 @@
 """A job's search, as edges: in memory, lazy or stored."""
 
-from dataclasses import replace
-
-import numpy as np
 import pandas as pd
 
 from chunkdist.containers.results import BlockTables
 from chunkdist.containers.types import Frame
 from chunkdist.prepare.job import Job
-from chunkdist.rows.staging import staged_copy
 from chunkdist.runtime.budget import free_memory, require_memory
 from chunkdist.runtime.grid import Block, Grid
 from chunkdist.runtime.tasks import Call
-from chunkdist.tiles.edges import EdgeDetails, Edges, EdgeTable
-from chunkdist.tiles.reducers import NearestK, WithinThreshold
-from chunkdist.tiles.schedules import Search, passes_through
-from chunkdist.tiles.search import TITLE, SearchBlocks, SearchTasks
-from chunkdist.tiles.sinks import Gathered, StoredTable, fill
+from chunkdist.tiles.closest import NearestK, NearestMany, WithinThreshold
+from chunkdist.tiles.edge_tables import EdgeDetails, EdgeTable
+from chunkdist.tiles.edges import Edges
+from chunkdist.tiles.searches.base import TITLE, ResultBlocks, Searcher
+from chunkdist.tiles.sinks import StoredTable, fill
+from chunkdist.verbs.searching import evaluator_of, label_bytes, limit_of, result_grid, searcher
 
 
-def _label_bytes(job: Job) -> int:
-    return job.x.rows.label_bytes + job.y.rows.label_bytes
+def _is_k_large(job: Job, k: int) -> bool:
+    """Whether so many pairs are wanted that a screen would only be in the way."""
+    is_whitened = job.request.metric.family.statistics == "covariance"  # It has no direct tiles.
+    has_groups = job.options.by is not None
+    return job.sizes.is_k_large(k, len(job.y.rows)) and not (is_whitened or has_groups)
 
 
-def _details(job: Job) -> EdgeDetails:
-    if job.options.nan_policy != "omit":
-        return EdgeDetails(job.sizes)
-    return EdgeDetails(
-        job.sizes, np.ones(job.kernel.size) if job.kernel.w is None else job.kernel.w
+def _search(job: Job, is_triangle: bool, with_details: bool = True) -> Searcher[Edges]:
+    options, limit, corpus = job.options, limit_of(job), len(job.y.rows)
+    k, budget = options.k, job.sizes.budget
+    is_k_large = k is not None and _is_k_large(job, k)
+    evaluator = evaluator_of(job, is_direct=is_k_large)
+    details = EdgeDetails(evaluator, with_details and options.nan_policy == "omit")
+    reducer: NearestK | NearestMany | WithinThreshold
+    if k is None:
+        room = budget.memory if budget.is_remote else free_memory()
+        most_edges = max(room // job.sizes.edge_bytes(label_bytes(job)), corpus)
+        reducer = WithinThreshold(limit, details, most_edges)
+    elif k > corpus - job.is_self and not options.keys and options.threshold is None:
+        raise ValueError(
+            f"k={k} is more than the {corpus - job.is_self} rows that can be neighbours. Lower k."
+        )
+    elif is_k_large:
+        reducer = NearestMany(k, limit, details, job.sizes.tile)
+    else:
+        reducer = NearestK(k, limit, details)
+    return searcher(
+        job, reducer, evaluator=evaluator, is_triangle=is_triangle, with_labels=with_details
     )
-
-
-def _search(job: Job, is_triangle: bool, with_details: bool = True) -> SearchTasks:
-    k, threshold, budget = job.options.k, job.options.threshold, job.sizes.budget
-    queries, corpus = job.x.rows, job.y.rows if with_details else job.y.rows.with_labels(None)
-    details = _details(job) if with_details else EdgeDetails(job.sizes)
-    schedule = Search(is_self=job.is_self, first_column=1 if is_triangle else None)
-    common = job.kernel, job.sizes, job.runner, queries, corpus, schedule
-    if k is not None:
-        if k > (candidates := len(corpus) - job.is_self):
-            raise ValueError(
-                f"k={k} is more than the {candidates} rows that can be neighbours. Lower k."
-            )
-        return SearchTasks(*common, NearestK(k, details), k=k)
-    assert threshold is not None
-    limit = -threshold if job.request.metric.similarity else threshold
-    room = budget.memory if budget.is_remote else free_memory()
-    most_edges = max(room // job.sizes.edge_bytes(_label_bytes(job)), len(corpus))
-    return SearchTasks(*common, WithinThreshold(limit, details, most_edges), limit=limit)
-
-
-def _grid(job: Job, search: SearchTasks) -> Grid:
-    """Blocks of queries whose edges fit in a task."""
-    most_edges = job.sizes.block_edges(_label_bytes(job))
-    if search.k is not None:
-        return job.row_blocks(search.block_rows(max(1, most_edges // search.k)))
-    rows = search.block_rows(len(search.queries))
-    if job.options.block_rows or not len(search.queries) or not (job.is_lazy or job.store):
-        return Grid.regular((len(search.queries),), job.options.block_rows or rows)
-    within_partitions = search.queries.cuts(rows) if search.queries.is_streamed else []
-    starts = sorted(
-        {cut.start for cut in [*search.cuts_for_edges(most_edges, rows), *within_partitions]}
-    )
-    return Grid((tuple(np.diff([*starts, len(search.queries)]).tolist()),))
-
-
-def _blocks(job: Job, search: SearchTasks, grid: Grid) -> SearchBlocks:
-    if len(grid) > 1 and passes_through(search.corpus, job.sizes):
-        # Pass 1 left it to stream past one block of queries, which the edges turn out not to allow.
-        search = replace(search, corpus=staged_copy(search.corpus, job.scratch, job.runner))
-    return search.blocks(grid, job.is_lazy)
 
 
 def _edge_table(job: Job) -> EdgeTable:
-    is_ranked, is_stored = job.options.k is not None, job.store is not None
-    return EdgeTable(job.value_name, job.kernel.dtype, is_ranked, is_stored, job.y.rows.label_type)
+    return EdgeTable(
+        value_name=job.value_name,
+        dtype=job.kernel.dtype,
+        is_ranked=job.options.k is not None,
+        is_stored=job.store is not None,
+        target_type=job.y.rows.label_type,
+        wants_p_values=bool(job.options.p_values),
+    )
 
 
-def _table(table: EdgeTable, blocks: SearchBlocks, block: Block) -> Call[pd.DataFrame]:
-    queries = blocks.queries(block)
-    return Call(table.make, blocks.result(block, queries), queries)
+def _table(table: EdgeTable, blocks: ResultBlocks[Edges], block: Block) -> Call[pd.DataFrame]:
+    return Call(table.make, *blocks.both(block))
 
 
-def edges_in_memory(job: Job, is_triangle: bool, with_details: bool = True) -> Edges:
-    search, queries = _search(job, is_triangle, with_details), len(job.x.rows)
-    if search.k is not None:
-        size = queries * search.k * job.sizes.edge_bytes(_label_bytes(job) * with_details // 3)
+def _require_room(job: Job, with_details: bool) -> None:
+    if (k := job.options.k) is not None:
+        queries, most = len(job.x.rows), min(k, len(job.y.rows))
+        size = queries * most * job.sizes.edge_bytes(label_bytes(job) * with_details // 3)
         remedy = "Write them to disk with out='n.parquet', or pass chunks='auto'."
-        require_memory(size, f"{search.k:,} neighbours of {queries:,} rows", remedy)
-        can_mirror = job.is_self and job.request.metric.symmetric and search.tiling.can_mirror
-        if can_mirror and job.runner.in_process:
-            return search.mirrored_in_place()
-    found = 0
+        require_memory(size, f"{k:,} neighbours of {queries:,} rows", remedy)
 
-    def check(edges: Edges) -> None:
-        nonlocal found
-        if isinstance(search.reducer, WithinThreshold):
-            search.reducer.require_room(found := found + len(edges))
 
-    return Edges.end_to_end(_blocks(job, search, _grid(job, search)).gather(Gathered(check)))
+def edges_in_memory(job: Job, is_triangle: bool) -> Edges:
+    """Without labels or other details."""
+    search = _search(job, is_triangle, with_details=False)
+    _require_room(job, with_details=False)
+    return search.in_memory()
 
 
 def edge_tables(job: Job) -> BlockTables:
-    table, is_triangle = _edge_table(job), job.is_self and job.options.k is None
-    empty = table.make(_details(job).add_to(Edges.none(), job.x.rows, job.y.rows), job.x.rows)
+    search, table = _search(job, job.is_self and job.options.k is None), _edge_table(job)
+    empty = table.make(search.reducer.nothing(job.x.rows, job.y.rows), job.x.rows)
     if job.is_lazy:
-        search = _search(job, is_triangle)
-        blocks = _blocks(job, search, _grid(job, search))
-        return BlockTables(
-            blocks.grid, [_table(table, blocks, block) for block in blocks.grid], empty
-        )
+        blocks = search.blocks(result_grid(job, search), is_lazy=True)
+        return BlockTables(blocks.grid, [_table(table, blocks, b) for b in blocks.grid], empty)
+    _require_room(job, with_details=True)
     whole = Grid(tuple((length,) for length in job.x.table.samples.known_shape))
-    return BlockTables(whole, [table.make(edges_in_memory(job, is_triangle), job.x.rows)], empty)
+    return BlockTables(whole, [table.make(search.in_memory(), job.x.rows)], empty)
 
 
 def stored_edges(job: Job) -> Frame:
     search, table = _search(job, job.is_self and job.options.k is None), _edge_table(job)
     is_resumed = job.store is not None and job.store.manifest is not None
-    plan = {} if is_resumed else {"block_rows": _grid(job, search).chunks[0]}
-    store, plan = job.begin_storing(
-        plan, [], len(search.queries) * (search.k or 0) * table.dtype.itemsize
-    )
-    blocks = _blocks(job, search, Grid((tuple(plan["block_rows"]),)))
+    plan = {} if is_resumed else {"block_rows": result_grid(job, search).chunks[0]}
+    size = len(search.queries) * min(job.options.k or 0, len(job.y.rows)) * table.dtype.itemsize
+    store, plan = job.begin_storing(plan, [], size)
+    blocks = search.blocks(Grid((tuple(plan["block_rows"]),)), is_lazy=False, store=store)
     sink = StoredTable(store, job.runner, with_index=False)
-    return fill(
-        sink, blocks.with_work, lambda block: _table(table, blocks, block), job.runner, TITLE
-    )
+    return fill(sink, blocks.with_work, lambda b: _table(table, blocks, b), job.runner, TITLE)

@@ -27,8 +27,8 @@ from chunkdist.runtime.grid import Grid
 from chunkdist.storage.location import PathLike, StorageOptions
 from chunkdist.tiles.matrix import MatrixTasks, matrix_in_memory
 from chunkdist.tiles.schedules import Matrix
-from chunkdist.tiles.sinks import CondensedArray
-from chunkdist.verbs.signatures import MetricKeywords, documented
+from chunkdist.tiles.sinks import CondensedArray, SquareArray
+from chunkdist.verbs.signatures import MatrixKeywords, documented
 
 if TYPE_CHECKING:  # Slow to import, and many jobs never need them.
     import dask.array as da
@@ -36,13 +36,32 @@ if TYPE_CHECKING:  # Slow to import, and many jobs never need them.
     import xarray as xr
 
 
+def _group_dims(job: Job) -> int:
+    return len(job.request.selection.leading_dims)
+
+
 def _tasks(job: Job, block_rows: tuple[int, int], flat: bool = False) -> MatrixTasks:
-    shapes = [
-        (len(each.rows),) if flat else each.table.samples.known_shape for each in (job.x, job.y)
-    ]
-    down, across = map(Grid.regular, shapes, block_rows)
-    schedule = Matrix.of((down, across), job.is_self and job.request.metric.symmetric)
+    lead = _group_dims(job)
+    shapes = [(len(e.rows),) if flat else e.table.samples.known_shape for e in (job.x, job.y)]
+    down, across = (Grid.regular(shape[lead:], rows) for shape, rows in zip(shapes, block_rows))
+    down = Grid((*((1,) * groups for groups in shapes[0][:lead]), *down.chunks))
+    schedule = Matrix.of((down, across), job.is_self and job.request.metric.symmetric, lead)
     return MatrixTasks(job.kernel, job.sizes, job.x.rows, job.y.rows, schedule)
+
+
+def _sides(job: Job) -> tuple[Side, Side]:
+    """With ``by=``, the columns are those of one group."""
+    down, across = (
+        Side(each.table.samples, each.rows, job.sizes.labels_block(each.rows.label_bytes))
+        for each in (job.x, job.y)
+    )
+    if lead := _group_dims(job):
+        if down.axis.known_shape[:lead] != across.axis.known_shape[:lead]:
+            raise ValueError(
+                f"data and other differ in length along by={job.options.by!r}. Align them."
+            )
+        across = Side(across.axis.without_first(lead))
+    return down, across
 
 
 def _stored_matrix(job: Job, sides: tuple[Side, Side]) -> "xr.DataArray":
@@ -62,25 +81,25 @@ def _stored_matrix(job: Job, sides: tuple[Side, Side]) -> "xr.DataArray":
 
 
 def _pairwise(job: Job) -> MatrixResult:
-    x, y = job.x.rows, job.y.rows
-    down, across = (
-        Side(e.table.samples, e.rows, job.sizes.labels_block(e.rows.label_bytes))
-        for e in (job.x, job.y)
-    )
+    x, y, sides, dtype = job.x.rows, job.y.rows, _sides(job), job.kernel.dtype
     if job.store:
-        return _stored_matrix(job, (down, across))
+        return _stored_matrix(job, sides)
     if job.is_lazy:
-        values = _tasks(job, Matrix.block_rows(x, y, job.sizes)).lazy()
-        return job.x.table.matrix(values, job.value_name, (down, across))
+        lazy = _tasks(job, Matrix.block_rows(x, y, job.sizes)).lazy()
+        return job.x.table.matrix(lazy, job.value_name, sides)
+    shape = len(x), sides[1].axis.size
     require_memory(
-        len(x) * len(y) * job.kernel.dtype.itemsize,
-        f"A {len(x):,} × {len(y):,} matrix",
+        math.prod(shape) * dtype.itemsize,
+        f"A {shape[0]:,} × {shape[1]:,} matrix",
         "Write it to disk with out='d.zarr', keep it lazy with chunks='auto', or ask only for "
         "close pairs with nearest() or within().",
     )
-    return job.x.table.matrix(
-        matrix_in_memory(job.kernel, job.sizes, x, y, job.runner), job.value_name, (down, across)
-    )
+    if _group_dims(job):
+        tasks = _tasks(job, Matrix.block_rows(x, y, job.sizes))
+        values = tasks.fill(SquareArray(shape, dtype, tasks.schedule.is_mirrored), job.runner)
+    else:
+        values = matrix_in_memory(job.kernel, job.sizes, x, y, job.runner)
+    return job.x.table.matrix(values, job.value_name, sides)
 
 
 def _condensed(job: Job) -> np.ndarray:
@@ -102,23 +121,23 @@ CONDENSED = Verb("condensed", Matrix, _condensed, needs_distance=True)
 @overload
 def pairwise(data: Data, metric: MetricLike = ..., *, other: "Data | None" = ..., out: PathLike,
              overwrite: bool = ..., chunks: Chunks = ...,
-             **options: Unpack[MetricKeywords]) -> "xr.DataArray": ...
+             **options: Unpack[MatrixKeywords]) -> "xr.DataArray": ...
 @overload
 def pairwise(data: np.ndarray, metric: MetricLike = ..., *, other: "InMemory | None" = ...,
-             **options: Unpack[MetricKeywords]) -> np.ndarray: ...
+             **options: Unpack[MatrixKeywords]) -> np.ndarray: ...
 @overload
 def pairwise(data: "da.Array", metric: MetricLike = ..., *, other: "Data | None" = ...,
-             chunks: Chunks = ..., **options: Unpack[MetricKeywords]) -> "da.Array": ...
+             chunks: Chunks = ..., **options: Unpack[MatrixKeywords]) -> "da.Array": ...
 @overload
 def pairwise(data: "Xarray | dd.DataFrame", metric: MetricLike = ..., *, other: "Data | None" = ...,
-             chunks: Chunks = ..., **options: Unpack[MetricKeywords]) -> "xr.DataArray": ...
+             chunks: Chunks = ..., **options: Unpack[MatrixKeywords]) -> "xr.DataArray": ...
 @overload
 def pairwise(data: ArrowStream | pd.DataFrame, metric: MetricLike = ..., *,
-             other: "InMemory | None" = ..., **options: Unpack[MetricKeywords]) -> pd.DataFrame: ...
+             other: "InMemory | None" = ..., **options: Unpack[MatrixKeywords]) -> pd.DataFrame: ...
 @overload
 def pairwise(data: Data, metric: MetricLike = ..., *, other: "Data | None" = ...,
              chunks: Chunks = ..., out: PathLike | None = ..., overwrite: bool = ...,
-             **options: Unpack[MetricKeywords]) -> MatrixResult: ...
+             **options: Unpack[MatrixKeywords]) -> MatrixResult: ...
 # fmt: on
 @documented
 def pairwise(
@@ -126,9 +145,11 @@ def pairwise(
     metric: MetricLike = "euclidean",
     *,
     other: "Data | None" = None,
+    by: Names = None,
     out: PathLike | None = None,
     columns: Names = None,
     label: Hashable = None,
+    other_label: Hashable = None,
     numeric_only: bool = False,
     between: Between = "rows",
     dim: Names = None,
@@ -152,6 +173,8 @@ def pairwise(
     Parameters
     ----------
     {shared}
+    by : str or list of str, optional
+        An xarray dimension to make one matrix for each step of, such as ensemble members.
 
     Returns
     -------

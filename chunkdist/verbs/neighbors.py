@@ -12,6 +12,7 @@ from chunkdist.containers.types import (
     Data,
     Frame,
     InMemory,
+    Keys,
     Names,
     Neighbors,
     NeighborsResult,
@@ -35,7 +36,7 @@ from chunkdist.storage.location import PathLike, StorageOptions
 from chunkdist.tiles.edges import Edges
 from chunkdist.tiles.schedules import Search
 from chunkdist.verbs.edges import edge_tables, edges_in_memory, stored_edges
-from chunkdist.verbs.signatures import MetricKeywords, documented
+from chunkdist.verbs.signatures import EdgeKeywords, NearestKeywords, documented
 
 if TYPE_CHECKING:  # Slow to import, and many jobs never need them.
     import dask.array as da
@@ -59,10 +60,20 @@ def _within(job: Job) -> Frame:
 
 def _graph(job: Job) -> "csr_matrix":
     is_triangle = job.is_self and job.options.k is None and job.request.metric.symmetric
-    found = edges_in_memory(job, is_triangle, with_details=False)
+    found = edges_in_memory(job, is_triangle)
     if is_triangle:
         found = Edges.in_order([found, Edges(found.j, found.i, found.score)])
     return found.as_graph((len(job.x.rows), len(job.y.rows)), job.kernel.dtype, job.is_self)
+
+
+def require_threshold(threshold: float | None) -> None:
+    if threshold is None:
+        raise ValueError("threshold=None is not allowed. Give a number.")
+
+
+def require_k_or_threshold(k: int | None, threshold: float | None) -> None:
+    if (k is None) == (threshold is None):
+        raise ValueError("graph needs exactly one of k= and threshold=.")
 
 
 NEAREST = Verb("nearest", Search, _nearest, ".parquet", can_be_lazy=True, learns_from_other=True)
@@ -74,24 +85,24 @@ GRAPH = Verb("graph", Search, _graph, needs_distance=True, learns_from_other=Tru
 @overload
 def nearest(data: Data, k: int, metric: MetricLike = ..., *, other: "Data | None" = ...,
             out: PathLike, overwrite: bool = ..., chunks: Chunks = ...,
-            **options: Unpack[MetricKeywords]) -> "dd.DataFrame": ...
+            **options: Unpack[NearestKeywords]) -> "dd.DataFrame": ...
 @overload
 def nearest(data: "np.ndarray | da.Array", k: int, metric: MetricLike = ..., *,
             other: "Data | None" = ..., chunks: Chunks = ...,
-            **options: Unpack[MetricKeywords]) -> Neighbors: ...
+            **options: Unpack[NearestKeywords]) -> Neighbors: ...
 @overload
 def nearest(data: Xarray, k: int, metric: MetricLike = ..., *, other: "Data | None" = ...,
-            chunks: Chunks = ..., **options: Unpack[MetricKeywords]) -> "xr.Dataset": ...
+            chunks: Chunks = ..., **options: Unpack[NearestKeywords]) -> "xr.Dataset": ...
 @overload
 def nearest(data: "dd.DataFrame", k: int, metric: MetricLike = ..., *, other: "Data | None" = ...,
-            chunks: Chunks = ..., **options: Unpack[MetricKeywords]) -> "dd.DataFrame": ...
+            chunks: Chunks = ..., **options: Unpack[NearestKeywords]) -> "dd.DataFrame": ...
 @overload
 def nearest(data: ArrowStream | pd.DataFrame, k: int, metric: MetricLike = ..., *,
-            other: "InMemory | None" = ..., **options: Unpack[MetricKeywords]) -> pd.DataFrame: ...
+            other: "InMemory | None" = ..., **options: Unpack[NearestKeywords]) -> pd.DataFrame: ...
 @overload
 def nearest(data: Data, k: int, metric: MetricLike = ..., *, other: "Data | None" = ...,
             chunks: Chunks = ..., out: PathLike | None = ..., overwrite: bool = ...,
-            **options: Unpack[MetricKeywords]) -> NeighborsResult: ...
+            **options: Unpack[NearestKeywords]) -> NeighborsResult: ...
 # fmt: on
 @documented
 def nearest(
@@ -99,10 +110,16 @@ def nearest(
     k: int,
     metric: MetricLike = "euclidean",
     *,
+    threshold: float | None = None,
     other: "Data | None" = None,
+    by: "Keys" = None,
+    exclude: "Keys" = None,
+    absolute: bool = False,
+    p_values: bool = False,
     out: PathLike | None = None,
     columns: Names = None,
     label: Hashable = None,
+    other_label: Hashable = None,
     numeric_only: bool = False,
     between: Between = "rows",
     dim: Names = None,
@@ -130,6 +147,8 @@ def nearest(
     {shared}
     k : int
         How many neighbours to find for each row.
+    threshold : float, optional
+        Keep only those that are at least this close.
 
     Returns
     -------
@@ -154,18 +173,18 @@ def nearest(
 @overload
 def within(data: Data, threshold: float, metric: MetricLike = ..., *, other: "Data | None" = ...,
            out: PathLike, overwrite: bool = ..., chunks: Chunks = ...,
-           **options: Unpack[MetricKeywords]) -> "dd.DataFrame": ...
+           **options: Unpack[EdgeKeywords]) -> "dd.DataFrame": ...
 @overload
 def within(data: "da.Array | dd.DataFrame", threshold: float, metric: MetricLike = ..., *,
            other: "Data | None" = ..., chunks: Chunks = ...,
-           **options: Unpack[MetricKeywords]) -> "dd.DataFrame": ...
+           **options: Unpack[EdgeKeywords]) -> "dd.DataFrame": ...
 @overload
 def within(data: InMemory, threshold: float, metric: MetricLike = ..., *,
-           other: "InMemory | None" = ..., **options: Unpack[MetricKeywords]) -> pd.DataFrame: ...
+           other: "InMemory | None" = ..., **options: Unpack[EdgeKeywords]) -> pd.DataFrame: ...
 @overload
 def within(data: Data, threshold: float, metric: MetricLike = ..., *, other: "Data | None" = ...,
            chunks: Chunks = ..., out: PathLike | None = ..., overwrite: bool = ...,
-           **options: Unpack[MetricKeywords]) -> Frame: ...
+           **options: Unpack[EdgeKeywords]) -> Frame: ...
 # fmt: on
 @documented
 def within(
@@ -174,9 +193,14 @@ def within(
     metric: MetricLike = "euclidean",
     *,
     other: "Data | None" = None,
+    by: "Keys" = None,
+    exclude: "Keys" = None,
+    absolute: bool = False,
+    p_values: bool = False,
     out: PathLike | None = None,
     columns: Names = None,
     label: Hashable = None,
+    other_label: Hashable = None,
     numeric_only: bool = False,
     between: Between = "rows",
     dim: Names = None,
@@ -218,8 +242,7 @@ def within(
     1  0  1       1.0
     2  1  3       1.0
     """
-    if threshold is None:
-        raise ValueError("threshold=None is not allowed. Give a number.")
+    require_threshold(threshold)
     return run(Request.of(WITHIN, locals())).result
 
 
@@ -231,8 +254,11 @@ def graph(
     k: int | None = None,
     threshold: float | None = None,
     other: "Data | None" = None,
+    by: "Keys" = None,
+    exclude: "Keys" = None,
     columns: Names = None,
     label: Hashable = None,
+    other_label: Hashable = None,
     numeric_only: bool = False,
     between: Between = "rows",
     dim: Names = None,
@@ -274,6 +300,5 @@ def graph(
            [1., 0., 0.],
            [0., 4., 0.]])
     """
-    if (k is None) == (threshold is None):
-        raise ValueError("graph needs exactly one of k= and threshold=.")
+    require_k_or_threshold(k, threshold)
     return run(Request.of(GRAPH, locals())).result

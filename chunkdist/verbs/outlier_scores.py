@@ -2,32 +2,44 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Unpack, overload
+from typing import TYPE_CHECKING, Any, Unpack, overload
 
 import numpy as np
 import pandas as pd
 from numpy.typing import DTypeLike
+from pandas.api.extensions import ExtensionArray
 
 from chunkdist.containers.types import (
     Data,
     InMemory,
+    Keys,
     Names,
     ScoresResult,
     Xarray,
 )
+from chunkdist.metrics import FittedMetric, Metric, Settings
+from chunkdist.metrics.definition import BuiltIn
+from chunkdist.metrics.minkowski import WhitenedElsewhere
 from chunkdist.prepare.first_pass import run
 from chunkdist.prepare.job import Job
 from chunkdist.prepare.request import Between, Chunks, NanPolicy, Request, Size, Verb
-from chunkdist.rows.labels import LabelType, label_columns, storable
+from chunkdist.rows.parcels import Parcel
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.grid import Block
 from chunkdist.runtime.progress import advance
 from chunkdist.runtime.sizes import Sizes
 from chunkdist.runtime.tasks import Call, shared
-from chunkdist.stats.gaussian import Gaussian
+from chunkdist.stats.scores import Scorer, Scores, unscored
 from chunkdist.storage.location import PathLike, StorageOptions
 from chunkdist.tiles.schedules import RowByRow
-from chunkdist.verbs.rowwise import empty_index, index_of, row_tables, stored_row_tables
+from chunkdist.verbs.outliers_by_group import scores_by_group
+from chunkdist.verbs.rowwise import (
+    begin_storing_rows,
+    labelled_table,
+    row_grid,
+    row_tables,
+    stored_row_tables,
+)
 from chunkdist.verbs.signatures import OutlierKeywords, documented
 
 if TYPE_CHECKING:  # Slow to import, and many jobs never need them.
@@ -36,73 +48,94 @@ if TYPE_CHECKING:  # Slow to import, and many jobs never need them.
     import xarray as xr
 
 
-@dataclass(frozen=True)
-class _Scorer:
-    fit: Gaussian
-    inlier_bound: Gaussian | None
-    """For a robust fit to these very rows: those within a distance of 1 in it went into `fit`."""
-    are_new: bool
+EACH_GROUP = BuiltIn("mahalanobis", family=WhitenedElsewhere)
+
+
+@dataclass(frozen=True, eq=False)
+class _ScoreTable:
     alpha: float
     dtype: np.dtype
-    sizes: Sizes
+    feature_names: ExtensionArray
     is_stored: bool
-    label_type: LabelType | None
 
-    def score(self, rows: Rows) -> pd.DataFrame:
-        distances, p_values = [], []
-        for values in rows.read_in_cache(self.sizes):
-            is_in_fit = (
-                self.inlier_bound.distances(values) <= 1 if self.inlier_bound else not self.are_new
-            )
-            distances.append(self.fit.distances(values, self.are_new))
-            p_values.append(self.fit.p_values(distances[-1], is_in_fit))
-            advance(len(values))
-        return self.table(np.concatenate(distances), np.concatenate(p_values), index_of(rows))
-
-    def table(self, distances: np.ndarray, p_values: np.ndarray, index: pd.Index) -> pd.DataFrame:
-        p_values = p_values.astype(self.dtype, copy=False)
-        flags = pd.arrays.BooleanArray(p_values < self.alpha, np.isnan(p_values))
+    def make(self, scores: Scores, rows: Rows) -> pd.DataFrame:
         with np.errstate(over="ignore"):
-            columns = {
-                "distance": distances.astype(self.dtype, copy=False),
-                "p_value": p_values,
-                "outlier": flags,
-            }
-        if self.is_stored and index.nlevels > 1:  # dask has no MultiIndex.
-            return pd.DataFrame(label_columns(index, None, "source") | columns)
-        if self.is_stored:
-            name = f"{index.name}_" if index.name in columns else index.name
-            index = pd.Index(storable(index, self.label_type).iloc[:, 0]).rename(name)
-        return pd.DataFrame(columns, index, copy=False)
+            columns = {n: scores[n].astype(self.dtype, copy=False) for n in ("distance", "p_value")}
+        p_values = columns["p_value"]
+        columns["outlier"] = pd.arrays.BooleanArray(p_values < self.alpha, np.isnan(p_values))
+        if "feature" in scores:
+            columns["feature"] = self.feature_names.take(scores["feature"], allow_fill=True)
+        return labelled_table(columns, rows, self.is_stored)
+
+
+def _feature_names(settings: Settings) -> ExtensionArray:
+    names = pd.RangeIndex(settings.size) if settings.names is None else settings.names
+    if names.dtype.kind in "iu":
+        return pd.array(names.to_numpy())
+    return pd.array([*map(str, names.to_flat_index())], "string")
+
+
+def _score(scorer: Scorer, rows: Rows, sizes: Sizes) -> Scores:
+    parcels = []
+    for values in rows.read_in_cache(sizes):
+        parcels.append(Parcel(scorer(values)))
+        advance(len(values))
+    return Parcel.join(parcels).arrays
 
 
 def _outliers(job: Job) -> ScoresResult:
-    statistics, alpha, rows = job.settings.statistics, job.options.alpha, job.x.rows
-    assert statistics is not None and alpha is not None
-    bound = statistics.inlier_bound if job.is_self else None
-    scorer = _Scorer(
-        fit=Gaussian(
-            statistics.moments,
-            statistics.whitening(),
-            np.maximum(job.x.table.precision, statistics.precision),
-        ),
-        inlier_bound=Gaussian.of(bound, statistics.precision) if bound else None,
-        are_new=not job.is_self,
-        alpha=float(alpha),
-        dtype=job.kernel.dtype,
-        sizes=job.sizes,
-        is_stored=job.store is not None,
-        label_type=rows.label_type,
-    )
-    handle = shared(scorer)
+    options, rows, explains = job.options, job.x.rows, bool(job.options.explain)
+    assert options.alpha is not None
+    names, grid = _feature_names(job.settings), row_grid(job)
+    maker = _ScoreTable(float(options.alpha), job.kernel.dtype, names, job.store is not None)
+    handle = shared(maker)
+    if job.store:
+        grid = begin_storing_rows(job, grid)
+    if statistics := job.settings.statistics:
+        are_new = not job.is_self or job.request.fitted is not None
+        scorer = shared(Scorer.of(statistics, job.x.table.precision, are_new, explains))
+    else:
+        by_group = scores_by_group(job, grid)
 
     def table(block: Block) -> Call[pd.DataFrame]:
-        return Call(_Scorer.score, handle, rows[block.span].deferred(), work=len(block.rows))
+        if not statistics:
+            labels = rows.only_labels()[block.span].deferred()
+            return Call(_ScoreTable.make, handle, by_group(block), labels, work=len(block.rows))
+        own = rows[block.span].deferred()
+        scores = Call(_score, scorer, own, job.sizes, work=len(block.rows))
+        return Call(_ScoreTable.make, handle, scores, own)
 
     if job.store:
-        return stored_row_tables(job, table, 2 * scorer.dtype.itemsize, "Scores")
-    empty = scorer.table(np.empty(0), np.empty(0), empty_index(rows))
-    return job.x.table.scores(row_tables(job, table, empty, "Scores"))
+        return stored_row_tables(job, grid, table, "Scores")
+    empty = maker.make(unscored(0, explains), rows[:0])
+    return job.x.table.scores(row_tables(job, grid, table, empty, "Scores"))
+
+
+def outlier_request(arguments: dict[str, Any]) -> Request[ScoresResult]:
+    model = arguments.get("reference")
+    if not isinstance(model, Metric):
+        has_groups = arguments.get("by") is not None
+        return Request.of(
+            OUTLIERS, arguments | {"metric": EACH_GROUP if has_groups else "mahalanobis"}
+        )
+    is_whitened = model.family.statistics == "covariance"
+    if (
+        not isinstance(model, FittedMetric)
+        or not is_whitened
+        or model.settings.VI is not None
+        or model.settings.shrinkage
+    ):
+        raise ValueError(
+            "As reference=, a model has to be chunkdist.fit(good, 'mahalanobis'), without VI= or "
+            "shrinkage=, since p-values rest on the covariance of the rows themselves."
+        )
+    if arguments.get("robust") or arguments.get("by") is not None:
+        raise ValueError(
+            "A fitted model is one centre and covariance, so robust= and by= do not apply. Give "
+            "robust= to chunkdist.fit; for by=, give the good rows themselves as reference=."
+        )
+    dtype = arguments.get("dtype") or ("float64" if model.settings.dtype == float else None)
+    return Request.of(OUTLIERS, arguments | {"metric": model, "reference": None, "dtype": dtype})
 
 
 OUTLIERS = Verb(
@@ -113,19 +146,20 @@ OUTLIERS = Verb(
 
 # fmt: off
 @overload
-def outliers(data: Data, *, reference: "Data | None" = ..., out: PathLike, overwrite: bool = ...,
-             chunks: Chunks = ..., **options: Unpack[OutlierKeywords]) -> "dd.DataFrame": ...
+def outliers(data: Data, *, reference: "Data | Metric | None" = ..., out: PathLike,
+             overwrite: bool = ..., chunks: Chunks = ...,
+             **options: Unpack[OutlierKeywords]) -> "dd.DataFrame": ...
 @overload
-def outliers(data: Xarray, *, reference: "Data | None" = ..., chunks: Chunks = ...,
+def outliers(data: Xarray, *, reference: "Data | Metric | None" = ..., chunks: Chunks = ...,
              **options: Unpack[OutlierKeywords]) -> "xr.Dataset": ...
 @overload
-def outliers(data: "da.Array | dd.DataFrame", *, reference: "Data | None" = ...,
+def outliers(data: "da.Array | dd.DataFrame", *, reference: "Data | Metric | None" = ...,
              chunks: Chunks = ..., **options: Unpack[OutlierKeywords]) -> "dd.DataFrame": ...
 @overload
-def outliers(data: InMemory, *, reference: "InMemory | None" = ...,
+def outliers(data: InMemory, *, reference: "InMemory | Metric | None" = ...,
              **options: Unpack[OutlierKeywords]) -> pd.DataFrame: ...
 @overload
-def outliers(data: Data, *, reference: "Data | None" = ..., chunks: Chunks = ...,
+def outliers(data: Data, *, reference: "Data | Metric | None" = ..., chunks: Chunks = ...,
              out: PathLike | None = ..., overwrite: bool = ...,
              **options: Unpack[OutlierKeywords]) -> ScoresResult: ...
 # fmt: on
@@ -135,7 +169,9 @@ def outliers(
     *,
     alpha: float = 0.025,
     robust: bool = False,
-    reference: "Data | None" = None,
+    reference: "Data | Metric | None" = None,
+    by: "Keys" = None,
+    explain: bool = False,
     out: PathLike | None = None,
     columns: Names = None,
     label: Hashable = None,
@@ -160,8 +196,12 @@ def outliers(
         The share of clean Gaussian rows to flag.
     robust : bool
         Fit the reweighted minimum covariance determinant, which outliers cannot drag along.
-    reference : like data, optional
-        Known-good data to fit, in place of `data` itself.
+    reference : like data, or a fitted metric, optional
+        Known-good data to fit, in place of `data` itself; or ``fit(good, "mahalanobis")``.
+    by : name, list of names, or one key a row, optional
+        Give each group its own centre and covariance. A group that is too small gets NaN.
+    explain : bool
+        Add ``feature``: the one furthest from what the row's other features predict.
 
     Returns
     -------
@@ -180,4 +220,4 @@ def outliers(
     """
     if alpha is None:
         raise ValueError("alpha=None is not allowed. Give a probability between 0 and 1.")
-    return run(Request.of(OUTLIERS, locals())).result
+    return run(outlier_request(locals())).result

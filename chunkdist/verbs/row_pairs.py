@@ -30,8 +30,8 @@ from chunkdist.tiles.loop import TileLoop
 from chunkdist.tiles.reducers import KeepDiagonal
 from chunkdist.tiles.schedules import RowByRow
 from chunkdist.tiles.tilings import ListedTiling
-from chunkdist.verbs.rowwise import empty_index, index_of, row_tables
-from chunkdist.verbs.signatures import MetricKeywords, documented
+from chunkdist.verbs.rowwise import empty_index, index_of, row_grid, row_tables
+from chunkdist.verbs.signatures import PairKeywords, documented
 
 if TYPE_CHECKING:  # Slow to import, and many jobs never need them.
     import dask.array as da
@@ -80,7 +80,9 @@ def _paired(job: Job) -> ColumnResult:
         return Call(_table, job.value_name, Call(TileLoop.run, handle, *sides, work=len(x)), *sides)
 
     empty = pd.DataFrame({job.value_name: np.empty(0, dtype)}, empty_index(job.x.rows))
-    return job.x.table.column(row_tables(job, table, empty, "Distances"), job.value_name)
+    return job.x.table.column(
+        row_tables(job, row_grid(job), table, empty, "Distances"), job.value_name
+    )
 
 
 PAIRED = Verb("paired", RowByRow, _paired, can_be_lazy=True, pairs_by_label=True)
@@ -89,22 +91,22 @@ PAIRED = Verb("paired", RowByRow, _paired, can_be_lazy=True, pairs_by_label=True
 # fmt: off
 @overload
 def paired(data: np.ndarray, metric: MetricLike = ..., *, other: "InMemory",
-           **options: Unpack[MetricKeywords]) -> np.ndarray: ...
+           **options: Unpack[PairKeywords]) -> np.ndarray: ...
 @overload
 def paired(data: "da.Array", metric: MetricLike = ..., *, other: "Data", chunks: Chunks = ...,
-           **options: Unpack[MetricKeywords]) -> "da.Array": ...
+           **options: Unpack[PairKeywords]) -> "da.Array": ...
 @overload
 def paired(data: Xarray, metric: MetricLike = ..., *, other: "Data", chunks: Chunks = ...,
-           **options: Unpack[MetricKeywords]) -> "xr.DataArray": ...
+           **options: Unpack[PairKeywords]) -> "xr.DataArray": ...
 @overload
 def paired(data: "dd.DataFrame", metric: MetricLike = ..., *, other: "Data", chunks: Chunks = ...,
-           **options: Unpack[MetricKeywords]) -> "dd.Series": ...
+           **options: Unpack[PairKeywords]) -> "dd.Series": ...
 @overload
 def paired(data: ArrowStream | pd.DataFrame, metric: MetricLike = ..., *, other: "InMemory",
-           **options: Unpack[MetricKeywords]) -> pd.Series: ...
+           **options: Unpack[PairKeywords]) -> pd.Series: ...
 @overload
 def paired(data: Data, metric: MetricLike = ..., *, other: "Data", chunks: Chunks = ...,
-           **options: Unpack[MetricKeywords]) -> ColumnResult: ...
+           **options: Unpack[PairKeywords]) -> ColumnResult: ...
 # fmt: on
 @documented
 def paired(
@@ -114,6 +116,7 @@ def paired(
     other: Data,
     columns: Names = None,
     label: Hashable = None,
+    other_label: Hashable = None,
     numeric_only: bool = False,
     between: Between = "rows",
     dim: Names = None,

@@ -1,12 +1,14 @@
 """Results with one entry for each row, as `paired` and `outliers` have."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import pandas as pd
 
 from chunkdist.containers.results import BlockTables
 from chunkdist.containers.types import Frame
 from chunkdist.prepare.job import Job
+from chunkdist.rows.labels import label_columns, storable
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.grid import Block, Grid
 from chunkdist.runtime.tasks import Call
@@ -24,7 +26,7 @@ def empty_index(rows: Rows) -> pd.Index:
     return rows.label_type.empty if rows.label_type else pd.RangeIndex(0)
 
 
-def _grid(job: Job) -> Grid:
+def row_grid(job: Job) -> Grid:
     rows = job.x.rows
     return job.row_blocks(
         job.sizes.row_results_block(len(rows), rows.is_streamed, rows.label_bytes)
@@ -35,16 +37,33 @@ def _with_work(grid: Grid) -> Callable[[], list[tuple[Block, float]]]:
     return lambda: [(block, len(block.rows)) for block in grid]
 
 
-def row_tables(job: Job, make: MakeTable, empty: pd.DataFrame, title: str) -> BlockTables:
-    grid = _grid(job)
+def row_tables(
+    job: Job, grid: Grid, make: MakeTable, empty: pd.DataFrame, title: str
+) -> BlockTables:
     if job.is_lazy:
         return BlockTables(grid, [make(block) for block in grid], empty)
     return BlockTables(grid, fill(Gathered(), _with_work(grid), make, job.runner, title), empty)
 
 
-def stored_row_tables(job: Job, make: MakeTable, row_bytes: int, title: str) -> Frame:
-    store, plan = job.begin_storing(
-        {"block_rows": _grid(job).chunks[0]}, [], len(job.x.rows) * row_bytes
+def begin_storing_rows(job: Job, grid: Grid) -> Grid:
+    """The blocks to store: these, unless an earlier run began with others."""
+    size = len(job.x.rows) * job.kernel.dtype.itemsize
+    return Grid(
+        (tuple(job.begin_storing({"block_rows": grid.chunks[0]}, [], size)[1]["block_rows"]),)
     )
-    sink = StoredTable(store, job.runner, with_index=empty_index(job.x.rows).nlevels == 1)
-    return fill(sink, _with_work(Grid((tuple(plan["block_rows"]),))), make, job.runner, title)
+
+
+def stored_row_tables(job: Job, grid: Grid, make: MakeTable, title: str) -> Frame:
+    assert job.store is not None
+    sink = StoredTable(job.store, job.runner, with_index=empty_index(job.x.rows).nlevels == 1)
+    return fill(sink, _with_work(grid), make, job.runner, title)
+
+
+def labelled_table(columns: Mapping[str, Any], rows: Rows, is_stored: bool) -> pd.DataFrame:
+    index = index_of(rows) if len(rows) else empty_index(rows)
+    if is_stored and index.nlevels > 1:  # dask has no MultiIndex.
+        return pd.DataFrame(label_columns(index, None, "source") | dict(columns))
+    if is_stored:
+        name = f"{index.name}_" if index.name in columns else index.name
+        index = pd.Index(storable(index, rows.label_type).iloc[:, 0]).rename(name)
+    return pd.DataFrame(columns, index, copy=False)

@@ -9,7 +9,7 @@ from typing import TypedDict, TypeVar, cast
 
 from numpy.typing import DTypeLike
 
-from chunkdist.containers.types import Names, PerFeature
+from chunkdist.containers.types import Keys, Names, PerFeature
 from chunkdist.prepare.request import Between, NanPolicy, Shrinkage, Size
 from chunkdist.storage.location import PathLike, StorageOptions
 
@@ -22,6 +22,16 @@ metric : str, callable or Metric
     A name such as ``'cosine'``, a function ``f(u, v)``, or a `Metric`.
 other : like data, optional
     A second data set, or one sample, aligned to `data` by feature name.
+by : name, list of names, or one key a row, optional
+    Pair only rows that have the same key. With `other`, a tuple of two gives each side its own.
+exclude : like `by`, or dict, optional
+    Never pair rows that have the same key; with ``{'time': '30D'}``, nor those this close in it.
+absolute : bool
+    Rank and compare a similarity by its absolute value. It is reported with its sign.
+p_values : bool
+    For Pearson and Spearman metrics, add the two-sided ``p_value`` from Student's t.
+other_label : hashable, optional
+    The column that names the rows of `other`, if it is not `label`.
 out : path or URL, optional
     Compute now and store the result there. The same call again resumes.
 columns : list, optional
@@ -92,7 +102,31 @@ class MetricKeywords(DataKeywords, total=False):
     shrinkage: Shrinkage
 
 
+class PairKeywords(MetricKeywords, total=False):
+    other_label: Hashable
+
+
+class SearchKeywords(PairKeywords, total=False):
+    by: "Keys"
+    exclude: "Keys"
+    absolute: bool
+
+
+class EdgeKeywords(SearchKeywords, total=False):
+    p_values: bool
+
+
+class NearestKeywords(EdgeKeywords, total=False):
+    threshold: float | None
+
+
+class MatrixKeywords(PairKeywords, total=False):
+    by: Names
+
+
 class OutlierKeywords(DataKeywords, total=False):
+    by: "Keys"
+    explain: bool
     alpha: float
     robust: bool
 
@@ -100,7 +134,8 @@ class OutlierKeywords(DataKeywords, total=False):
 def documented(function: F) -> F:
     """Document the shared parameters where ``{shared}`` stands, and catch misspelt ones."""
     names = list(inspect.signature(function).parameters)
-    entries = "\n".join(DOCS[name] for name in names if name in DOCS)
+    own = re.findall(r"^\s*(\w+) : ", function.__doc__ or "", re.MULTILINE)
+    entries = "\n".join(DOCS[name] for name in names if name in DOCS and name not in own)
     function.__doc__ = inspect.cleandoc(function.__doc__ or "").replace("{shared}", entries)
 
     @wraps(function)

@@ -79,7 +79,7 @@ def _moments(job: Job) -> Statistics:
     return Statistics(count, labelled(found.mean), labelled(found.variance), matrix)
 
 
-def _fit(job: Job) -> FittedMetric:
+def fitted_metric(job: Job) -> FittedMetric:
     request = job.request
     return FittedMetric.of(
         request.metric,
@@ -91,7 +91,7 @@ def _fit(job: Job) -> FittedMetric:
 
 
 MOMENTS = Verb("moments", RowByRow, _moments, wants_moments=True)
-FIT = Verb("fit", RowByRow, _fit)
+FIT = Verb("fit", RowByRow, fitted_metric)
 
 
 @documented

@@ -7,8 +7,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from chunkdist.metrics.kernel import Kernel
-from chunkdist.runtime.sizes import Sizes
+from chunkdist.metrics.geometry import Geometry
+from chunkdist.tiles.evaluators import Evaluator
+from chunkdist.tiles.reducers import Wanted
 from chunkdist.tiles.screens.frame import Frame
 from chunkdist.tiles.screens.products import ProductScreen
 from chunkdist.tiles.screens.tree import TreeScreen
@@ -20,21 +21,34 @@ MOST_TREE_DIMENSIONS = 12
 MOST_SCREENED_FEATURES = 2**16  # Sums of more products of bytes could overflow.
 
 
-def tiling_for_search(
-    kernel: Kernel,
-    sizes: Sizes,
-    queries: int,
-    corpus: int,
-    limit: float | None,
-    sample: Callable[[int], np.ndarray],
-) -> Tiling:
-    """The fastest way to search, for scores up to `limit` or else for the nearest k.
+Sample = Callable[[int], np.ndarray]
+"""Gives about so many rows of the data."""
 
-    `sample` gives about so many rows of the data.
-    """
-    geometry = None if kernel.omits or sizes.in_panels else kernel.geometry()
+
+def _geometry(evaluator: Evaluator, wanted: Wanted | None) -> Geometry | None:
+    """None if no screen applies."""
+    kernel, sizes = evaluator.kernel, evaluator.sizes
+    is_too_long = sizes.in_panels or sizes.features > MOST_SCREENED_FEATURES
+    if wanted is None or is_too_long or kernel.omits or evaluator.is_absolute:
+        return None
+    return kernel.geometry()
+
+
+def tiling_for_small_groups(evaluator: Evaluator, wanted: Wanted | None, sample: Sample) -> Tiling:
+    """Where a row goes with just some dozens or hundreds of its neighbours in the batch."""
+    kernel, geometry = evaluator.kernel, _geometry(evaluator, wanted)
+    if geometry is not None and geometry.p == 2:
+        return ProductScreen.of(kernel, geometry, 1, 1, np.inf, sample)
+    return ListedTiling() if kernel.largest_tile else DenseTiling(evaluator.sizes.group_tile)
+
+
+def tiling_for_search(
+    evaluator: Evaluator, queries: int, corpus: int, wanted: Wanted | None, sample: Sample
+) -> Tiling:
+    """The fastest way to find the wanted pairs."""
+    kernel, sizes, geometry = evaluator.kernel, evaluator.sizes, _geometry(evaluator, wanted)
     dense = DenseTiling(min(sizes.tile, kernel.largest_tile or sizes.tile))
-    if geometry is None or sizes.features > MOST_SCREENED_FEATURES:
+    if geometry is None or wanted is None:
         return dense
     # A tree has to open more boxes with each dimension, and rivals a slower loop where p is not 2.
     least_for_tree = 2**sizes.features * (400 if geometry.p == 2 else 60)
@@ -48,4 +62,4 @@ def tiling_for_search(
         return ListedTiling()
     if suits_tree:
         return TreeScreen(Frame.of(kernel, geometry, sample(64)))
-    return ProductScreen.of(kernel, geometry, queries, corpus, limit, sample)
+    return ProductScreen.of(kernel, geometry, queries, corpus, wanted.limit, sample)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+from pandas.util import hash_array
 
 from chunkdist.kernels.codes import EPSILON, centred, earlier_copies
 from chunkdist.kernels.numerics import quietly
@@ -87,6 +88,10 @@ def can_be_neighbor(rows: Prepared, k: int | None) -> np.ndarray:
     if k is None:
         return rows.batch.is_defined
     if "copies" not in rows.cache:
-        words = np.ascontiguousarray(rows.batch.raw).view(np.uint32)
-        rows.cache["copies"] = earlier_copies(words, np.zeros(len(rows), np.int64), _hash_factors())
+        words = np.ascontiguousarray(rows.batch.raw).view(f"u{rows.batch.raw.itemsize}")
+        kinds = np.zeros(len(rows), np.uint64)  # Copies count only if their keys agree too.
+        for role in rows.keys.keys() & {"by", "exclude"}:
+            for bits in rows.keys[role].view(np.uint64).T:
+                kinds = hash_array(kinds ^ bits)
+        rows.cache["copies"] = earlier_copies(words, kinds, _hash_factors())
     return rows.batch.is_defined & (rows.cache["copies"] <= k)

@@ -183,11 +183,11 @@ class ProductScreen(Tiling):
         geometry: Geometry,
         queries: int,
         corpus: int,
-        limit: float | None,
+        limit: float,
         sample: Callable[[int], np.ndarray],
     ) -> "ProductScreen":
         is_large = queries * corpus * kernel.size >= directions.LEAST_TERMS
-        seeks_directions = limit is not None and is_large and not geometry.is_product
+        seeks_directions = limit < np.inf and is_large and not geometry.is_product
         rows = sample(directions.SAMPLE_ROWS if seeks_directions else 64)
         frame = Frame.of(kernel, geometry, rows)
         types: list[np.dtype] = [INT8, FLOAT32, FLOAT64] if byte_products() else [FLOAT32, FLOAT64]
@@ -223,8 +223,9 @@ def _sweep(
 ) -> Generator[Tile, None, int]:
     """Tiles for the columns from `start` on. Returns where it stopped, if it is too coarse."""
     x, y, k, geometry = batches.x, batches.y, cutoffs.k, level.frame.geometry
-    loop = screen_loop(_test(geometry.is_product, len(cutoffs.y) > 0), level.dtype, TERMS)
-    shape, row_bytes = shape_for(level.dtype), level.dimensions * level.dtype.itemsize
+    shape = shape_for(level.dtype, len(x))
+    loop = screen_loop(_test(geometry.is_product, len(cutoffs.y) > 0), level.dtype, TERMS, shape)
+    row_bytes = level.dimensions * level.dtype.itemsize
     seekers = len(x) + len(cutoffs.y) * (x is not y)
     sweep = Sweep(
         address=loop.address,

@@ -9,6 +9,8 @@ import numpy as np
 from chunkdist.kernels import tree
 from chunkdist.kernels.candidates import Candidates
 from chunkdist.kernels.numerics import quietly
+from chunkdist.kernels.sorting import in_order_of
+from chunkdist.metrics.batch import Batch
 from chunkdist.runtime.grid import spans
 from chunkdist.runtime.progress import advance
 from chunkdist.tiles.batches import Prepared
@@ -34,9 +36,9 @@ class TreeScreen(Tiling):
         return np.minimum(scale * self.frame.unit, np.finfo(float).max)
 
     @quietly
-    def points(self, rows: Prepared) -> tuple[np.ndarray, float]:
+    def points(self, batch: Batch) -> tuple[np.ndarray, float]:
         """Their coordinates, and how far rounding may have moved any."""
-        matrix, batch = self.frame.geometry.matrix, rows.batch
+        matrix = self.frame.geometry.matrix
         if matrix is None:  # Halved, so that no difference overflows.
             return np.multiply(batch.rows, 0.5, dtype=float), 5e-324 * float(self.scale.sum())
         points, errors = self.frame.mapped(batch.rows, matrix)
@@ -49,7 +51,7 @@ class TreeScreen(Tiling):
         key = self, int(is_neighbor.sum())  # Most k leave the same rows in.
         with corpus.cache.setdefault("lock", threading.Lock()):
             if key not in corpus.cache:
-                (points, error), rows = self.points(corpus), np.flatnonzero(is_neighbor)
+                (points, error), rows = self.points(corpus.batch), np.flatnonzero(is_neighbor)
                 corpus.cache[key] = (
                     tree.build(points, rows, self.scale, tree.leaves_for(len(rows))),
                     error,
@@ -62,9 +64,12 @@ class TreeScreen(Tiling):
     def tiles(self, batches: BatchPair, cutoffs: Cutoffs | None) -> Iterator[Tile]:
         assert cutoffs is not None and not batches.is_mirrored
         x, most = batches.x, batches.evaluator.sizes.listed_pairs
-        (built, y_error), (queries, x_error) = self._tree(batches.y, cutoffs.k), self.points(x)
+        (built, y_error), (queries, x_error) = (
+            self._tree(batches.y, cutoffs.k),
+            self.points(x.batch),
+        )
         # Queries that follow each other then walk the same branches.
-        order = tree.in_order_of(tree.leaf_of(built, queries), len(built.axes))[0]
+        order = in_order_of(tree.leaf_of(built, queries), len(built.axes))[0]
         order = order[x.batch.is_defined[order]] if len(built.rows) else order[:0]
         room = 2 * max(len(built.rows), most // 4)
         found = Candidates(np.empty(room, np.int32), np.empty(room, np.int32), np.empty(room))

@@ -1,0 +1,102 @@
+"""Check the keys of a job's inputs, and join them to their rows."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from chunkdist.containers.keys import Key, require_matching, window
+from chunkdist.containers.matching import positions_of
+from chunkdist.containers.table import Axis, Table, listing
+from chunkdist.prepare.inputs import Input
+from chunkdist.prepare.request import Request
+from chunkdist.rows.rows import WORD, Rows
+from chunkdist.rows.staging import staged_here
+from chunkdist.runtime.budget import Budget
+from chunkdist.runtime.runner import Runner
+from chunkdist.runtime.sizes import Sizes
+from chunkdist.runtime.tasks import Call
+from chunkdist.storage.scratch import Scratch
+
+
+def windows(request: Request, tables: list[Table]) -> tuple[float, ...]:
+    """For each key of ``exclude=``, how close two rows have to be in it to be kept apart."""
+    given, keys = (
+        request.options.exclude,
+        [t.keys["exclude"] for t in tables if "exclude" in t.keys],
+    )
+    if not isinstance(given, Mapping):
+        return (0.0,) * len(keys[0].names) if keys else ()
+    kinds = [max(both, key=lambda kind: kind != "any") for both in zip(*(k.kinds for k in keys))]
+    return tuple(window(name, kind, given[name]) for name, kind in zip(keys[0].names, kinds))
+
+
+def refuse_unfit(request: Request, tables: list[Table]) -> None:
+    """Before any row is read."""
+    for role in tables[0].keys.keys() & tables[-1].keys.keys():
+        require_matching(role, tables[0].keys[role], tables[-1].keys[role])
+    windows(request, tables)
+    if (weights := tables[-1].keys.get("weights")) and weights.kinds != ["numbers"]:
+        raise TypeError(
+            f"weights= holds {' and '.join(weights.kinds)}. Give one number for each row."
+        )
+    for table in tables:
+        for role, key in table.keys.items():
+            if key.words is not None and table.samples.shape is not None:
+                _in_place(role, key, table.samples)
+
+
+def _in_place(role: str, key: Key, samples: Axis) -> np.ndarray:
+    """The words, in the order of the rows."""
+    assert key.words is not None
+    labels, own = samples.index, key.index
+    if labels is not None and own is not None and not labels.equals(own):
+        at = np.full(len(labels), -1) if own.has_duplicates else positions_of(labels, own)
+        if (at < 0).any():
+            raise ValueError(
+                f"{role}= is matched with the rows by label, and has no single value for "
+                f"{listing(labels[at < 0], 3)}. Give it the rows' index, or pass it as an array."
+            )
+        return key.words[at]
+    if len(key.words) != samples.size:
+        raise ValueError(
+            f"{role}= has the length {len(key.words):,}, and there are {samples.size:,} rows. "
+            "Give one value for each row."
+        )
+    return key.words
+
+
+def with_own_keys(each: Input, scratch: Scratch, budget: Budget) -> Input:
+    """With the keys that are in this process, staged if they are too many to send."""
+    keys = {}
+    for role, key in each.table.keys.items():
+        if role in each.rows.keys:
+            continue
+        is_empty = key.words is None  # A dask DataFrame with no rows gave none.
+        words = np.empty((0, 1), WORD) if is_empty else _in_place(role, key, each.table.samples)
+        keys[role] = Rows.of(words, WORD)
+        if budget.is_remote and words.nbytes > budget.max_gather_bytes:
+            scratch.create()
+            keys[role] = staged_here(keys[role], scratch)
+    return replace(each, keys=keys) if keys else each
+
+
+def count_missing(each: Input, sizes: Sizes, runner: Runner) -> int:
+    """Rows that are in no group, or have no label. A missing weight is refused."""
+    keys = {role: own for role, own in each.rows.keys.items() if role != "exclude"}
+    if not keys or not len(each.rows):
+        return 0
+    rows = each.rows.no_data().with_keys(keys)
+    cuts = rows.cuts(sizes.labels_block(len(keys) * WORD.itemsize))
+    calls = [Call(_count_missing, rows[cut], work=1) for cut in cuts]
+    return sum(each.runner(runner).run(calls, "Keys"))
+
+
+def _count_missing(rows: Rows) -> int:
+    is_missing = {role: np.isnan(words[:, 0]) for role, words in rows.read_keys().items()}
+    if (lacks_weight := is_missing.get("weights", np.False_)).any():
+        raise ValueError(
+            f"weights= is missing or infinite at position {rows.positions[lacks_weight.argmax()]}. "
+            "Fill it, with 0 for a row that is not to count."
+        )
+    return int(np.logical_or.reduce(list(is_missing.values())).sum())

@@ -1,0 +1,86 @@
+"""Reducers that keep a few sums for each row, however many pairs it has."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from chunkdist.rows.parcels import Parcel
+from chunkdist.rows.rows import Rows
+from chunkdist.runtime.grid import inside
+from chunkdist.tiles.edges import Renumber
+from chunkdist.tiles.reducers import Reducer, Values, Wanted
+from chunkdist.tiles.tile import Tile
+
+
+@dataclass(frozen=True, eq=False)
+class RowSums:
+    """By position, in order. A row that is not here has sums of zero."""
+
+    i: np.ndarray
+    sums: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.i)
+
+    @classmethod
+    def of(cls, state: Values) -> "RowSums":
+        return cls(np.arange(state.rows.start, state.rows.stop), state.values)
+
+    def as_parcel(self) -> Parcel:
+        return Parcel({"i": self.i, "sums": self.sums})
+
+    @classmethod
+    def from_parcel(cls, parcel: Parcel) -> "RowSums":
+        order = np.argsort(parcel.arrays["i"], kind="stable")
+        return cls(**parcel.take(order).arrays)
+
+    @classmethod
+    def end_to_end(cls, runs: Sequence["RowSums"]) -> "RowSums":
+        return cls(**Parcel.join([run.as_parcel() for run in runs]).arrays)
+
+    def renumbered(self, rows: Renumber, columns: Renumber) -> "RowSums":
+        return RowSums(rows(self.i), self.sums)
+
+    def plus(self, other: "RowSums") -> "RowSums":
+        if np.array_equal(self.i, other.i):
+            return RowSums(self.i, self.sums + other.sums)
+        both = self.from_parcel(self.end_to_end([self, other]).as_parcel())
+        starts = np.flatnonzero(np.diff(both.i, prepend=-1))
+        return RowSums(both.i[starts], np.add.reduceat(both.sums, starts))
+
+    def of_rows(self, rows: range) -> np.ndarray:
+        sums = np.zeros((len(rows), *self.sums.shape[1:]), self.sums.dtype)
+        sums[self.i - rows.start] = self.sums
+        return sums
+
+
+@dataclass(frozen=True)
+class CountWithin(Reducer[Values, RowSums]):
+    """For each row, how many pairs score at most `limit`, or the sum of their columns' weights."""
+
+    limit: float
+    is_weighted: bool = False
+
+    can_mirror = True
+
+    @property
+    def wanted(self) -> Wanted:
+        return Wanted(None, self.limit)
+
+    def start(self, rows: range, columns: range) -> Values:
+        return Values(rows, columns, np.zeros(len(rows), float if self.is_weighted else np.int64))
+
+    def update(self, state: Values, tile: Tile) -> None:
+        (i, j, _), x, y = tile.pairs_within(self.limit), tile.batches.x, tile.batches.y
+        for own, at, theirs, partners in [(x, i, y, j), (y, j, x, i)][
+            : 1 + tile.batches.is_mirrored
+        ]:
+            weights = theirs.keys["weights"].real[partners, 0] if self.is_weighted else 1
+            np.add.at(state.values[inside(own.rows, state.rows)], at, weights)
+
+    def finish(self, state: Values, x: Rows, y: Rows) -> RowSums:
+        return RowSums.of(state)
+
+    def merge(self, a: RowSums, b: RowSums) -> RowSums:
+        return a.plus(b)

@@ -1,0 +1,142 @@
+"""``outliers(by=)``: with the rows in order of group, each group is fitted and scored alone."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from chunkdist.containers.table import Axis
+from chunkdist.kernels.numerics import incomplete_rows
+from chunkdist.prepare.checks import warn
+from chunkdist.prepare.job import Job
+from chunkdist.prepare.robust import robust_moments
+from chunkdist.prepare.survey import SurveyRequest, add_distinct, survey
+from chunkdist.rows.groups import Grouped, group_starts, in_groups
+from chunkdist.rows.parcels import Parcel
+from chunkdist.rows.returning import Destination, Sorted, returned
+from chunkdist.rows.rows import POSITION, Rows
+from chunkdist.runtime.grid import Block, Grid
+from chunkdist.runtime.progress import advance
+from chunkdist.runtime.runner import Runner
+from chunkdist.runtime.sizes import Sizes
+from chunkdist.runtime.tasks import Call, shared
+from chunkdist.stats.features import FeatureStatistics
+from chunkdist.stats.moments import Moments
+from chunkdist.stats.scores import Scorer, Scores, unscored
+
+
+@dataclass(frozen=True, eq=False)
+class _Fitter:
+    features: Axis
+    precision: np.ndarray
+    scored_precision: np.ndarray
+    is_robust: bool
+    are_new: bool
+    explains: bool
+    sizes: Sizes
+
+    def _scorer(
+        self, moments: Moments, distinct: int, rows: Callable[[], Rows], runner: Runner
+    ) -> Scorer | None:
+        """None for a group that has too few different rows."""
+        statistics = FeatureStatistics(moments, self.precision, np.empty(0, bool), distinct)
+        try:
+            if self.is_robust:
+                fit, *bound = robust_moments(rows(), self.features, statistics, self.sizes, runner)
+                statistics = replace(statistics, moments=fit, inlier_bound=next(iter(bound), None))
+            return Scorer.of(statistics, self.scored_precision, self.are_new, self.explains)
+        except ValueError:
+            return None
+
+    def of_large(self, rows: Rows, runner: Runner) -> Scorer | None:
+        found = survey(rows, SurveyRequest("covariance", counts_distinct=True), self.sizes, runner)
+        assert found.moments is not None
+        return self._scorer(found.moments, len(found.distinct), lambda: rows, runner)
+
+    def of_small(self, values: np.ndarray, runner: Runner) -> Scorer | None:
+        complete, distinct = values[~incomplete_rows(values)], set[int]()
+        add_distinct(distinct, complete)
+        if len(distinct) < 3:
+            return None
+        moments = Moments.of(complete, covariance=True)
+        return self._scorer(moments, len(distinct), lambda: Rows.of(values, values.dtype), runner)
+
+
+@dataclass(frozen=True, eq=False)
+class _GroupScorer:
+    fitter: _Fitter
+    reference: Grouped
+    large: dict[complex, Scorer | None]
+    """For the groups that one task cannot hold."""
+    destination: Destination
+
+    def score(self, rows: Rows) -> tuple[Sorted, int]:
+        """Also says how many rows got scores."""
+        values, keys, fitter = rows.read(), rows.keys["by"].read()[:, 0], self.fitter
+        scores, scored = unscored(len(rows), fitter.explains), 0
+        runner = Runner(replace(fitter.sizes.budget, threads=1, is_remote=False), False, True)
+        for run, own, partners in self.reference.partners_of(keys):
+            is_large, starts = run.low in self.large, own.start + group_starts(keys[own])
+            if not is_large:
+                theirs, their_keys = partners.read(), partners.keys["by"].read()[:, 0]
+                firsts = np.searchsorted(their_keys, keys[starts])
+                stops = np.searchsorted(their_keys, keys[starts], "right")
+            for n, (start, stop) in enumerate(pairwise([*starts.tolist(), own.stop])):
+                if is_large:
+                    scorer = self.large[run.low]
+                else:
+                    scorer = fitter.of_small(theirs[firsts[n] : stops[n]], runner)
+                for name, found in (scorer(values[start:stop]) if scorer else {}).items():
+                    scores[name][start:stop] = found
+                scored += (stop - start) * (scorer is not None)
+                advance(stop - start)
+        parcel = Parcel({"i": rows.keys[POSITION].read()[:, 0], **scores})
+        return self.destination.sort(rows, lambda: parcel), scored
+
+
+def _scores_of(
+    sources: list[Sorted], destination: Destination, number: int, rows: range, explains: bool
+) -> Scores:
+    scores = unscored(len(rows), explains)
+    found = returned(sources, number, destination, Parcel({"i": np.empty(0, int)})).arrays
+    for name in scores.keys() & found.keys():
+        scores[name][found["i"] - rows.start] = found[name]
+    return scores
+
+
+def scores_by_group(job: Job, grid: Grid) -> Callable[[Block], Call[Scores]]:
+    """Score all rows now, and say how to get each block's scores."""
+    sizes, runner, options = job.sizes, job.runner, job.options
+    reference = rows = in_groups(job.y.rows.with_labels(None), sizes, runner, job.scratch)
+    if not job.is_self:
+        rows = in_groups(job.x.rows.with_labels(None), sizes, runner, job.scratch)
+    fitter = _Fitter(
+        features=job.y.table.features,
+        precision=job.y.table.precision,
+        scored_precision=job.x.table.precision,
+        is_robust=bool(options.robust),
+        are_new=not job.is_self,
+        explains=bool(options.explain),
+        sizes=sizes,
+    )
+    most = sizes.sorted_block(None, reference.rows.row_bytes)
+    large = {
+        run.low: fitter.of_large(reference.rows[run.rows.start : run.rows.stop], runner)
+        for run in reference.runs
+        if run.groups == 1 and len(run.rows) > most
+    }
+    fits = len(job.x.rows) <= sizes.block_edges(0)
+    destination = Destination.of(grid, None if fits or runner.in_process else job.scratch)
+    scorer = shared(_GroupScorer(fitter, reference, large, destination))
+    cuts = [slice(each.rows.start, each.rows.stop) for each in rows.rows.partitions]
+    calls = [Call(_GroupScorer.score, scorer, rows.rows[c], work=c.stop - c.start) for c in cuts]
+    results = runner.run(calls, "Scores")
+    if left_out := len(job.x.rows) - sum(scored for _, scored in results):
+        warn(
+            f"{left_out} row(s) have no scores, since their by= key is missing or unknown, or "
+            "their group has too few different rows for a covariance."
+        )
+    common = shared([source for source, _ in results]), shared(destination)
+    numbers = {block.number: number for number, block in enumerate(grid)}
+    return lambda b: Call(_scores_of, *common, numbers[b.number], b.rows, fitter.explains)

@@ -1,0 +1,28 @@
+"""What a search should find, from a full matrix in which NaN marks a pair that does not count."""
+
+import numpy as np
+from numpy.testing import assert_allclose, assert_array_equal
+from samples import computed
+
+
+def chosen(full, allowed=True, is_self=False):
+    return np.where(allowed & ~(np.eye(*full.shape, dtype=bool) & is_self), full, np.nan)
+
+
+def _assert_edges(edges, full, i, j):
+    edges = computed(edges)
+    assert_array_equal(edges["i"], i)
+    assert_array_equal(edges["j"], j)
+    assert_allclose(edges["distance"], full[i, j], rtol=1e-9)
+
+
+def assert_nearest(edges, full, k):
+    best = np.argsort(full, kind="stable")[:, :k]
+    i, rank = np.nonzero(~np.isnan(np.take_along_axis(full, best, 1)))
+    _assert_edges(edges, full, i, best[i, rank])
+
+
+def assert_within(edges, full, limit, is_self):
+    i, j = np.nonzero(np.triu(full <= limit, 1) if is_self else full <= limit)
+    order = np.lexsort((j, full[i, j], i))
+    _assert_edges(edges, full, i[order], j[order])
