@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 
 from chunkdist.cli import main, output
-from chunkdist.cli.readers import rows, staging
+from chunkdist.cli.readers import delimited, text
 from chunkdist.metrics import REGISTRY
 
 VALUES = np.random.default_rng(0).normal(size=(12, 3))
@@ -158,7 +158,7 @@ def test_too_much_for_standard_output(monkeypatch, verb):
         ("pairwise t.csv --encoding klingon", "klingon"),
         ("pairwise t.npy --out t.csv", ".zarr"),
         ("pairwise t.npy --memory lots", "lots"),
-        ("nearest t.npy -k 12", "k=12"),
+        ("nearest t.npy -k 12", "--k 12"),
         ("pairwise t.npy --workers 1 --scheduler tcp://127.0.0.1:1", "not both"),
     ],
 )
@@ -177,8 +177,9 @@ def test_stored_results(tmp_path):
 
 def test_staged_csv_on_an_object_store(s3, monkeypatch):
     bucket, storage = s3
-    monkeypatch.setattr(rows, "BATCH_CELLS", 20)
-    monkeypatch.setattr(staging, "INLINE_BYTES", 0)
+    monkeypatch.setattr(text, "FIRST_PIECE", 1)
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 20)
+    monkeypatch.setattr(delimited, "HELD_BYTES", 0)
     fs, root = fsspec.url_to_fs(f"{bucket}/cli", **storage)
     fs.put("t.csv", f"{root}/t.csv")
     line = f"nearest {bucket}/cli/t.csv --label id -k 1 --out {bucket}/cli/n.parquet"

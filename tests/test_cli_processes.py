@@ -17,7 +17,7 @@ from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 
 from chunkdist.cli import main
-from chunkdist.cli.readers import rows, staging
+from chunkdist.cli.readers import delimited, text
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals and pipes")
 
@@ -73,8 +73,8 @@ def test_a_stopped_job_cleans_up_and_resumes(tmp_path, number):
         import itertools, pathlib, time
         from chunkdist.cli import console
         from chunkdist.storage import zarr
-        from chunkdist.cli.readers import staging
-        console.GRACE_SECONDS, staging.INLINE_BYTES = 4, 0
+        from chunkdist.cli.readers import delimited
+        console.GRACE_SECONDS, delimited.HELD_BYTES = 4, 0
         write, count = zarr.write_chunk, itertools.count()
         def hanging(*arguments):
             if next(count) >= 2:
@@ -114,8 +114,9 @@ def test_a_local_cluster_listens_on_loopback_only(tmp_path):
 
 
 def test_a_running_cluster(tmp_path, monkeypatch):
-    monkeypatch.setattr(rows, "BATCH_CELLS", 300)
-    monkeypatch.setattr(staging, "INLINE_BYTES", 0)
+    monkeypatch.setattr(text, "FIRST_PIECE", 1)
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 300)
+    monkeypatch.setattr(delimited, "HELD_BYTES", 0)
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "cwd": tmp_path / "temp"}
     common = (
         "--host 127.0.0.1 --no-dashboard --dashboard-address 127.0.0.1:0 --scheduler-file s.json"

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from chunkdist.cli import readers
-from chunkdist.cli.readers import rows, staging
+from chunkdist.cli.readers import delimited, text
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -36,8 +36,9 @@ def read(tmp_path):
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr(rows, "BATCH_CELLS", 200)
-    monkeypatch.setattr(staging, "INLINE_BYTES", 0)
+    monkeypatch.setattr(text, "FIRST_PIECE", 1)
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 200)
+    monkeypatch.setattr(delimited, "HELD_BYTES", 0)
 
 
 FORMS = {
@@ -124,10 +125,10 @@ def test_refusals(read, text, message):
         read(text, numeric_only=True)
 
 
-def test_limits(read, monkeypatch):
+def test_limits(read, monkeypatch, small_batches):
     with pytest.raises(ValueError, match="100,001 columns are over the limit"):
         read("x," * 100_000 + "x\n", delimiter=",")
-    monkeypatch.setattr(rows, "MAX_LINE", 1000)
+    monkeypatch.setattr(text, "MAX_LINE", 1000)
     with pytest.raises(ValueError, match="limit of 1,000 characters"):
         read("x" * 2000)
 
@@ -203,7 +204,7 @@ def test_staged_rows_are_private_and_removed(tmp_path, small_batches):
         assert stat.S_IMODE(folder.stat().st_mode) == 0o700
         with pytest.raises(FileExistsError, match="Another job"), ExitStack() as second:
             readers.read(str(source), options, second)
-        assert table.npartitions == 5
+        assert table.npartitions > 5
         assert table.sum().compute().tolist() == [500, 1000]
     assert not list(home.iterdir())
 

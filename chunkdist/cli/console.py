@@ -15,6 +15,10 @@ import click
 
 REFUSALS = (ValueError, TypeError, MemoryError, OSError, ImportError)
 GRACE_SECONDS = 10
+# Not a folder's name, such as year=2024/.
+KEYWORD = re.compile(
+    r"""(?<![^\s(`])(?P<name>\w+)=(?![\w-]*/)(?P<value>True|False|'[^']*'|"[^"]*"|\d+)?"""
+)
 
 
 class Stopped(BaseException):
@@ -64,13 +68,27 @@ def _secrets(options: dict[str, Any]) -> Iterator[str]:
 
 
 def _as_options(message: str, given: dict[str, Any]) -> str:
-    """The library's remedies are keywords: ``nan_policy="omit"`` becomes ``--nan-policy omit``."""
+    """The library's remedies are keywords: ``nan_policy="omit"`` becomes ``--nan-policy omit``.
+
+    A remedy that this command has no option for is left out.
+    """
 
     def option(match: re.Match[str]) -> str:
-        return f"--{match[1].replace('_', '-')} {match[2] or match[3] or ''}".strip()
+        name, value = f"--{match['name'].replace('_', '-')}", match["value"] or ""
+        if match["name"] not in given:
+            return match[0]
+        if value == "False":
+            return f"no {name}"
+        return name if value in ("", "True") else name + " " + value.strip("'\"")
 
-    names = "|".join(name for name in given if len(name) > 2)
-    return re.sub(rf"""(?<![^\s(`])({names})=(?:True|["']([^"']*)["']|(\d+))?""", option, message)
+    def can_be_followed(advice: str) -> bool:
+        unquoted = re.sub(r"""(?<![=\w])('[^']*'|"[^"]*")""", "", advice)
+        return all(match["name"] in given for match in KEYWORD.finditer(unquoted))
+
+    if "metric" not in given:
+        message = re.sub(r", or use the metric '\w+'", "", message)
+    cause, *remedies = re.split(r"(?<=\.) (?=[A-Z(])", message)
+    return KEYWORD.sub(option, " ".join([cause, *filter(can_be_followed, remedies)]))
 
 
 @contextmanager

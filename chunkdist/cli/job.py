@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 # Options that the readers use and the verbs take too.
 SHARED = {"columns", "label", "numeric_only", "storage_options", "progress", "scratch", "out"}
+SHARED |= {"memory"}
 OWN = {"input", "scheduler", "workers", "traceback"}
 
 
@@ -22,7 +23,7 @@ def run(verb: str, given: dict[str, Any]) -> None:
         raise click.UsageError("Give either --scheduler or --workers, not both.")
     started = time.monotonic()
     with console.supervised(given), ExitStack() as cleanup:
-        from chunkdist.cli import output, readers
+        from chunkdist.cli import readers
         from chunkdist.metrics import lookup
         from chunkdist.prepare import first_pass
         from chunkdist.prepare.request import Request
@@ -53,6 +54,8 @@ def run(verb: str, given: dict[str, Any]) -> None:
         result, counts, scratch = first_pass.run(request)
         cleanup.callback(scratch.remove)
         if not given["out"]:
+            from chunkdist.cli import output  # It needs xarray, which is slow to import.
+
             if verb == "nearest":  # Its size is known before any search; a row has six cells.
                 output.require_small(6 * given["k"] * counts[0].rows)
             name = "similarity" if metric.similarity else "distance"

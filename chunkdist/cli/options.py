@@ -97,10 +97,11 @@ COMMON = [
     option("--progress/--no-progress", default=None, help="Default: on a terminal only."),
     option(
         "--format",
-        type=click.Choice(["csv", "parquet", "zarr", "netcdf", "npy"]),
+        type=click.Choice(["csv", "parquet", "zarr", "netcdf", "npy", "npz", "mtx"]),
         help="Default: by file name.",
     ),
-    option("--delimiter", type=_delimiter, metavar="CHAR", help="CSV: the separator, or 'tab'."),
+    option("--delimiter", type=_delimiter, metavar="CHAR", help="CSV: a character, tab or space."),
+    option("--quotes/--no-quotes", default=None, help='CSV: whether " encloses cells.'),
     option("--decimal", type=Choice([".", ","]), help="CSV: the decimal mark."),
     option("--encoding", metavar="NAME", help="CSV: such as cp1252 or utf-16; default utf-8."),
     _listed("--na-values", "CSV: further spellings of a gap."),

@@ -1,91 +1,150 @@
 """CSV files as a dask DataFrame."""
 
 import unicodedata
-import warnings
-from collections import Counter
+from collections import Counter, deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
-from functools import partial
+from functools import cached_property
 from typing import Any
 
-import dask.dataframe as dd
-import numpy as np
-import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 from fsspec import AbstractFileSystem
 
-from chunkdist.cli.readers import staging
-from chunkdist.cli.readers.cells import FORMS, GAPS, Schema, Survey
+from chunkdist.cli.readers.block import Block
+from chunkdist.cli.readers.folders import folder_columns
 from chunkdist.cli.readers.options import Options
-from chunkdist.cli.readers.rows import Rows
+from chunkdist.cli.readers.partitions import Partition, convert
+from chunkdist.cli.readers.survey import Schema, Survey
+from chunkdist.cli.readers.text_table import TextTable
+from chunkdist.runtime.budget import Budget, memory_bytes
+from chunkdist.runtime.collections import lazy_frame
 from chunkdist.runtime.progress import progress_bar
+from chunkdist.runtime.tasks import Call, shared
+from chunkdist.storage.checksums import checksum
+from chunkdist.storage.location import Location
+from chunkdist.storage.lock import LockedFolder
+from chunkdist.storage.scratch import Scratch, temporary_folder
+
+BLOCK_CHARACTERS = 2**23
+CHARACTER_BYTES = 48  # At the peak of a block of one-digit cells that each need a look.
+HELD_BYTES = 2**24  # This much may travel in the graph, so small input needs no shared folder.
 
 
 def read_csv(fs: AbstractFileSystem, paths: list[str], options: Options, cleanup: ExitStack) -> Any:
-    """Read the text once, now: no column's type is known until its last cell has been seen."""
-    stage = staging.CellBatches(paths[0], options, cleanup)
-    survey = None
-    if (bar := progress_bar("CSV", options.progress, unit=" rows")) is not None:
-        cleanup.enter_context(bar)
-    for path in paths:
-        rows = Rows(fs, path, options)
-        places = _places(rows, options)
-        survey = survey or Survey(list(places), options)
-        if differing := set(places) ^ set(survey.names):
-            raise ValueError(f"Only one of {paths[0]} and {path} has column {min(differing)!r}.")
-        wanted = np.array([places[name] for name in survey.names])
-        for lines, text in rows.batches():
-            where = np.arange(len(lines))[:, None] * len(rows.names) + wanted
-            cells = pc.utf8_trim_whitespace(pa.array(text, pa.string()).take(where.ravel()))
-            survey.add(cells, path, lines)
-            stage.add(cells)
-            if bar is not None:
-                bar.update(len(lines))
-    if bar is not None:
-        bar.close()
-    if survey is None or not stage.batches:
-        raise ValueError(f"{paths[0]} has a header but no rows.")
-    if options.header is None and not (options.columns or options.label in places):
-        _require_header(rows, survey)
-    schema = survey.schema(rows.delimiter)
-    if "" in schema.kinds and not options.label:
-        warnings.warn("The first column has no name, so it labels the rows.", stacklevel=1)
-    meta = schema.frame(pa.array([], pa.string()))
-    return dd.from_map(
-        partial(_partition, schema), stage.batches, meta=meta, enforce_metadata=False
-    )
-
-
-def _partition(schema: Schema, batch: staging.CellBatch) -> pd.DataFrame:
-    return schema.frame(staging.load(batch))
-
-
-def _places(rows: Rows, options: Options) -> dict[str, int]:
-    """The position of each column to read, under the user's spelling of its name."""
-    # pandas and R leave the first name empty when they write row labels.
-    names = [name or (f"column{n + 1}" if n else "") for n, name in enumerate(rows.names)]
-    exact = {name: n for n, name in enumerate(names)}
-    folded = {_fold(name): n for n, name in enumerate(names)}
-    spellings = Counter(map(_fold, names))
-    asked = list(options.columns or ())
-    # As in the library, a second input may do without the label.
-    if options.label and (options.role == "input" or spellings[_fold(options.label)]):
-        asked.append(options.label)
-    for name in [*asked, *(options.text or ())]:
-        if name in exact:
-            continue
-        if spellings[_fold(name)] != 1:
-            shown = ", ".join(repr(known[:40]) for known in names[:20])
+    """Read the text now: no column's type is known until its last cell has been seen."""
+    reader = Reader(fs, paths, options, cleanup)
+    block, places = next(reader.blocks())
+    folders = folder_columns(paths, options, places)
+    for name in [*options.named, *(options.text or ())]:
+        # As in the library, a second input may do without the label; and a key may be for it alone.
+        is_optional = name in options.keys or (name == options.label and options.role != "input")
+        if name not in places and name not in folders and not is_optional:
+            shown = ", ".join(repr(known[:40]) for known in block.names[:20])
             raise ValueError(
-                f"{rows.path} has no column {name!r}. Its header starts {shown}; if that is not "
+                f"{block.path} has no column {name!r}. Its header starts {shown}; if that is not "
                 "the header, pass --skip-rows."
             )
-        names[folded[_fold(name)]] = name
-    keep = {"", *asked} if options.columns else set(names)
+    survey = Survey([*places], options)
+    guess = survey.guess(block, places)
+    while True:  # Once, unless later rows prove the guess wrong.
+        partitions = reader.partitions(guess, survey)
+        survey.refuse_misfits(schema := survey.schema())
+        if schema == guess:
+            break
+        guess = schema
+        partitions.clear()
+    survey.warn_of_unused_columns(schema)
+    common = shared(schema), shared(folders)
+    calls = [Call(Partition.frame, each, *common) for each in partitions]
+    return lazy_frame(calls, partitions[0].frame(schema, folders).iloc[:0].copy())
+
+
+class Reader:
+    def __init__(
+        self, fs: AbstractFileSystem, paths: list[str], options: Options, cleanup: ExitStack
+    ) -> None:
+        self.fs, self.paths, self.options, self.cleanup = fs, paths, options, cleanup
+        memory = None if options.memory is None else memory_bytes(options.memory)
+        self.budget = Budget.of_this_process(memory).with_threads_that_fit()
+
+    def blocks(self) -> Iterator[tuple[Block, dict[str, int]]]:
+        """Each with the position of every column to read."""
+        size = min(BLOCK_CHARACTERS, max(self.budget.task_bytes // CHARACTER_BYTES, 2**16))
+        first, has_rows = None, False
+        for path in self.paths:
+            table = TextTable(self.fs, path, self.options, size)
+            places = _places(table, self.options)
+            first = places if first is None else first
+            if differing := places.keys() ^ first.keys():
+                names = f"{self.paths[0]} and {path}"
+                raise ValueError(f"Only one of {names} has column {min(differing)!r}.")
+            for block in table.blocks():
+                has_rows = True
+                yield block, {name: places[name] for name in first}
+        if not has_rows:
+            raise ValueError(f"{self.paths[0]} has a header but no rows.")
+
+    def partitions(self, schema: Schema, survey: Survey) -> list[Partition]:
+        """Convert blocks on every core, while this thread reads the next."""
+        done: list[Partition] = []
+        running: deque[Future[tuple[Partition, Survey]]] = deque()
+        room = min(HELD_BYTES, self.budget.max_resident_bytes)
+
+        def task(
+            block: Block, places: dict[str, int], scratch: Scratch | None
+        ) -> tuple[Partition, Survey]:
+            partition, found = convert(block, places, schema, survey)
+            return partition.staged(scratch) if scratch else partition, found
+
+        def finish_oldest() -> None:
+            partition, found = running.popleft().result()
+            survey.add(found)
+            done.append(partition)
+            if bar is not None:
+                bar.update(partition.numbers.shape[0])
+
+        with ThreadPoolExecutor(self.budget.threads) as pool, ExitStack() as stack:
+            if (bar := progress_bar("CSV", self.options.progress, unit=" rows")) is not None:
+                stack.enter_context(bar)
+            for block, places in self.blocks():
+                room -= max(len(block.text), 8 * block.lines * len(places))
+                running.append(pool.submit(task, block, places, self.scratch if room < 0 else None))
+                if len(running) > self.budget.threads:
+                    finish_oldest()
+            while running:
+                finish_oldest()
+        return done
+
+    @cached_property
+    def scratch(self) -> Scratch:
+        options = self.options
+        home = temporary_folder(options.scratch, options.storage_options)
+        if options.out:
+            # A job that was killed outright finds its folder again, and so removes it in the end.
+            out = Location.of(options.out, options.storage_options)
+            name = f".chunkdist-csv-{checksum(f'{out} {options.role}'.encode())[:16]}"
+            home = (home if options.scratch else out.parent) / name
+            self.cleanup.callback(LockedFolder(home, out, private=True).remove)
+        scratch = Scratch.inside(home)
+        self.cleanup.callback(scratch.remove)
+        scratch.create()
+        scratch.require_shared()
+        return scratch
+
+
+def _places(table: TextTable, options: Options) -> dict[str, int]:
+    """The position of each column to read, under the user's spelling of its name."""
+    # pandas and R leave the first name empty when they write row labels.
+    names = [name or (f"column{n + 1}" if n else "") for n, name in enumerate(table.names)]
+    exact, folded = set(names), [*map(_fold, names)]
+    for name in [*options.named, *(options.text or ())]:
+        if name not in exact and folded.count(_fold(name)) == 1:
+            names[folded.index(_fold(name))] = name
+    keep = {"", *options.named, *(options.text or ())} if options.columns else set(names)
     for name, count in Counter(names).items():
         if count > 1 and name in keep:
             raise ValueError(
-                f"{rows.path} has {count} columns named {name!r}. Rename one; or pass "
+                f"{table.path} has {count} columns named {name!r}. Rename one; or pass "
                 "--no-header or --skip-rows if that line is not the header."
             )
     return {name: n for n, name in enumerate(names) if name in keep}
@@ -93,24 +152,3 @@ def _places(rows: Rows, options: Options) -> dict[str, int]:
 
 def _fold(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
-
-
-def _require_header(rows: Rows, survey: Survey) -> None:
-    """Refuse to spend what may be a row of data on naming the columns."""
-    if rows.names == ["", *map(str, range(len(rows.names) - 1))]:
-        return  # pandas' names for the columns of a plain array.
-    numeric = 2 * survey.counts["numberlike"] > survey.filled
-    if rows.title_could_be_header and not numeric.any():
-        raise ValueError(
-            f"{rows.path}: the line above {rows.names[0]!r} could be a title, or a header that "
-            "lacks a name. Name every column, or pass --skip-rows to say where the header is."
-        )
-    names = [name.lower() for name, number in zip(rows.names, numeric) if number]
-    names = [name for name in names if name not in GAPS]
-    pattern = f"^({FORMS['numberlike']})$"
-    if names and pc.all(pc.match_substring_regex(pa.array(names), pattern)).as_py():
-        raise ValueError(
-            f"{rows.path}: the header looks like data ({names[0]!r} names a column). Pass "
-            "--no-header if it is data, --header if it is not, or --skip-rows to say where it is. "
-            "If the line above it is the header, give that a name for every column."
-        )

@@ -12,20 +12,28 @@ class Options:
     format: str | None = None
     storage_options: dict[str, Any] | None = None
     variable: Sequence[str] | None = None
-    # The rest concern CSV only.
     columns: Sequence[str] | None = None
     label: str | None = None
+    keys: Sequence[str] = ()  # Columns to keep whatever their type, where the input has them.
+    # The rest concern CSV only.
     numeric_only: bool = False
     mixed: bool = False  # Text and dates are features too, as for gower.
     text: Sequence[str] | None = None
     encoding: str | None = None
     delimiter: str | None = None
+    quotes: bool | None = None
     decimal: str | None = None
     na_values: Sequence[str] | None = None
     skip_rows: int | None = None
     header: bool | None = None
     keep_total: bool = False
     progress: bool | None = None
+    memory: str | None = None
     scratch: str | None = None
     out: str | None = None
     role: str = "input"  # Keeps apart the staged copies of two inputs to one job.
+
+    @property
+    def named(self) -> list[str]:
+        """Every column that is asked for by name."""
+        return [*(self.columns or ()), *([self.label] if self.label else []), *self.keys]

@@ -1,5 +1,6 @@
 """Which files a path, URL or glob means, and their format."""
 
+import warnings
 from glob import has_magic
 from pathlib import PurePosixPath
 
@@ -7,14 +8,17 @@ from dask.utils import natural_sort_key
 from fsspec import AbstractFileSystem, url_to_fs
 from fsspec.utils import infer_compression
 
+from chunkdist.cli.readers.listing import Listing
 from chunkdist.cli.readers.options import Options
 from chunkdist.extras import require_for_url
 
 FORMATS = {
-    **dict.fromkeys([".csv", ".tsv", ".tab", ".txt"], "csv"),
+    **dict.fromkeys([".csv", ".tsv", ".tab", ".txt", ".vec"], "csv"),
     **dict.fromkeys([".parquet", ".parq", ".pq"], "parquet"),
     **dict.fromkeys([".nc", ".nc4", ".cdf"], "netcdf"),
     ".npy": "npy",
+    ".npz": "npz",
+    ".mtx": "mtx",
     ".zarr": "zarr",
 }
 ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
@@ -34,32 +38,36 @@ def _format(path: str) -> str | None:
     return FORMATS.get((name.with_suffix("") if compression(path) else name).suffix)
 
 
+def _once_each(paths: list[str], listing: Listing) -> list[str]:
+    first: dict[str, str] = {}
+    for path in paths:
+        if (earlier := first.setdefault(listing.real(path), path)) != path:
+            warnings.warn(f"Skipped {path}: it is the same file as {earlier}.", stacklevel=1)
+    return [*first.values()]
+
+
 def locate(url: str, options: Options) -> tuple[str, AbstractFileSystem, list[str]]:
     """The format, the file system, and the files in natural order."""
     require_for_url(url)
     fs, root = url_to_fs(url, **(options.storage_options or {}))
     if (options.format or _format(root)) == "zarr":
         return "zarr", fs, [root]
+    listing = Listing(fs, _format)
     # A name such as "data [2].csv" is a glob only if there is no such file.
     if fs.isfile(root):
         paths = [root]
-    elif fs.isdir(root):
-        if any(fs.exists(f"{root}/{marker}") for marker in ZARR_MARKERS):
+    elif (is_folder := fs.isdir(root)) or has_magic(root):
+        if is_folder and any(fs.exists(f"{root}/{marker}") for marker in ZARR_MARKERS):
             return "zarr", fs, [root]
-        # Writers keep their own notes in _SUCCESS, .crc, _temporary/ and the like.
-        inside = {path: "/" + path.removeprefix(root) for path in fs.find(root)}
-        paths = [path for path, rest in inside.items() if "/_" not in rest and "/." not in rest]
-    elif has_magic(root):
-        found = fs.glob(root, detail=True)
-        paths = [path for path, info in found.items() if info["type"] != "directory"]
-        paths = [path for path in paths if not _name(path).name.startswith(("_", "."))]
+        found = listing.below(root.rstrip("/")) if is_folder else listing.glob(root)
+        listing.refuse_tables_above(found)
+        paths = _once_each(sorted(found, key=natural_sort_key), listing)
     else:
         fs.info(root)  # Tells a missing file from a refused login.
         paths = [root]
     if not paths:
         raise FileNotFoundError(f"No files found at {url}.")
 
-    paths.sort(key=natural_sort_key)
     examples = {options.format or _format(path): path for path in paths}
     if len(examples) > 1:
         raise ValueError(
@@ -70,6 +78,7 @@ def locate(url: str, options: Options) -> tuple[str, AbstractFileSystem, list[st
     if kind is None:
         raise ValueError(
             f"Cannot tell the format of {paths[0]} from its name. "
-            "Pass --format csv, parquet, zarr, netcdf or npy; save a workbook as CSV first."
+            "Pass --format csv, parquet, zarr, netcdf, npy, npz or mtx; "
+            "save a workbook as CSV first."
         )
     return kind, fs, paths

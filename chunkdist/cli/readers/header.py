@@ -1,0 +1,129 @@
+"""What the first lines of a text file say: its separator, its columns, and where its rows start."""
+
+import csv
+import re
+import warnings
+from itertools import compress
+from statistics import median_low
+
+import clevercsv
+import pyarrow as pa
+
+from chunkdist.cli.readers.cells import FORMS, GAP, TEXT_GAPS, is_among, matches
+from chunkdist.cli.readers.options import Options
+from chunkdist.cli.readers.text import MAX_LINE, QUOTED
+
+MAX_COLUMNS = 100_000
+NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
+VALUE = "|".join(FORMS[form] for form in ("numberlike", "datelike", "boolean"))
+
+Rows = list[list[str]]
+
+
+def find_delimiter(lines: list[str]) -> str:
+    table = [re.sub(QUOTED, '""', line) for line in lines[len(lines) // 2 :]]
+    spaced = [
+        line
+        for line in table
+        if line.split()[1:]
+        and not re.search("[,;\t|]", line)
+        and re.search(rf'(^| )({NUMBER}|"")( |$)', line)  # Or else it may be one column of names.
+    ]
+    if spaced and 2 * len(spaced) >= len(table):
+        return " "
+    sample = "\n".join(lines)[: 2**15].replace("\0", "")
+    dialect = clevercsv.Detector().detect(sample, delimiters=[",", ";", "\t", "|"])
+    return (dialect and dialect.delimiter) or ","
+
+
+def declared_vectors(lines: list[str]) -> int | None:
+    """The number of rows, if the first line gives it and their length, as word2vec's does."""
+    size = re.fullmatch(r"(\d+) (\d+) *", lines[0])
+    is_right = size and lines[1:] and lines[1].rstrip().count(" ") == int(size[2])
+    return int(size[1]) if size and is_right else None
+
+
+def are_vectors(lines: list[str]) -> bool:
+    """Whether each line, from the first, is a word and its numbers, as GloVe's are."""
+    words = [line.partition(" ")[0] for line in lines]
+    numbers = lines[0].rstrip().split(" ")[1:]
+    return (
+        all(re.fullmatch(NUMBER, cell) for cell in numbers)
+        and "." in "".join(numbers)  # Whole numbers could be years in a header.
+        and 2 * sum(not re.fullmatch(f'{NUMBER}|".+|', word) for word in words) >= len(words)
+    )
+
+
+def split(lines: list[str], delimiter: str, is_quoted: bool) -> Rows:
+    """For the few lines around the header, whose unequal lengths Arrow does not take."""
+    csv.field_size_limit(MAX_LINE)
+    quoting = csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE
+    stripped = (line.strip(" ") for line in lines)
+    rows = csv.reader(stripped, delimiter=delimiter, skipinitialspace=True, quoting=quoting)
+    return [[cell.strip().replace("\r", "\n") for cell in row] for row in rows]
+
+
+def reach(row: list[str]) -> int:
+    """How many cells there are up to the last filled one."""
+    return next((n for n in range(len(row), 0, -1) if row[n - 1]), 0)
+
+
+def find_header(
+    lines: list[str], rows: Rows, delimiter: str, path: str, options: Options
+) -> tuple[int, list[str]]:
+    """Which of these filled lines is the header, and its names. Row labels have the name ''."""
+    width = median_low(map(reach, rows[len(rows) // 2 :]))
+    if delimiter == " ":  # A title may have any number of words; NumPy puts # before the names.
+        rows = [row[1:] if row[0] == "#" and len(row) == width + 1 else row for row in rows]
+        at = next(n for n, row in enumerate(rows) if reach(row) == width)
+    else:  # A title does not reach as far to the right as the table under it.
+        at = next(n for n, row in enumerate(rows) if reach(row) >= width)
+    names = _over_values(rows[at:], options)
+
+    # R's write.table gives the column of row labels no name, not even an empty one.
+    is_one_short = at > 0 and reach(rows[at - 1]) == reach(rows[at]) - 1
+    if is_one_short and len(rows[at - 1]) < len(rows[at]):
+        is_quoted = lines[at - 1][0] == lines[at][0] == '"'
+        is_spaced = delimiter in " \t" and width > 2
+        is_like_r = (is_quoted or is_spaced) and not options.header and _is_data(names, options)
+        if is_like_r or (is_quoted and is_spaced and not names):
+            return at - 1, ["", *rows[at - 1]]
+    if options.skip_rows is not None:
+        at, is_one_short, names = 0, False, _over_values(rows, options)
+
+    header = rows[at][: reach(rows[at])]
+    is_from_pandas = header == ["", *map(str, range(len(header) - 1))]  # Of a plain array.
+    is_named = {name.casefold() for name in header} & {name.casefold() for name in options.named}
+    if options.header or is_from_pandas or is_named:
+        return at, header
+    if is_one_short and width > 2 and not names:
+        raise ValueError(
+            f"{path}: the line above {header[0]!r} could be a title, or a header that lacks a "
+            "name. Name every column, or pass --skip-rows to say where the header is."
+        )
+    if _is_data(names, options) and (header[0] or names != [""]):
+        raise ValueError(
+            f"{path}: the header looks like data ({names[0]!r} names a column). Pass --no-header "
+            "if it is data, --header if it is not, --skip-rows to say where it is, or --delimiter "
+            f"if that is not {delimiter!r}. If the line above is the header, name every column."
+        )
+    if names and matches(names, VALUE).mean() >= 0.5:
+        doubt = f"{path}: took the line that starts {header[0]!r} for the header."
+        warnings.warn(f"{doubt} If it is data, pass --no-header.", stacklevel=1)
+    return at, header
+
+
+def _over_values(rows: Rows, options: Options) -> list[str]:
+    """The cells of the first row that stand over numbers, dates or flags."""
+    width = len(rows[0])
+    cells = pa.array([cell for row in rows[1:] for cell in (row + [""] * width)[:width]], "string")
+    is_gap = matches(cells, GAP) | is_among(cells, options.na_values or ())
+    values = (matches(cells, VALUE) & ~is_gap).reshape(-1, width).sum(axis=0)
+    return [*compress(rows[0], 2 * values > (~is_gap).reshape(-1, width).sum(axis=0))]
+
+
+def _is_data(cells: list[str], options: Options) -> bool:
+    """Whether some are values or gaps, and none is a word."""
+    is_value = matches(cells, VALUE) | is_among(cells, [*TEXT_GAPS, *(options.na_values or ())])
+    is_word = matches(cells, r".*\pL.*") & ~matches(cells, GAP) & ~is_value
+    return bool(is_value.any() and not is_word.any())

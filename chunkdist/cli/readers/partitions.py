@@ -1,0 +1,97 @@
+"""A block of CSV text as numbers and typed columns, which any task can read again."""
+
+import io
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from chunkdist.cli.readers.block import Block
+from chunkdist.cli.readers.cells import TEXT_GAPS, Cells, as_dates, as_typed, end_to_end
+from chunkdist.cli.readers.folders import with_folder_columns
+from chunkdist.cli.readers.survey import Schema, Survey
+from chunkdist.rows.staging import StagedValues
+from chunkdist.storage.scratch import Scratch, StagedFile
+
+
+@dataclass(frozen=True)
+class Partition:
+    path: str
+    numbers: np.ndarray | StagedValues
+    others: pd.DataFrame | StagedFile
+
+    def staged(self, scratch: Scratch) -> "Partition":
+        numbers, others = self.numbers, self.others
+        if isinstance(numbers, np.ndarray) and numbers.size:
+            numbers = StagedValues.write(numbers, scratch)
+        if isinstance(others, pd.DataFrame) and others.size:
+            others = scratch.put(others.to_parquet(compression="zstd"))
+        return replace(self, numbers=numbers, others=others)
+
+    def frame(self, schema: Schema, folders: pd.DataFrame) -> pd.DataFrame:
+        rows, columns = self.numbers.shape
+        numbers = self.numbers[0:rows, 0:columns]
+        frame = pd.DataFrame(numbers, columns=schema.of_kind("number"), copy=False)
+        others = self.others
+        if isinstance(others, StagedFile):
+            others = pd.read_parquet(io.BytesIO(others.read()))
+        if len(others.columns):
+            order = [name for name, kind in schema.kinds.items() if kind != "skip"]
+            frame = pd.concat([frame, others], axis=1)[order]
+        frame = with_folder_columns(frame, folders, self.path)
+        return frame.set_index("").rename_axis(None) if "" in others else frame
+
+
+def convert(
+    block: Block, places: dict[str, int], schema: Schema, survey: Survey
+) -> tuple[Partition, Survey]:
+    """The block under a schema that may yet prove wrong, and the survey that will tell."""
+    marks, numeric = survey.options.na_values or (), schema.of_kind("number")
+    types = {place: pa.string() for place in places.values()}
+    # Beside semicolons, 1.234 is in doubt until some cell shows what the point is.
+    parsed = numeric if schema.is_decimal_shown or block.delimiter != ";" else []
+    try:
+        floats = {places[name]: pa.float64() for name in parsed}
+        table = block.table(types | floats, schema.decimal, [*TEXT_GAPS, *marks])
+    except pa.ArrowInvalid:  # Only now does each number's text need a look.
+        table, parsed = block.table(types), []
+    columns, rows = dict(zip(places, table.columns)), table.num_rows
+
+    unsurveyed = {*parsed, *schema.of_kind("label")}
+    names = [name for name in places if name not in unsurveyed]
+    at = {name: n for n, name in enumerate(names)}
+    cells = Cells([columns[name] for name in names], rows, marks)
+    found = survey.of_block(block, names, cells)
+    if parsed:
+        numbers = np.asarray(end_to_end([columns[name] for name in parsed], pa.float64()))
+        numbers = numbers.reshape(len(parsed), rows)
+        found.count_numbers(parsed, rows - np.isnan(numbers).sum(axis=1), schema.decimal)
+    else:
+        numbers = cells.numbers([at[name] for name in numeric], schema.decimal)
+    if marks:  # -999 also stands for -999.0.
+        gaps = pd.to_numeric([mark.replace(",", ".") for mark in marks], errors="coerce")
+        numbers = np.where(np.isin(numbers, gaps), np.nan, numbers)
+
+    others = {}
+    for name, kind in schema.kinds.items():
+        if kind in ("label", "text"):
+            text = as_typed(columns[name])  # As a label, NA is also Namibia.
+            others[name] = text if kind == "label" else text.mask(text.isin([*TEXT_GAPS, *marks]))
+        elif kind not in ("number", "skip"):
+            others[name] = _typed(cells.having(kind, at[name]), kind, name, block)
+    return Partition(block.path, numbers.T, pd.DataFrame(others)), found
+
+
+def _typed(text: pa.Array, kind: str, name: str, block: Block) -> pd.Series:
+    if kind == "integer":
+        return pd.Series(text.cast(pa.int64()), dtype=pd.ArrowDtype(pa.int64())).astype("Int64")
+    if kind == "boolean":
+        return text.cast(pa.bool_()).to_pandas().astype("boolean")
+    dates = as_dates(text.to_pandas())
+    for row in np.flatnonzero(dates.isna() & np.asarray(text.is_valid())):
+        raise ValueError(
+            f"{block.where(row)}: column {name!r} has {text[row].as_py()!r}, which is not a date "
+            "in the calendar. Correct it, or pass --text if the column is text."
+        )
+    return dates

@@ -1,0 +1,143 @@
+"""The type of each CSV column, and the decimal mark, as all of the cells settle them."""
+
+import warnings
+from dataclasses import dataclass, field
+from itertools import product
+
+import numpy as np
+import pyarrow as pa
+
+from chunkdist.cli.readers.block import Block
+from chunkdist.cli.readers.cells import FORMS, Cells
+from chunkdist.cli.readers.options import Options
+
+
+@dataclass(frozen=True)
+class Schema:
+    kinds: dict[str, str]  # By name: number, integer, boolean, date, text, label or skip.
+    decimal: str
+    is_decimal_shown: bool = field(compare=False)
+
+    def of_kind(self, *kinds: str) -> list[str]:
+        return [name for name, kind in self.kinds.items() if kind in kinds]
+
+
+class Survey:
+    """Counts each column's cells of each form, and quotes the first that is not of that form."""
+
+    def __init__(self, names: list[str], options: Options) -> None:
+        self.options, self.column = options, {name: n for n, name in enumerate(names)}
+        self.counts = {form: np.zeros(len(names), int) for form in FORMS}
+        self.misfits: dict[str, dict[str, str]] = {form: {} for form in FORMS}
+        self.has_semicolons = False
+
+    def guess(self, block: Block, places: dict[str, int]) -> Schema:
+        """From the first block. Its misfits stay known, but its cells will be counted again."""
+        table = block.table(dict.fromkeys(places.values(), pa.string()))
+        cells = Cells(table.columns, table.num_rows, self.options.na_values or ())
+        self.add(self.of_block(block, [*places], cells))
+        schema = self.schema()
+        self.counts = {form: 0 * counts for form, counts in self.counts.items()}
+        return schema
+
+    def of_block(self, block: Block, names: list[str], cells: Cells) -> "Survey":
+        """A survey of these columns, to `add` to this one."""
+        found = Survey([*self.column], self.options)
+        found.has_semicolons = block.delimiter == ";"
+        columns = [self.column[name] for name in names]
+        for form in FORMS if names else ():
+            fits = cells.fit(form)
+            found.counts[form][columns] = fits.sum(axis=1)
+            unfit = cells.filled & ~fits
+            for n in np.flatnonzero(unfit.any(axis=1)):
+                if names[n] not in self.misfits[form]:
+                    row = unfit[n].argmax()
+                    value = cells.text[n * cells.shape[1] + row].as_py()[:60]
+                    quote = f"{block.where(row)}: column {names[n]!r} has {value!r}"
+                    found.misfits[form][names[n]] = quote
+        return found
+
+    def count_numbers(self, names: list[str], filled: np.ndarray, decimal: str) -> None:
+        for form in ("anything", "numberlike", decimal):
+            self.counts[form][[self.column[name] for name in names]] += filled
+
+    def add(self, later: "Survey") -> None:
+        self.has_semicolons |= later.has_semicolons
+        for form in FORMS:
+            self.counts[form] += later.counts[form]
+            self.misfits[form] = later.misfits[form] | self.misfits[form]
+
+    def schema(self) -> Schema:
+        """The likeliest, by what has been seen."""
+        kinds = {name: self._kind(name) for name in self.column}
+        numeric = [name for name, kind in kinds.items() if kind == "number"]
+        columns, marks = [self.column[name] for name in numeric], self.options.decimal or ".,"
+        fitting = [mark for mark in marks if self.misfits[mark].keys().isdisjoint(numeric)]
+        likeliest = max(marks, key=lambda mark: self.counts[mark][columns].sum())
+        return Schema(kinds, fitting[0] if fitting else likeliest, len(fitting) < 2)
+
+    def _is_mostly(self, form: str, name: str) -> bool:
+        """By majority, so that a typo cannot turn a column into text and get it left out."""
+        column = self.column[name]
+        return 2 * self.counts[form][column] >= self.counts["anything"][column] > 0
+
+    def _is_empty(self, name: str) -> bool:
+        return not self.counts["anything"][self.column[name]]
+
+    def _kind(self, name: str) -> str:
+        options, text = self.options, "skip" if self.options.numeric_only else "text"
+        if name in options.keys:
+            return self._key_kind(name)
+        if name in ("", options.label):
+            return "label"
+        if name in (options.text or ()):
+            return text
+        if self._is_empty(name):
+            return "skip" if options.numeric_only else "number"
+        if self._is_mostly("datelike", name):
+            return "date" if options.mixed and not options.numeric_only else text
+        if self._is_mostly("numberlike", name):
+            return "number"
+        return "boolean" if self._is_mostly("boolean", name) else text
+
+    def _key_kind(self, name: str) -> str:
+        """Text, unless every cell is of another type, in which unequal keys stay unequal."""
+        fits = {form for form in FORMS if name not in self.misfits[form]}
+        if name in (self.options.text or ()) or self._is_empty(name):
+            return "text"
+        if fits & {*(self.options.decimal or ".,")} and "not a code" in fits:
+            return "integer" if "integer" in fits else "number"
+        return next((kind for kind in ("date", "boolean") if kind in fits), "text")
+
+    def refuse_misfits(self, schema: Schema) -> None:
+        for kind, form, expected in [
+            ("date", "date", "a date written as 2024-01-31"),
+            ("boolean", "boolean", "true or false"),
+            ("number", schema.decimal, f"a number with the decimal mark {schema.decimal!r}"),
+        ]:
+            for name in filter(self.misfits[form].get, schema.of_kind(kind)):
+                raise ValueError(
+                    f"{self.misfits[form][name]}, which is not {expected}. Correct it; or pass "
+                    "--na-values if it marks a gap, --text if the column is text, --delimiter if "
+                    "it is several cells, or --columns."
+                )
+        # A cell such as 1,234.5 shows which mark is which; otherwise 1,234 could be either.
+        numeric = schema.of_kind("number")
+        if not self.options.decimal and self.misfits["one mark"].keys().isdisjoint(numeric):
+            doubtful = ["no point" if schema.decimal == "," else "no comma"]
+            if self.has_semicolons and not schema.is_decimal_shown:  # As in decimal-comma locales.
+                doubtful.append("no point")
+            for form, name in product(doubtful, numeric):
+                if name in self.misfits[form]:
+                    raise ValueError(
+                        f"{self.misfits[form][name]}, which could be a fraction or thousands. "
+                        "Pass --decimal . or --decimal , to name the decimal mark."
+                    )
+
+    def warn_of_unused_columns(self, schema: Schema) -> None:
+        for name in filter(self._is_empty, schema.of_kind("number")):
+            warnings.warn(f"Column {name!r} has no values.", stacklevel=1)
+        if skipped := schema.of_kind("skip"):
+            warnings.warn(f"Left out, as not numbers: {', '.join(skipped)}.", stacklevel=1)
+        if "" in schema.kinds and not self.options.label:
+            warnings.warn("The first column has no name, so it labels the rows.", stacklevel=1)
