@@ -179,7 +179,7 @@ def test_staged_csv_on_an_object_store(s3, monkeypatch):
     bucket, storage = s3
     monkeypatch.setattr(text, "FIRST_PIECE", 1)
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 20)
-    monkeypatch.setattr(delimited, "HELD_BYTES", 0)
+    monkeypatch.setattr(delimited, "bytes_to_hold", lambda budget: 0)
     fs, root = fsspec.url_to_fs(f"{bucket}/cli", **storage)
     fs.put("t.csv", f"{root}/t.csv")
     line = f"nearest {bucket}/cli/t.csv --label id -k 1 --out {bucket}/cli/n.parquet"

@@ -74,7 +74,7 @@ def test_a_stopped_job_cleans_up_and_resumes(tmp_path, number):
         from chunkdist.cli import console
         from chunkdist.storage import zarr
         from chunkdist.cli.readers import delimited
-        console.GRACE_SECONDS, delimited.HELD_BYTES = 4, 0
+        console.GRACE_SECONDS, delimited.bytes_to_hold = 4, lambda budget: 0
         write, count = zarr.write_chunk, itertools.count()
         def hanging(*arguments):
             if next(count) >= 2:
@@ -116,7 +116,7 @@ def test_a_local_cluster_listens_on_loopback_only(tmp_path):
 def test_a_running_cluster(tmp_path, monkeypatch):
     monkeypatch.setattr(text, "FIRST_PIECE", 1)
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 300)
-    monkeypatch.setattr(delimited, "HELD_BYTES", 0)
+    monkeypatch.setattr(delimited, "bytes_to_hold", lambda budget: 0)
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "cwd": tmp_path / "temp"}
     common = (
         "--host 127.0.0.1 --no-dashboard --dashboard-address 127.0.0.1:0 --scheduler-file s.json"

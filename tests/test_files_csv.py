@@ -38,7 +38,7 @@ def read(tmp_path):
 def small_batches(monkeypatch):
     monkeypatch.setattr(text, "FIRST_PIECE", 1)
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 200)
-    monkeypatch.setattr(delimited, "HELD_BYTES", 0)
+    monkeypatch.setattr(delimited, "bytes_to_hold", lambda budget: 0)
 
 
 FORMS = {

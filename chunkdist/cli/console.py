@@ -1,5 +1,7 @@
 """How a job talks and ends: messages without secrets, exit codes, signals."""
 
+import atexit
+import gc
 import os
 import re
 import signal
@@ -36,7 +38,7 @@ def supervised(given: dict[str, Any]) -> Iterator[None]:
             text = text.replace(secret, "***")
         click.echo(text, err=True)
 
-    with warnings.catch_warnings(), _signals():
+    with warnings.catch_warnings(), _signals(), _fewer_collections():
         warnings.showwarning = say  # type: ignore[assignment]
         try:
             yield
@@ -89,6 +91,18 @@ def _as_options(message: str, given: dict[str, Any]) -> str:
         message = re.sub(r", or use the metric '\w+'", "", message)
     cause, *remedies = re.split(r"(?<=\.) (?=[A-Z(])", message)
     return KEYWORD.sub(option, " ".join([cause, *filter(can_be_followed, remedies)]))
+
+
+@contextmanager
+def _fewer_collections() -> Iterator[None]:
+    """Searching our imports for garbage, again and again and at exit, takes most of a second."""
+    usual = gc.get_threshold()
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 @contextmanager

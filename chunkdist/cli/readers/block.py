@@ -45,6 +45,10 @@ class Block:
         numbers = accumulate((1 + row.count("\r") for row in rows), initial=self.first_line)
         return [(number, row) for number, row in zip(numbers, rows) if not blank.fullmatch(row)]
 
+    def most_bytes(self, columns: int) -> int:
+        """Of so many of its columns, as text or as numbers."""
+        return max(len(self.text), 8 * self.lines * columns)
+
     def where(self, row: int) -> str:
         return f"{self.path}, line {self.filled_lines[row][0]}"
 

@@ -13,10 +13,11 @@ from fsspec import AbstractFileSystem
 from chunkdist.cli.readers.block import Block
 from chunkdist.cli.readers.folders import folder_columns
 from chunkdist.cli.readers.options import Options
-from chunkdist.cli.readers.partitions import Partition, convert
+from chunkdist.cli.readers.parts import Part, convert, joined, runs_of
 from chunkdist.cli.readers.survey import Schema, Survey
 from chunkdist.cli.readers.text_table import TextTable
 from chunkdist.runtime.budget import Budget, memory_bytes
+from chunkdist.runtime.cluster import active_client
 from chunkdist.runtime.collections import lazy_frame
 from chunkdist.runtime.progress import progress_bar
 from chunkdist.runtime.tasks import Call, shared
@@ -25,9 +26,10 @@ from chunkdist.storage.location import Location
 from chunkdist.storage.lock import LockedFolder
 from chunkdist.storage.scratch import Scratch, temporary_folder
 
-BLOCK_CHARACTERS = 2**23
+BLOCK_CHARACTERS = 2**22
 CHARACTER_BYTES = 48  # At the peak of a block of one-digit cells that each need a look.
-HELD_BYTES = 2**24  # This much may travel in the graph, so small input needs no shared folder.
+PARTITION_BYTES = 2**24
+SENT_BYTES = 2**24  # This much may travel in a cluster's graph, and so needs no shared folder.
 
 
 def read_csv(fs: AbstractFileSystem, paths: list[str], options: Options, cleanup: ExitStack) -> Any:
@@ -47,16 +49,23 @@ def read_csv(fs: AbstractFileSystem, paths: list[str], options: Options, cleanup
     survey = Survey([*places], options)
     guess = survey.guess(block, places)
     while True:  # Once, unless later rows prove the guess wrong.
-        partitions = reader.partitions(guess, survey)
+        parts = reader.parts(guess, survey)
         survey.refuse_misfits(schema := survey.schema())
         if schema == guess:
             break
         guess = schema
-        partitions.clear()
+        parts.clear()
     survey.warn_of_unused_columns(schema)
     common = shared(schema), shared(folders)
-    calls = [Call(Partition.frame, each, *common) for each in partitions]
-    return lazy_frame(calls, partitions[0].frame(schema, folders).iloc[:0].copy())
+    runs = runs_of(parts, min(PARTITION_BYTES, reader.budget.task_bytes // 16))
+    calls = [Call(joined, *common, *run) for run in runs]
+    return lazy_frame(calls, parts[0].frame(schema, folders).iloc[:0].copy())
+
+
+def bytes_to_hold(budget: Budget) -> int:
+    """How much of the input stays in memory. The rest is staged."""
+    resident = budget.max_resident_bytes
+    return min(resident, SENT_BYTES) if active_client() else resident
 
 
 class Reader:
@@ -84,30 +93,30 @@ class Reader:
         if not has_rows:
             raise ValueError(f"{self.paths[0]} has a header but no rows.")
 
-    def partitions(self, schema: Schema, survey: Survey) -> list[Partition]:
+    def parts(self, schema: Schema, survey: Survey) -> list[Part]:
         """Convert blocks on every core, while this thread reads the next."""
-        done: list[Partition] = []
-        running: deque[Future[tuple[Partition, Survey]]] = deque()
-        room = min(HELD_BYTES, self.budget.max_resident_bytes)
+        done: list[Part] = []
+        running: deque[Future[tuple[Part, Survey]]] = deque()
+        room = bytes_to_hold(self.budget)
 
         def task(
             block: Block, places: dict[str, int], scratch: Scratch | None
-        ) -> tuple[Partition, Survey]:
-            partition, found = convert(block, places, schema, survey)
-            return partition.staged(scratch) if scratch else partition, found
+        ) -> tuple[Part, Survey]:
+            part, found = convert(block, places, schema, survey)
+            return part.staged(scratch) if scratch else part, found
 
         def finish_oldest() -> None:
-            partition, found = running.popleft().result()
+            part, found = running.popleft().result()
             survey.add(found)
-            done.append(partition)
+            done.append(part)
             if bar is not None:
-                bar.update(partition.numbers.shape[0])
+                bar.update(part.numbers.shape[0])
 
         with ThreadPoolExecutor(self.budget.threads) as pool, ExitStack() as stack:
             if (bar := progress_bar("CSV", self.options.progress, unit=" rows")) is not None:
                 stack.enter_context(bar)
             for block, places in self.blocks():
-                room -= max(len(block.text), 8 * block.lines * len(places))
+                room -= block.most_bytes(len(places))
                 running.append(pool.submit(task, block, places, self.scratch if room < 0 else None))
                 if len(running) > self.budget.threads:
                     finish_oldest()

@@ -6,7 +6,6 @@ import warnings
 from itertools import compress
 from statistics import median_low
 
-import clevercsv
 import pyarrow as pa
 
 from chunkdist.cli.readers.cells import FORMS, GAP, TEXT_GAPS, is_among, matches
@@ -14,7 +13,9 @@ from chunkdist.cli.readers.options import Options
 from chunkdist.cli.readers.text import MAX_LINE, QUOTED
 
 MAX_COLUMNS = 100_000
+DELIMITERS = ",;\t|"
 NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
+SPACED_CELL = rf'(^| )({NUMBER}|"")( |$)'
 VALUE = "|".join(FORMS[form] for form in ("numberlike", "datelike", "boolean"))
 
 Rows = list[list[str]]
@@ -22,18 +23,18 @@ Rows = list[list[str]]
 
 def find_delimiter(lines: list[str]) -> str:
     table = [re.sub(QUOTED, '""', line) for line in lines[len(lines) // 2 :]]
-    spaced = [
-        line
-        for line in table
-        if line.split()[1:]
-        and not re.search("[,;\t|]", line)
-        and re.search(rf'(^| )({NUMBER}|"")( |$)', line)  # Or else it may be one column of names.
-    ]
-    if spaced and 2 * len(spaced) >= len(table):
+    # Words alone, without a number or quotes, may be one column of names.
+    spaced = [line for line in table if " " in line.strip() and re.search(SPACED_CELL, line)]
+    if 2 * sum(not re.search(f"[{DELIMITERS}]", line) for line in spaced) >= len(table):
         return " "
+    common = [mark for mark in DELIMITERS if 2 * sum(mark in line for line in table) >= len(table)]
+    if len(common) < 2:
+        return common[0] if common else ","
+    import clevercsv  # It takes half a second.
+
     sample = "\n".join(lines)[: 2**15].replace("\0", "")
-    dialect = clevercsv.Detector().detect(sample, delimiters=[",", ";", "\t", "|"])
-    return (dialect and dialect.delimiter) or ","
+    dialect = clevercsv.Detector().detect(sample, delimiters=common)
+    return (dialect and dialect.delimiter) or common[0]
 
 
 def declared_vectors(lines: list[str]) -> int | None:

@@ -1,7 +1,7 @@
 """A text file in pieces of whole rows, with one row on each line."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import pyarrow.compute as pc
 from fsspec import AbstractFileSystem
@@ -40,10 +40,11 @@ def count_lines(text: str) -> int:
     return text.count("\n") + (text.count("\r") if "\r" in text else 0)
 
 
-def whole_rows(pieces: Iterable[str], delimiter: str, path: str, line: int) -> Iterator[str]:
+def whole_rows(pieces: Iterable[str], delimiter: str, where: Callable[[int], str]) -> Iterator[str]:
     """Cut between rows only. A line break in a quoted cell becomes CR, which decoding never gives.
 
-    Arrow would let a stray quote swallow the rows after it, so quotes are checked here.
+    Arrow would let a stray quote swallow the rows after it, so quotes are checked here. `where`
+    names the line that comes so many after those already given.
     """
     mark = re.escape(delimiter)
     plain_rows = rf'^( *({QUOTED}|[^" {mark}\n][^{mark}\n]*)?[{mark}\n])*$'
@@ -51,7 +52,7 @@ def whole_rows(pieces: Iterable[str], delimiter: str, path: str, line: int) -> I
 
     def refusal(before: str) -> ValueError:
         return ValueError(
-            f"{path}, line {line + count_lines(before)}: a quoted cell does not end properly. "
+            f"{where(count_lines(before))}: a quoted cell does not end properly. "
             "Correct the quotes; or pass --no-quotes if they are ordinary characters, or "
             f"--delimiter if it is not {delimiter!r}."
         )
@@ -69,7 +70,6 @@ def whole_rows(pieces: Iterable[str], delimiter: str, path: str, line: int) -> I
             end = text.rfind("\n") + 1
             text, unfinished = text[:end], text[end:]
         yield from [text] if text else []
-        line += count_lines(text)
         if len(unfinished) > MAX_LINE:
             break
     if unfinished:

@@ -35,7 +35,7 @@ class TextTable:
         self.is_quoted = not self.has_words if options.quotes is None else options.quotes
         pieces = chain([first], pieces)
         if self.is_quoted:
-            pieces = whole_rows(pieces, self.delimiter, path, self.line)
+            pieces = whole_rows(pieces, self.delimiter, lambda n: f"{path}, line {self.line + n}")
         self._pieces = chain([self._take_header(next(pieces))], pieces)
 
     def _take_header(self, text: str) -> str:

@@ -2,6 +2,8 @@
 
 import io
 from dataclasses import dataclass, replace
+from itertools import groupby
+from operator import itemgetter
 
 import numpy as np
 import pandas as pd
@@ -16,12 +18,13 @@ from chunkdist.storage.scratch import Scratch, StagedFile
 
 
 @dataclass(frozen=True)
-class Partition:
+class Part:
     path: str
+    most_bytes: int
     numbers: np.ndarray | StagedValues
     others: pd.DataFrame | StagedFile
 
-    def staged(self, scratch: Scratch) -> "Partition":
+    def staged(self, scratch: Scratch) -> "Part":
         numbers, others = self.numbers, self.others
         if isinstance(numbers, np.ndarray) and numbers.size:
             numbers = StagedValues.write(numbers, scratch)
@@ -43,9 +46,20 @@ class Partition:
         return frame.set_index("").rename_axis(None) if "" in others else frame
 
 
+def runs_of(parts: list[Part], size: int) -> list[list[Part]]:
+    """Neighbours of about `size` bytes together, since every task has a cost."""
+    ends = np.cumsum([part.most_bytes for part in parts]) // size
+    return [[part for _, part in run] for _, run in groupby(zip(ends, parts), itemgetter(0))]
+
+
+def joined(schema: Schema, folders: pd.DataFrame, *parts: Part) -> pd.DataFrame:
+    frames = [part.frame(schema, folders) for part in parts]
+    return pd.concat(frames, ignore_index="" not in schema.kinds)
+
+
 def convert(
     block: Block, places: dict[str, int], schema: Schema, survey: Survey
-) -> tuple[Partition, Survey]:
+) -> tuple[Part, Survey]:
     """The block under a schema that may yet prove wrong, and the survey that will tell."""
     marks, numeric = survey.options.na_values or (), schema.of_kind("number")
     types = {place: pa.string() for place in places.values()}
@@ -80,7 +94,7 @@ def convert(
             others[name] = text if kind == "label" else text.mask(text.isin([*TEXT_GAPS, *marks]))
         elif kind not in ("number", "skip"):
             others[name] = _typed(cells.having(kind, at[name]), kind, name, block)
-    return Partition(block.path, numbers.T, pd.DataFrame(others)), found
+    return Part(block.path, block.most_bytes(len(places)), numbers.T, pd.DataFrame(others)), found
 
 
 def _typed(text: pa.Array, kind: str, name: str, block: Block) -> pd.Series:
