@@ -203,3 +203,34 @@ def test_metrics_lists_the_registry():
     assert list(lines) == list(REGISTRY)
     assert "similarity" in lines["pearson"]
     assert "p,w" in lines["minkowski"] and REGISTRY["minkowski"].formula in lines["minkowski"]
+
+
+@pytest.mark.parametrize("label", ["--label id", ""])
+def test_long_integer_labels_beside_a_null(label):
+    ids = pd.array([2**60 + 1, 2**60 + 2, None], "Int64")
+    frame = pd.DataFrame({"id": ids, "x": [0.0, 1, 5]})
+    (frame if label else frame.set_index("id")).to_parquet("i.parquet")
+    expected = [str(ids[0]), str(ids[1])]
+    assert list(table(f"nearest i.parquet -k 1 {label}")["source"][:2]) == expected
+    assert list(table(f"pairwise i.parquet {label}").columns[1:3]) == expected
+    assert list(table(f"outliers i.parquet {label}")["id"][:2]) == expected
+
+
+def test_no_quotes(tmp_path):
+    (tmp_path / "q.csv").write_text('id,x\n"a,0\nb",2\n')
+    assert list(table("nearest q.csv -k 1 --label id --no-quotes")["source"]) == ['"a', 'b"']
+
+
+@pytest.mark.parametrize(
+    ("line", "advised", "lacking"),
+    [
+        ("outliers t.csv --text id", "--numeric-only", "gower"),
+        ("outliers few.csv", "more rows", "shrinkage"),
+        ("outliers few.csv --robust", "rows", "False"),
+        ("pairwise t.npy -p 3", "--p", "="),
+    ],
+)
+def test_messages_advise_only_this_command_s_options(line, advised, lacking):
+    FRAME[:4].to_csv("few.csv", index=False)
+    message = run(line, status=2).stderr
+    assert advised in message and lacking not in message

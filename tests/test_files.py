@@ -5,10 +5,14 @@ from contextlib import ExitStack
 import fsspec
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import xarray as xr
 import zarr
 from numpy.testing import assert_array_equal
+from scipy import sparse
+from scipy.io import mmwrite
 
 from chunkdist.cli import readers
 from chunkdist.cli.readers import arrays, parquet
@@ -136,3 +140,42 @@ def test_parquet_labels_survive_splitting(tmp_path, monkeypatch, index):
     got = read(tmp_path / "t.parquet", columns=["a", "c"])
     assert got.npartitions == 3
     pd.testing.assert_frame_equal(got.compute(), frame[["a", "c"]], check_index_type=False)
+
+
+def test_parquet_keeps_keys_and_every_digit(tmp_path):
+    day = pd.Timestamp(2024, 1, 31)
+    for name, ids in [("a", [2**60 + 1, 2**60 + 2]), ("b", [None, 2**60 + 3])]:
+        columns = {"id": ids, "x": [0.0, 1], "day": [day.date()] * 2, "unused": ["a", "b"]}
+        pq.write_table(pa.table(columns), tmp_path / f"{name}.parquet")
+    got = read(tmp_path, columns=["x"], keys=["id", "day"]).compute()
+    assert list(got) == ["id", "x", "day"]
+    assert got["id"].tolist() == [2**60 + 1, 2**60 + 2, pd.NA, 2**60 + 3]
+    assert got["day"].tolist() == [day] * 4
+
+
+@pytest.mark.parametrize("suffix", ["npz", "mtx", "mtx.gz"])
+@pytest.mark.parametrize("kind", [sparse.csc_matrix, sparse.coo_array])
+def test_sparse_files(tmp_path, suffix, kind):
+    values = np.array([[0, 1.5, 0], [1.5, 0, 0], [0, 0, 4], [0, 0, 0]])
+    for name, rows in [("2", values[:3]), ("10", values[3:])]:  # Symmetric, then empty.
+        with fsspec.open(tmp_path / f"{name}.{suffix}", "wb", compression="infer") as file:
+            (sparse.save_npz if suffix == "npz" else mmwrite)(file, kind(rows))
+    got = read(tmp_path)
+    assert isinstance(got, sparse.csr_array)
+    assert_array_equal(got.toarray(), values)
+    whole = (tmp_path / f"2.{suffix}").read_bytes()
+    (tmp_path / f"2.{suffix}").write_bytes(whole[: whole.rfind(b"\n3") + 1 or -20])
+    with pytest.raises(ValueError, match=rf"2\.{suffix}"):
+        read(tmp_path)
+
+
+def test_sparse_refusals(tmp_path):
+    np.savez(tmp_path / "dense.npz", VALUES)
+    with pytest.raises(ValueError, match=r"dense array as \.npy"):
+        read(tmp_path / "dense.npz")
+    mmwrite(tmp_path / "complex.mtx", sparse.coo_array(VALUES * 1j))
+    with pytest.raises(ValueError, match="complex128"):
+        read(tmp_path / "complex.mtx")
+    (tmp_path / "page.mtx").write_text("<html>\n" * 9999)
+    with pytest.raises(ValueError, match=r"page\.mtx"):
+        read(tmp_path / "page.mtx")

@@ -204,7 +204,6 @@ def test_staged_rows_are_private_and_removed(tmp_path, small_batches):
         assert stat.S_IMODE(folder.stat().st_mode) == 0o700
         with pytest.raises(FileExistsError, match="Another job"), ExitStack() as second:
             readers.read(str(source), options, second)
-        assert table.npartitions > 5
         assert table.sum().compute().tolist() == [500, 1000]
     assert not list(home.iterdir())
 

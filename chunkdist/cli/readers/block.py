@@ -56,7 +56,9 @@ class Block:
         """Two stray quotes look like a cell of several lines, each of which is a whole row."""
         for number, row in self.filled_lines if "\r" in self.text else ():
             counts = {line.count(self.delimiter) for line in row.split("\r") if line}
-            if "\r" in row and counts == {len(self.names) - 1}:
+            if counts == {len(self.names) - 1} and any(
+                "\r" in cell and self.delimiter in cell for cell in re.findall(QUOTED, row)
+            ):
                 raise ValueError(
                     f"{self.path}, line {number}: a quoted cell runs over lines that look like "
                     "rows. Pass --no-quotes if they are rows, or --quotes if it is one cell."
@@ -76,8 +78,8 @@ class Block:
         else:
             has_padding = self.is_quoted and '"' in text and ' "' in text
         if has_padding:
-            padded_cell = rf"(?m)(^|{mark}) *({QUOTED if self.is_quoted else ''})?"
-            text = pc.replace_substring_regex(text, padded_cell, r"\1\2").as_py()
+            padded_cell = rf"([\n{mark}]) *({QUOTED if self.is_quoted else ''})?"
+            text = pc.replace_substring_regex("\n" + text, padded_cell, r"\1\2").as_py()[1:]
         return text
 
     def table(

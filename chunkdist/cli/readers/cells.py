@@ -26,8 +26,8 @@ FORMS = {
     ",": _number(",", "."),
     "boolean": "true|false",
     "date": r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d(:?\d\d)?)?)?",
-    "integer": r"-?[1-9]\d{0,17}|0",
-    "not a code": r"(?s:.*\D.*)|[1-9]\d{0,17}|0",  # 007 is not 7, and floats lose digits.
+    "integer": r"-?[1-9]\d{0,18}|0",
+    "not a code": r"(?s:.*\D.*)|[1-9]\d{0,14}|0",  # 007 is not 7, and floats lose digits.
     # What a person would take for a number or a date, whether or not it can be read as one.
     "numberlike": rf"[-+−(<>\p{{Sc}} ]*[.,]?\p{{Nd}}[\p{{Nd}}.,; {GROUPING}]*(e[-+]?\d+)?"
     r"[-)%\p{Sc} \x{a0}]*|[-+]?inf(inity)?",
@@ -76,6 +76,9 @@ class Cells:
     def fit(self, form: str) -> np.ndarray:
         if form not in self._fits:
             self._fits[form] = self.filled & self._match(FORMS[form])
+            if form == "integer" and self._match(r"-?\d{19}").any():  # Some overflow int64.
+                digits = pc.utf8_lpad(pc.utf8_ltrim(self.text, "-"), 19, "0")
+                self._fits[form] &= np.reshape(pc.less(digits, str(2**63)), self.shape)
         return self._fits[form]
 
     def having(self, form: str, columns: int | list[int]) -> pa.Array:

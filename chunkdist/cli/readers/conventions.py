@@ -49,13 +49,16 @@ def _is_packed(raw: xr.Variable) -> bool:
 
 
 def _with_every_digit(raw: xr.Variable, decoded: xr.Variable) -> xr.Variable:
-    """xarray makes floats of integers that have a fill value."""
+    """xarray makes floats of integers that have a fill value. Long ones become text instead."""
     was_converted = raw.dtype.kind in "iu" and decoded.dtype.kind == "f" and not _is_packed(raw)
     if not was_converted or " since " in str(raw.attrs.get("units")):
         return decoded
     is_gap, values = decoded.isnull().values, raw.values
-    exact = np.ma.masked_array(values, is_gap).tolist()
-    return xr.Variable(raw.dims, np.array(exact, object) if is_gap.any() else values)
+    if not is_gap.any():
+        return xr.Variable(raw.dims, values)
+    digits = np.ma.masked_array(values.astype(str), is_gap).tolist()
+    is_rounded = (abs(decoded) >= 2**53).any()
+    return xr.Variable(raw.dims, np.array(digits, object)) if is_rounded else decoded
 
 
 def _masked(raw: xr.Variable, decoded: xr.Variable, is_netcdf: bool) -> xr.Variable:

@@ -3,6 +3,7 @@
 import csv
 import re
 import warnings
+from collections import Counter
 from itertools import compress
 from statistics import median_low
 
@@ -22,19 +23,21 @@ Rows = list[list[str]]
 
 
 def find_delimiter(lines: list[str]) -> str:
-    table = [re.sub(QUOTED, '""', line) for line in lines[len(lines) // 2 :]]
+    bare = [re.sub(QUOTED, '""', line) for line in lines]
+    table = bare[len(bare) // 2 :]
     # Words alone, without a number or quotes, may be one column of names.
-    spaced = [line for line in table if " " in line.strip() and re.search(SPACED_CELL, line)]
-    if 2 * sum(not re.search(f"[{DELIMITERS}]", line) for line in spaced) >= len(table):
+    spaced = [line for line in table if re.search(SPACED_CELL, line)]
+    widths = Counter(len(line.split()) for line in spaced if not re.search(f"[{DELIMITERS}]", line))
+    if any(width > 1 and 2 * count >= len(table) for width, count in widths.items()):
         return " "
-    common = [mark for mark in DELIMITERS if 2 * sum(mark in line for line in table) >= len(table)]
-    if len(common) < 2:
-        return common[0] if common else ","
+    present = [mark for mark in DELIMITERS if any(mark in line for line in bare)] or [","]
+    if len(present) == 1 and (present == [","] or all(present[0] in line for line in table)):
+        return present[0]
     import clevercsv  # It takes half a second.
 
     sample = "\n".join(lines)[: 2**15].replace("\0", "")
-    dialect = clevercsv.Detector().detect(sample, delimiters=common)
-    return (dialect and dialect.delimiter) or common[0]
+    dialect = clevercsv.Detector().detect(sample, delimiters=[*DELIMITERS])
+    return (dialect and dialect.delimiter) or ","
 
 
 def declared_vectors(lines: list[str]) -> int | None:

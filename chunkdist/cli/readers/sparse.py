@@ -1,7 +1,7 @@
 """scipy's .npz and Matrix Market files as a sparse array in memory."""
 
 from collections.abc import Callable
-from functools import partial
+from types import SimpleNamespace
 from typing import IO, Any
 from zipfile import ZipFile
 
@@ -24,7 +24,8 @@ def read_npz(fs: AbstractFileSystem, paths: list[str], options: Options) -> spar
 
 
 def read_mtx(fs: AbstractFileSystem, paths: list[str], options: Options) -> sparse.csr_array:
-    return _stacked(fs, paths, partial(mmread, spmatrix=False))
+    # Given a stream that can seek, scipy aborts the process when the file is faulty.
+    return _stacked(fs, paths, lambda file: mmread(SimpleNamespace(read=file.read), spmatrix=False))
 
 
 def _stacked(

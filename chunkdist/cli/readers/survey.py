@@ -105,8 +105,10 @@ class Survey:
         fits = {form for form in FORMS if name not in self.misfits[form]}
         if name in (self.options.text or ()) or self._is_empty(name):
             return "text"
+        if "integer" in fits:
+            return "integer"
         if fits & {*(self.options.decimal or ".,")} and "not a code" in fits:
-            return "integer" if "integer" in fits else "number"
+            return "number"
         return next((kind for kind in ("date", "boolean") if kind in fits), "text")
 
     def refuse_misfits(self, schema: Schema) -> None:
