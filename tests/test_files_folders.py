@@ -78,7 +78,10 @@ def test_what_cannot_be_read_is_an_error(put, monkeypatch, source):
         read(source)
 
 
-@pytest.mark.parametrize("source", [".", "t", "t/**/*.parquet", "t/data/y=1", "t/data/*/*.parquet"])
+@pytest.mark.filterwarnings("ignore:Skipped")
+@pytest.mark.parametrize(
+    "source", [".", "t", "*/*/*/*.parquet", "t/**/*.parquet", "t/data/y=1", "t/data/*/*.parquet"]
+)
 @pytest.mark.parametrize(
     ("name", "log"),
     [

@@ -69,7 +69,7 @@ def test_long_integers_stay_integers(tmp_path):
         ("years since 1990-07-01 00:00", "noleap", [0, 3], "1993-07-01"),
     ],
 )
-@pytest.mark.filterwarnings("ignore:Unable to decode time axis")
+@pytest.mark.filterwarnings("error")
 def test_times(tmp_path, units, calendar, times, last):
     path = write(tmp_path / "t.nc", np.ones(2), times=times, units=units, calendar=calendar)
     assert str(read(path).indexes["time"][-1]).startswith(last)
@@ -103,6 +103,12 @@ def test_files_that_overlap_are_refused(tmp_path, times):
     write(tmp_path / "c.nc", np.zeros(2), times=times)
     with pytest.raises(ValueError, match="do not overlap"):
         read(tmp_path)
+
+
+def test_a_run_that_goes_on_to_2300(tmp_path):
+    for name, days in [("a", [60000.5, 60001.5]), ("b", [164000.5, 164000.625])]:
+        write(tmp_path / f"{name}.nc", np.ones(2), times=days, units="days since 1850-01-01")
+    assert list(read(tmp_path).indexes["time"].year) == [2014, 2014, 2299, 2299]
 
 
 def test_labels_and_keys_come_with_the_variable(tmp_path):

@@ -1,6 +1,7 @@
 """The CF conventions, with those that xarray leaves out: default fills, valid ranges, months."""
 
 import re
+import warnings
 from functools import reduce
 from typing import Any
 
@@ -31,16 +32,20 @@ def decode(raw: xr.Dataset, options: Options, is_netcdf: bool) -> xr.Dataset:
     # Bounds are never used, and their times often cannot be read.
     bounds = [each.encoding.pop("bounds", None) for each in dataset.variables.values()]
     dataset = dataset.drop_vars(filter(None, bounds), errors="ignore")
-    keys = {options.label, *options.keys} & dataset.variables.keys()
+    keys: set[Any] = {options.label, *options.keys} & dataset.variables.keys()
     dataset = dataset.set_coords(keys - {*(options.variable or ())})
     for name in keys & dataset.coords.keys():
         dataset[name] = _with_every_digit(raw.variables[name], dataset.variables[name])
-    for name in [*dataset.data_vars]:
-        if name in (options.variable or [name]) and raw[name].dtype.kind in "iuf":
+    wanted: set[Any] = set(options.variable or dataset.data_vars)
+    for name in wanted & dataset.data_vars.keys():
+        if raw[name].dtype.kind in "iuf":
             dataset[name] = _masked(raw.variables[name], dataset.variables[name], is_netcdf)
-    for name, variable in [*dataset.variables.items()]:
-        if name in dataset.coords or name in (options.variable or [name]):
-            dataset[name] = _with_dates(str(name), variable)
+    # xarray remarks on the type that it chose for dates, and advises keywords of its own.
+    with warnings.catch_warnings(action="ignore", category=xr.SerializationWarning):
+        for name in [
+            each for each in dataset.variables if each in dataset.coords or each in wanted
+        ]:
+            dataset[name] = _with_dates(str(name), dataset.variables[name])
     return dataset
 
 
@@ -108,7 +113,8 @@ def _with_dates(name: str, variable: xr.Variable) -> xr.Variable:
             times.attrs["units"] = days = f"days since {months[2]}"
             counts = times.values.astype(float) * (12 if months[1].lower() == "year" else 1)
             times = times.copy(data=_months_as_days(counts, days, calendar))
-        return xr.coders.CFDatetimeCoder().decode(times, name)
+        # Nanoseconds end in 2262, and a later file of the same run would get another type.
+        return xr.coders.CFDatetimeCoder(time_unit="us").decode(times, name)
     except (ValueError, OverflowError) as error:
         require("cftime", "netcdf")
         raise ValueError(

@@ -61,9 +61,9 @@ def are_vectors(lines: list[str]) -> bool:
 def split(lines: list[str], delimiter: str, is_quoted: bool) -> Rows:
     """For the few lines around the header, whose unequal lengths Arrow does not take."""
     csv.field_size_limit(MAX_LINE)
-    quoting = csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE
+    quote = '"' if is_quoted else None
     stripped = (line.strip(" ") for line in lines)
-    rows = csv.reader(stripped, delimiter=delimiter, skipinitialspace=True, quoting=quoting)
+    rows = csv.reader(stripped, delimiter=delimiter, skipinitialspace=True, quotechar=quote)
     return [[cell.strip().replace("\r", "\n") for cell in row] for row in rows]
 
 

@@ -14,7 +14,11 @@ from glob import has_magic
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
-TABLE_MARKERS = {"_delta_log": "a Delta", ".hoodie": "a Hudi"}
+TABLE_MARKERS = {
+    "_delta_log": "a Delta",
+    ".hoodie": "a Hudi",
+    ".hoodie_partition_metadata": "a Hudi",
+}
 OWN_NOTES = "_chunkdist"
 
 
@@ -84,7 +88,6 @@ class Listing:
         """This folder and all below it."""
         if (real := self.real(folder)) not in above:  # A link may lead back up.
             yield folder
-            self.refuse_table_format(folder)
             for name, is_folder in self.entries(folder).items():
                 if is_folder and self._is_plain(folder, name):
                     yield from self._folders(f"{folder}/{name}", (*above, real))
@@ -98,7 +101,7 @@ class Listing:
     def real(self, path: str) -> str:
         return os.path.realpath(path) if self.is_local else path
 
-    def refuse_table_format(self, folder: str) -> None:
+    def _refuse_table(self, folder: str) -> None:
         """Such a table keeps superseded files, and only its log says which they are."""
         entries = self.entries(folder)
         kinds = [kind for marker, kind in TABLE_MARKERS.items() if marker in entries]
@@ -112,9 +115,13 @@ class Listing:
             )
 
     def refuse_tables_above(self, paths: list[str]) -> None:
-        """Also where the input is only a table's data/ or year=2024/."""
+        """In the folders that were searched, and above a table's data/ or year=2024/."""
         for folder in {os.path.dirname(path) for path in paths}:
-            self.refuse_table_format(folder)
-            while re.search("/(data|[^/]*=[^/]*)$", folder):
-                with suppress(OSError):  # It is not part of the input, and may be closed to us.
-                    self.refuse_table_format(folder := os.path.dirname(folder))
+            while folder in self._entries:
+                self._refuse_table(folder)
+                inner, folder = folder, os.path.dirname(folder)
+                if re.search("/(data|[^/]*=[^/]*)$", inner):
+                    with suppress(OSError):  # It is not part of the input, and may be closed.
+                        self.entries(folder)
+                if folder == inner:
+                    break

@@ -103,7 +103,7 @@ def _typed(text: pa.Array, kind: str, name: str, block: Block) -> pd.Series:
     if kind == "boolean":
         return text.cast(pa.bool_()).to_pandas().astype("boolean")
     dates = as_dates(text.to_pandas())
-    for row in np.flatnonzero(dates.isna() & np.asarray(text.is_valid())):
+    for row in np.flatnonzero(dates.isna() & np.asarray(text.is_valid())).tolist():
         raise ValueError(
             f"{block.where(row)}: column {name!r} has {text[row].as_py()!r}, which is not a date "
             "in the calendar. Correct it, or pass --text if the column is text."
