@@ -28,6 +28,7 @@ from chunkdist.storage.scratch import Scratch, temporary_folder
 
 BLOCK_CHARACTERS = 2**22
 CHARACTER_BYTES = 48  # At the peak of a block of one-digit cells that each need a look.
+COLUMN_BYTES = 10_000  # Arrow's own cost for each column of a block, however short.
 PARTITION_BYTES = 2**24
 SENT_BYTES = 2**24  # This much may travel in a cluster's graph, and so needs no shared folder.
 
@@ -98,6 +99,8 @@ class Reader:
         done: list[Part] = []
         running: deque[Future[tuple[Part, Survey]]] = deque()
         room = bytes_to_hold(self.budget)
+        affordable = self.budget.memory // (COLUMN_BYTES * max(len(schema.kinds), 1))
+        threads = max(1, min(self.budget.threads, affordable))
 
         def task(
             block: Block, places: dict[str, int], scratch: Scratch | None
@@ -112,13 +115,13 @@ class Reader:
             if bar is not None:
                 bar.update(part.numbers.shape[0])
 
-        with ThreadPoolExecutor(self.budget.threads) as pool, ExitStack() as stack:
+        with ThreadPoolExecutor(threads) as pool, ExitStack() as stack:
             if (bar := progress_bar("CSV", self.options.progress, unit=" rows")) is not None:
                 stack.enter_context(bar)
             for block, places in self.blocks():
                 room -= block.most_bytes(len(places))
                 running.append(pool.submit(task, block, places, self.scratch if room < 0 else None))
-                if len(running) > self.budget.threads:
+                if len(running) > threads:
                     finish_oldest()
             while running:
                 finish_oldest()
