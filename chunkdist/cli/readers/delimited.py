@@ -28,7 +28,7 @@ from chunkdist.storage.scratch import Scratch, temporary_folder
 
 BLOCK_CHARACTERS = 2**22
 CHARACTER_BYTES = 48  # At the peak of a block of one-digit cells that each need a look.
-COLUMN_BYTES = 10_000  # Arrow's own cost for each column of a block, however short.
+COLUMN_BYTES = 15_000  # Arrow's own cost for each column of a block, however short.
 PARTITION_BYTES = 2**24
 SENT_BYTES = 2**24  # This much may travel in a cluster's graph, and so needs no shared folder.
 
