@@ -9,7 +9,9 @@ if TYPE_CHECKING:
     from chunkdist import plot, sklearn  # noqa: F401
     from chunkdist.metrics import Metric
     from chunkdist.verbs import (
+        clusters,
         condensed,
+        count_within,
         fit,
         graph,
         index,
@@ -18,12 +20,15 @@ if TYPE_CHECKING:
         outliers,
         paired,
         pairwise,
+        silhouette,
         within,
     )
 
 __all__ = [
     "Metric",
+    "clusters",
     "condensed",
+    "count_within",
     "fit",
     "graph",
     "index",
@@ -32,6 +37,7 @@ __all__ = [
     "outliers",
     "paired",
     "pairwise",
+    "silhouette",
     "within",
 ]
 

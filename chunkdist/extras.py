@@ -4,7 +4,7 @@ from importlib import import_module
 from types import ModuleType
 
 PACKAGES = {
-    "netcdf": "h5netcdf h5py",
+    "netcdf": "cftime h5netcdf h5py",
     "plot": "matplotlib",
     "s3": "s3fs",
     "sklearn": "scikit-learn",

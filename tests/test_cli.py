@@ -234,3 +234,39 @@ def test_messages_advise_only_this_command_s_options(line, advised, lacking):
     FRAME[:4].to_csv("few.csv", index=False)
     message = run(line, status=2).stderr
     assert advised in message and lacking not in message
+
+
+PLACES = FRAME.assign(g=["a", "b"] * 6, day=pd.date_range("2020-01-01", periods=12), w=range(12))
+
+
+@pytest.mark.parametrize("source", ["k.csv --label id", "k.parquet"])
+def test_keys_and_summaries(source):
+    PLACES.to_csv("k.csv")
+    PLACES.to_parquet("k.parquet")
+    own, options = f"{source} --columns x,y,z", {"columns": list("xyz")}
+    expected = PLACES.dist.nearest(2, by="g", exclude={"day": "2D"}, threshold=2, **options)
+    found = table(f"nearest {own} -k 2 --by g --exclude day=2D --threshold 2")
+    assert found["target"].tolist() == expected["target"].tolist()
+    for line, column in {
+        "count-within --threshold 2 --weights w": PLACES.dist.count_within(
+            2, weights="w", **options
+        ),
+        "clusters --threshold 1 --min-samples 2": FRAME.dist.clusters(1, min_samples=2),
+        "silhouette --labels g": PLACES.dist.silhouette("g", **options),
+        "outliers --by g --explain": PLACES.dist.outliers(by="g", **options)["distance"],
+    }.items():
+        found = table(line, *own.split())
+        assert found["id"].tolist() == NAMES
+        assert_allclose(found[column.name], column)
+
+
+def test_summaries_and_p_values_of_an_array():
+    assert table("count-within t.npy --threshold 99")["count"].tolist() == [11] * 12
+    found = table("nearest t.npy -k 1 --metric pearson --absolute --p-values")
+    assert list(found) == ["i", "j", "similarity", "rank", "p_value"]
+
+
+def test_the_other_input_may_have_its_own_label():
+    FRAME.rename_axis("shop").to_csv("o.csv")
+    found = table("nearest t.csv -k 1 --label id --other o.csv --other-label shop")
+    assert found["target"].tolist() == NAMES

@@ -74,6 +74,29 @@ def test_every_verb(client, memory, capsys):
     )
 
 
+@pytest.mark.parametrize("memory", [None, "220kB"])
+def test_groups_cells_and_summaries(client, memory, tmp_path):
+    df = table(normal(900, 2)).assign(g=np.arange(900) % 7)
+    lazy, plain = dd.from_pandas(df, npartitions=4), {"columns": ["f0", "f1"]}
+    for verb, arguments, options in [
+        ("nearest", [2], {"by": "g"}),
+        ("nearest", [2], plain),
+        ("within", [0.1], {"exclude": "g"}),
+        ("count_within", [0.3], {"by": "g"}),
+        ("clusters", [0.1], {"min_samples": 3, **plain}),
+        ("silhouette", ["g"], {}),
+        ("outliers", [], {"by": "g"}),
+    ]:
+        expected = pd.DataFrame(getattr(df.dist, verb)(*arguments, **options))
+        got = getattr(lazy.dist, verb)(*arguments, memory=memory, scratch=tmp_path, **options)
+        numbers = expected.select_dtypes("number").columns
+        assert_allclose(pd.DataFrame(got.compute())[numbers], expected[numbers], atol=1e-12)
+    stored = lazy.dist.nearest(2, by="g", memory=memory, out=tmp_path / "n.parquet").compute()
+    assert stored["target"].tolist() == df.dist.nearest(2, by="g")["target"].tolist()
+    found = df.dist.index(**plain).nearest(lazy, 1, memory=memory).compute()
+    assert found["j"].tolist() == list(range(900))
+
+
 def test_work_runs_on_workers_with_a_metric_defined_here(client):
     x = normal(20, 3)
     where = chunkdist.pairwise(x, lambda u, v: os.getpid(), chunks=5).compute()

@@ -63,7 +63,7 @@ def test_hamming_on_large_integers_beside_gaps_floats_and_other_types():
 
 
 @pytest.mark.parametrize("dtype", HASHES)
-@pytest.mark.parametrize("suffix", ["parquet", "npy"])
+@pytest.mark.parametrize("suffix", ["parquet", "npy", "csv"])
 def test_hamming_on_large_integers_through_the_command(suffix, dtype, tmp_path):
     df, path = table(HASHES[dtype]), str(tmp_path / f"hashes.{suffix}")
     if suffix == "npy":

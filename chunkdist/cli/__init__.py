@@ -23,8 +23,8 @@ Examples:
 def main() -> None:
     """Exact distances and similarities for data too big for memory.
 
-    INPUT is Parquet, CSV, Zarr, NetCDF or .npy: a file, folder, glob or URL. The result goes
-    to standard output as CSV, or to --out. A stopped job with --out resumes when run again.
+    INPUT is Parquet, CSV, Zarr, NetCDF, .npy, .npz or .mtx: a file, folder, glob or URL. The
+    result goes to standard output as CSV, or to --out, where a stopped job resumes.
     """
 
 
@@ -43,19 +43,37 @@ _verb(
     "pairwise",
     "The distance between every pair of rows.",
     "samples.csv --label name --metric cosine",
-    options.METRIC,
+    [*options.METRIC, *options.OTHER, options.BY_DIMENSION],
 )
 _verb(
     "nearest",
     "The k closest rows to each row.",
     "vectors.parquet -k 10 --out knn.parquet",
-    [options.K, *options.METRIC],
+    [options.K, options.CUTOFF, *options.METRIC, *options.SEARCH, options.P_VALUES],
 )
 _verb(
     "within",
     "The pairs of rows at least as close as a threshold.",
     "stores.csv --metric haversine --threshold 5",
-    [options.THRESHOLD, *options.METRIC],
+    [options.THRESHOLD, *options.METRIC, *options.SEARCH, options.P_VALUES],
+)
+_verb(
+    "count-within",
+    "How many rows are at least as close to each row as a threshold.",
+    "stores.csv --metric haversine --threshold 5 --weights sales",
+    [options.THRESHOLD, *options.METRIC, *options.SEARCH, options.WEIGHTS],
+)
+_verb(
+    "clusters",
+    "A cluster number for each row, as DBSCAN gives it.",
+    "vectors.parquet --metric cosine --threshold 0.05",
+    [options.THRESHOLD, options.MIN_SAMPLES, *options.METRIC, options.BY],
+)
+_verb(
+    "silhouette",
+    "How well each row fits its cluster.",
+    "cells.csv --labels cell_type",
+    [options.LABELS, *options.METRIC, options.BY],
 )
 _verb(
     "outliers",

@@ -1,6 +1,7 @@
 """One run of a verb: read, compute, write, sum up."""
 
 import time
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any
@@ -11,10 +12,12 @@ from chunkdist.cli import cluster, console
 
 if TYPE_CHECKING:
     from chunkdist.prepare.first_pass import Counts
+    from chunkdist.prepare.request import Request
 
 # Options that the readers use and the verbs take too.
-SHARED = {"columns", "label", "numeric_only", "storage_options", "progress", "scratch", "out"}
-SHARED |= {"memory"}
+SHARED = {
+    "columns", "label", "numeric_only", "storage_options", "progress", "scratch", "out", "memory",
+}  # fmt: skip
 OWN = {"input", "scheduler", "workers", "traceback"}
 
 
@@ -26,20 +29,19 @@ def run(verb: str, given: dict[str, Any]) -> None:
         from chunkdist.cli import readers
         from chunkdist.metrics import lookup
         from chunkdist.prepare import first_pass
-        from chunkdist.prepare.request import Request
-        from chunkdist.verbs.matrix import PAIRWISE
-        from chunkdist.verbs.neighbors import NEAREST, WITHIN
-        from chunkdist.verbs.outlier_scores import OUTLIERS
-
-        verbs: dict[str, Any] = {each.name: each for each in (PAIRWISE, NEAREST, WITHIN, OUTLIERS)}
+        from chunkdist.prepare.request import KEY_ROLES
 
         # What can fail quickly comes before the reading of a long CSV.
-        metric = lookup(given.get("metric", verbs[verb].default_metric))
+        metric = lookup(given.get("metric", "mahalanobis"))
         cluster.connect(given["scheduler"], given["workers"], cleanup)
 
         reading = {field.name for field in fields(readers.Options)} & set(given)
+        keys = [name for role in KEY_ROLES for name in _as_names(given.get(role))]
         options = readers.Options(
-            **{name: given[name] for name in reading}, mixed=metric.family.columns == "mixed"
+            **{name: given[name] for name in reading},
+            mixed=metric.family.columns == "mixed",
+            exact_integers=metric.family.columns == "identifiers",
+            keys=keys,
         )
         keywords = {
             name: value
@@ -48,15 +50,17 @@ def run(verb: str, given: dict[str, Any]) -> None:
         }
         data = readers.read(given["input"], options, cleanup)
         for role in {"other", "reference"} & set(keywords):
-            keywords[role] = readers.read(given[role], replace(options, role=role), cleanup)
+            theirs = replace(options, role=role, label=given.get("other_label") or options.label)
+            keywords[role] = readers.read(given[role], theirs, cleanup)
 
-        request = replace(Request.of(verbs[verb], {"data": data, **keywords}), counts_gaps=True)
+        request = replace(_request(verb, {"data": data, **keywords}), counts_gaps=True)
         result, counts, scratch = first_pass.run(request)
         cleanup.callback(scratch.remove)
         if not given["out"]:
             from chunkdist.cli import output  # It needs xarray, which is slow to import.
 
-            if verb == "nearest":  # Its size is known before any search; a row has six cells.
+            is_full = not request.options.keys and request.options.threshold is None
+            if verb == "nearest" and is_full:  # Its size is known; a row has six cells.
                 output.require_small(6 * given["k"] * counts[0].rows)
             name = "similarity" if metric.similarity else "distance"
             output.write(verb, result, name, given["progress"])
@@ -65,6 +69,27 @@ def run(verb: str, given: dict[str, Any]) -> None:
         where = console.redact(given["out"] or "standard output")
         seconds = time.monotonic() - started
         click.echo(f"{verb}: {sizes}; {seconds:.1f} s; result in {where}", err=True)
+
+
+def _as_names(given: str | Iterable[str] | None) -> list[str]:
+    return [given] if isinstance(given, str) else list(given or ())
+
+
+def _request(verb: str, arguments: dict[str, Any]) -> "Request":
+    from chunkdist.prepare.request import Request
+    from chunkdist.verbs import matrix, neighbors, outlier_scores, summaries
+
+    if verb == "outliers":
+        return outlier_scores.outlier_request(arguments)
+    verbs: dict[str, Any] = {
+        "pairwise": matrix.PAIRWISE,
+        "nearest": neighbors.NEAREST,
+        "within": neighbors.WITHIN,
+        "count-within": summaries.COUNT_WITHIN,
+        "clusters": summaries.CLUSTERS,
+        "silhouette": summaries.SILHOUETTE,
+    }
+    return Request.of(verbs[verb], arguments)
 
 
 def _size(counts: "Counts") -> str:

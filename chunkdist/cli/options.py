@@ -14,6 +14,17 @@ def _names(text: str) -> list[str]:
     return [name.strip() for name in next(csv.reader([text], skipinitialspace=True))]
 
 
+def _exclusion(text: str) -> dict[str, float | str]:
+    windows: dict[str, float | str] = {}
+    for item in _names(text):
+        name, _, window = item.rpartition("=") if "=" in item else (item, "", "0")
+        try:
+            windows[name.strip()] = float(window)
+        except ValueError:
+            windows[name.strip()] = window.strip()
+    return windows
+
+
 def _numbers(text: str) -> Any:
     try:
         return json.loads(text if text.lstrip().startswith(("[", "{")) else f"[{text}]")
@@ -55,9 +66,9 @@ K = option("-k", "--k", type=IntRange(1), required=True, help="Neighbours for ea
 THRESHOLD = option(
     "--threshold", type=float, required=True, help="Largest distance, or smallest similarity."
 )
+CUTOFF = option("--threshold", type=float, help="Keep only neighbours at least this close.")
 METRIC = [
     option("--metric", default="euclidean", show_default=True, help="See `chunkdist metrics`."),
-    option("--other", metavar="INPUT", help="Compare with these rows, not with each other."),
     option("-p", "--p", type=float, help="The power of minkowski."),
     option("-w", "--w", type=_numbers, metavar="1,2", help="Weights, in order or as JSON by name."),
     option("--V", "V", type=_numbers, metavar="1,2", help="Variances for seuclidean, likewise."),
@@ -66,10 +77,38 @@ METRIC = [
     option("--between", type=Choice(["rows", "columns"]), help="What to compare; default rows."),
     option("--min-periods", type=IntRange(1), help="Fewest shared features, when omitting gaps."),
 ]
+OTHER = [
+    option("--other", metavar="INPUT", help="Compare with these rows, not with each other."),
+    option("--other-label", metavar="COLUMN", help="What names its rows, if that is not --label."),
+]
+BY = _listed("--by", "Pair only rows that agree in these columns.")
+BY_DIMENSION = _listed("--by", "NetCDF, Zarr: make one matrix for each step of this dimension.")
+SEARCH = [
+    *OTHER,
+    BY,
+    option(
+        "--exclude",
+        type=_exclusion,
+        metavar="A,B=30D",
+        help="Never pair rows that agree in these columns, or differ by no more than this.",
+    ),
+    _flag("--absolute", "Go by the absolute value of a similarity."),
+]
+P_VALUES = _flag("--p-values", "Add p-values, for Pearson and Spearman metrics.")
+WEIGHTS = option("--weights", metavar="COLUMN", help="Add these up instead of counting.")
+MIN_SAMPLES = option(
+    "--min-samples",
+    type=IntRange(1),
+    default=1,
+    help="Close rows that a core row has, with itself.",
+)
+LABELS = option("--labels", type=_names, required=True, metavar="A,B", help="Each row's cluster.")
 OUTLIERS = [
     option("--alpha", default=0.025, show_default=True, help="Share of clean rows to flag."),
     _flag("--robust", "Use the minimum covariance determinant."),
     option("--reference", metavar="INPUT", help="Take the centre and covariance from these rows."),
+    _listed("--by", "Give each group of these columns its own centre and covariance."),
+    _flag("--explain", "Name the feature that is most to blame."),
 ]
 COMMON = [
     _listed("--columns", "The feature columns."),

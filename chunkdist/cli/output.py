@@ -18,6 +18,7 @@ from chunkdist.runtime.runner import Runner
 from chunkdist.runtime.tasks import Call, SourceKey
 
 MAX_CELLS = 25_000_000
+COLUMN_NAMES = {"count-within": "count", "clusters": "cluster", "silhouette": "silhouette"}
 # A plain signed number is the one such start that no spreadsheet runs.
 FORMULA = re.compile(r"(?![-+]\d*\.?\d+\Z)([\t\r\n]|\s*[-+=@－＋＝＠])")
 
@@ -28,13 +29,17 @@ def write(verb: str, result: Any, name: str, progress: bool | None) -> None:
         table = _matrix(result, progress)
     elif isinstance(result, xr.Dataset):
         table = _grid(result, progress)
+    elif isinstance(result, xr.DataArray):
+        table = _grid(result.to_dataset(), progress)
+    elif hasattr(result, "chunks"):
+        table = _grid(xr.Dataset({COLUMN_NAMES[verb]: ("row", result)}), progress)
     elif isinstance(result, tuple):
         dims = ("i", "neighbor")
         table = _grid(xr.Dataset({name: (dims, result[0]), "j": (dims, result[1])}), progress)
         table = table.iloc[:, 1:]  # Plain arrays have no labels.
     else:
-        table = _table(result, progress)
-        if verb == "outliers":
+        table = _table(result.to_frame() if result.ndim == 1 else result, progress)
+        if verb not in ("nearest", "within"):
             table = table.rename_axis(_or_row(table.index.names)).reset_index(allow_duplicates=True)
         else:
             table = table[sorted(table, key=lambda column: column not in ("source", "target"))]

@@ -138,7 +138,7 @@ def run_sweep(
                     return CROWDED
             call_loop(sweep.address, (
                 np.int64(x.codes.ctypes.data) + top * depth * word, depth,
-                np.int64(x.starts.ctypes.data) + top * word,
+                np.int64(x.starts.ctypes.data) + top * x.starts.shape[1] * word,
                 np.int64(x_terms.ctypes.data) + top * word, x_terms.shape[1],
                 np.int64(y.codes.ctypes.data) + first * depth * word, stop - first,
                 np.int64(y_terms.ctypes.data) + first * word, y_terms.shape[1],

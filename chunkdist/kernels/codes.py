@@ -9,6 +9,11 @@ from chunkdist.kernels.jit import jit, jit_bounds, jit_sums
 LARGEST_NORM = 1e15  # Beyond this a bound could overflow, and the point passes every test.
 SMALLEST_ERROR = 1e-18  # Covers whatever underflows.
 EPSILON = 2.0**-52
+NARROW_WORDS = 8
+"""Where products are added in 16 bits, one sum takes the first two bytes of so many words, and
+another the last two. If the 16 codes of each have a norm of at most 181, then by Cauchy-Schwarz
+no product of two points overflows, and sums on the way there may wrap around."""
+NARROW_NORM = 178.9  # Rounding adds at most 2.
 
 
 @jit_sums
@@ -16,7 +21,7 @@ def _move(
     row: np.ndarray, centre: np.ndarray, scale: np.ndarray, unit: float, out: np.ndarray
 ) -> float:
     square = 0.0
-    for k in range(len(out)):
+    for k in range(len(row)):
         out[k] = _difference(row[k], centre[k], scale[k], unit)
         square += out[k] * out[k]
     return square
@@ -28,14 +33,40 @@ def _difference(value: float, centre: float, scale: float, unit: float) -> float
 
 
 @jit_bounds
+def _largest_narrow_norm(point: np.ndarray) -> float:
+    most = 0.0
+    for start in range(0, len(point), 4 * NARROW_WORDS):
+        first = second = 0.0
+        for k in range(start, start + 4 * NARROW_WORDS, 4):
+            first += point[k] * point[k] + point[k + 1] * point[k + 1]
+            second += point[k + 2] * point[k + 2] + point[k + 3] * point[k + 3]
+        most = max(most, first, second)
+    return math.sqrt(most)
+
+
+@jit
+def narrow_starts(codes: np.ndarray, offset: int) -> np.ndarray:
+    """For each narrow sum, minus what it gains if `offset` is added to the other point's codes."""
+    starts = np.empty((len(codes), codes.shape[1] // (2 * NARROW_WORDS)), np.int16)
+    for i in range(len(codes)):
+        for n in range(starts.shape[1]):
+            first, total = n // 2 * 4 * NARROW_WORDS + n % 2 * 2, 0
+            for k in range(first, first + 4 * NARROW_WORDS, 4):
+                total += np.int64(codes[i, k]) + codes[i, k + 1]
+            starts[i, n] = -offset * total
+    return starts
+
+
+@jit_bounds
 def _round_to_bytes(
-    point: np.ndarray, largest: int, out: np.ndarray
+    point: np.ndarray, largest: int, is_narrow: bool, out: np.ndarray
 ) -> tuple[float, float, float, float]:
     """The step between codes; then in steps, the codes' sum, square and squared error."""
     bits, most = point.view(np.int64), 0
     for k in range(len(point)):
         most = max(most, bits[k] & (2**63 - 1))  # Magnitudes order as their bits do.
-    step = np.float32(np.int64(most).view(np.float64) * (1.000001 / largest))
+    least_step = _largest_narrow_norm(point) / NARROW_NORM if is_narrow else 0.0
+    step = np.float32(max(np.int64(most).view(np.float64) / largest, least_step) * 1.000001)
     inverse, total, square, error = 1 / np.float64(step), 0.0, 0.0, 0.0
     for k in range(len(point)):
         exact = point[k] * inverse
@@ -52,6 +83,7 @@ def encode(
     scale: np.ndarray,
     unit: float,
     largest: int,
+    is_narrow: bool,
     codes: np.ndarray,
 ) -> np.ndarray:
     """Fill `codes`, which are zeros, for the points (rows − centre)·scale·unit.
@@ -59,7 +91,7 @@ def encode(
     Codes are whole numbers up to `largest`, or floats if that is 0. For each point, this returns
     the step that they count in, their sum, the rounded point's squared norm, and its error.
     """
-    found, point = np.zeros((4, len(rows))), np.empty(rows.shape[1])
+    found, point = np.zeros((4, len(rows))), np.zeros(codes.shape[1])
     for i in range(len(rows)):
         square = _move(rows[i], centre, scale, unit, point)
         norm = math.sqrt(square)
@@ -68,7 +100,7 @@ def encode(
         elif norm < SMALLEST_ERROR:
             found[3, i] = 2 * SMALLEST_ERROR
         elif largest:
-            step, total, steps, error = _round_to_bytes(point, largest, codes[i])
+            step, total, steps, error = _round_to_bytes(point, largest, is_narrow, codes[i])
             found[0, i], found[1, i], found[2, i] = step, total, steps * step * step
             found[3, i] = math.sqrt(error) * step * 1.000001 + 8 * EPSILON * norm + SMALLEST_ERROR
         else:

@@ -31,8 +31,9 @@ def jit_bounds(function: F) -> F:
 
 
 def jit_inline(function: F) -> F:
-    """For a helper in a hot loop, where a call would count references to its arrays."""
-    return cast(F, numba.njit(inline="always", error_model="numpy")(function))
+    """For a helper in a hot loop. It cannot allocate, and so counts no references to its arrays."""
+    options: dict[str, Any] = {"forceinline": True, "_nrt": False, "error_model": "numpy"}
+    return cast(F, numba.njit(**options)(function))
 
 
 def _intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:

@@ -3,14 +3,26 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from chunkdist.kernels.jit import jit
+
 FLOAT32, FLOAT64 = np.dtype("float32"), np.dtype("float64")
 
 quietly = np.errstate(all="ignore")
 """A decorator for code that deals with overflow and NaN itself."""
 
 
+@jit
+def _are_finite(cells: np.ndarray) -> bool:
+    largest, gaps = np.finfo(cells.dtype).max, 0
+    for n in range(len(cells)):
+        gaps += not abs(cells[n]) <= largest
+    return gaps == 0
+
+
 def incomplete_rows(values: np.ndarray) -> np.ndarray:
     """Which rows have a missing cell. Testing all of the cells at once is much faster."""
+    if values.size > 2**16 and values.flags.c_contiguous and _are_finite(values.reshape(-1)):
+        return np.zeros(len(values), bool)
     finite = np.isfinite(values)
     return np.zeros(len(values), bool) if finite.all() else ~finite.all(axis=1)
 

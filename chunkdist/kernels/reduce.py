@@ -144,17 +144,18 @@ def _tile_loop(formula: Formula, reducer: str, dtype: np.dtype, extras: int) -> 
 
 
 @cache_loops
-def _pair_loop(formula: Formula, reducer: str, dtype: np.dtype, extras: int) -> Loop:
+def _pair_loop(formula: Formula, reducer: str, dtypes: tuple[np.dtype, ...], extras: int) -> Loop:
     code = Code("ptr %x, ptr %y, ptr %i, ptr %j, i64 %n, i64 %d, ptr %extras, ptr %out")
     lanes, results = 2 * _group(FLOAT64)[1], len(formula.results)
     wide, single = Vectors(code, FLOAT64, lanes), Vectors(code, FLOAT64, 1)
     split = code(f"and i64 %d, {-lanes}")
 
     def over(kind: Vectors, start: object, stop: str, totals: list[str]) -> None:
-        stored = Vectors(code, dtype, kind.lanes)
         with code.loop(start, stop, kind.lanes, kind.type, totals) as k:
-            values = [stored.load(side, code.add(k, row, "%d")) for side, row in rows.items()]
-            values = [kind.cast(each, stored) for each in values]
+            values = []
+            for dtype, (side, row) in zip(dtypes, rows.items()):
+                stored = Vectors(code, dtype, kind.lanes)
+                values.append(kind.cast(stored.load(side, code.add(k, row, "%d")), stored))
             values += [kind.load("%extras", code.add(k, n, "%d")) for n in range(extras)]
             totals[:] = kind.accumulate(formula, reducer, totals, values)
 
@@ -214,13 +215,12 @@ def pairs(
     *extras: np.ndarray,
 ) -> np.ndarray:  # fmt: skip
     """Totals of shape (results, pairs) for rows x[i] and y[j], in float64."""
-    dtype = np.result_type(x, y, np.float32)
-    x, y = np.ascontiguousarray(x, dtype), np.ascontiguousarray(y, dtype)
+    x, y = (np.ascontiguousarray(each, np.result_type(each, np.float32)) for each in (x, y))
     i, j = np.ascontiguousarray(i, np.int64), np.ascontiguousarray(j, np.int64)
     table = _table(extras, FLOAT64, x.shape[1], y.shape[1])
     out = np.empty((len(formula.results), len(i)))
     check_stop()
-    _pair_loop(formula, reducer, dtype, len(extras))(
+    _pair_loop(formula, reducer, (x.dtype, y.dtype), len(extras))(
         x.ctypes.data, y.ctypes.data, i.ctypes.data, j.ctypes.data, len(i),
         x.shape[1], table.ctypes.data, out.ctypes.data,
     )  # fmt: skip

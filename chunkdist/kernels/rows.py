@@ -26,6 +26,34 @@ def _weighted_sum(row: np.ndarray, weights: np.ndarray, square: bool) -> float:
     return total
 
 
+@jit_sums
+def _sums(row: np.ndarray) -> tuple[float, float]:
+    """Of the values and of their squares."""
+    total = squares = 0.0
+    for start in range(0, len(row), RUN):
+        run, own_total, own_squares = row[start : start + RUN], 0.0, 0.0
+        for k in range(len(run)):
+            own_total += np.float64(run[k])
+            own_squares += np.float64(run[k]) * np.float64(run[k])
+        total, squares = total + own_total, squares + own_squares
+    return total, squares
+
+
+@jit
+def _plain_unit_row(raw: np.ndarray, centre: bool, row: np.ndarray, summary: np.ndarray) -> bool:
+    """The short way, which takes only a row of ordinary size, with no gap and a small mean."""
+    total, squares = _sums(raw)
+    mean = total / len(raw) if centre else 0.0
+    if not 1e-200 < squares < 1e200 or total * mean > squares / 4:
+        return False
+    length = math.sqrt(squares - total * mean)
+    factor = 1 / length
+    for k in range(len(raw)):
+        row[k] = (raw[k] - mean) * factor
+    summary[0], summary[1], summary[3] = len(raw), mean, length / math.sqrt(len(raw))
+    return True
+
+
 @jit
 def unit_rows(values: np.ndarray, w: np.ndarray, centre: bool) -> tuple[np.ndarray, np.ndarray]:
     """Rows scaled to length 1, after centring if asked, with zeros for a row of no length.
@@ -35,8 +63,11 @@ def unit_rows(values: np.ndarray, w: np.ndarray, centre: bool) -> tuple[np.ndarr
     """
     unit, summary = np.empty(values.shape), np.zeros((4, len(values)))
     weights, roots, ones = np.empty(len(w)), np.sqrt(w), np.ones(len(w))
+    is_plain = (w == 1).all()
     for i in range(len(values)):
         raw, row, low, high = values[i], unit[i], np.inf, -np.inf
+        if is_plain and _plain_unit_row(raw, centre, row, summary[:, i]):
+            continue
         for k in range(len(row)):
             used = abs(raw[k]) < np.inf and w[k] > 0
             row[k], weights[k] = (raw[k], w[k]) if used else (0.0, 0.0)

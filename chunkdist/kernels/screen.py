@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from chunkdist.kernels.codes import NARROW_WORDS
 from chunkdist.kernels.formula import Formula
 from chunkdist.kernels.numerics import FLOAT32
 from chunkdist.kernels.vector import Code, Loop, Vectors, cache_loops, processor
@@ -24,6 +25,11 @@ class ByteProducts(NamedTuple):
     """Of a code's magnitude."""
     offset: int
     """Added to the codes of y, for an instruction that takes them unsigned."""
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether products are added in 16 bits, a stretch of `NARROW_WORDS` at a time."""
+        return self.instruction == "maddubs"
 
 
 def byte_products() -> ByteProducts | None:
@@ -54,53 +60,59 @@ def test_type(codes: np.dtype) -> np.dtype:
     return FLOAT32 if codes == INT8 else codes
 
 
+def is_narrow(codes: np.dtype) -> bool:
+    return codes == INT8 and (way := byte_products()) is not None and way.is_narrow
+
+
 def shape_for(codes: np.dtype, rows: int = 6) -> Shape:
     """For so many rows of x."""
-    cpu, way = processor(), byte_products()
-    needs_spare_registers = codes == INT8 and way is not None and way.instruction == "maddubs"
+    cpu = processor()
     lanes = cpu.vector_bytes // test_type(codes).itemsize
-    return Shape(1 if rows < 3 else 5 if needs_spare_registers else 6, cpu.registers // 8, lanes)
+    return Shape(1 if rows < 3 else 6, cpu.registers // 8, lanes)
+
+
+def _on_bits(work: Vectors, name: str, result: str, *arguments: tuple[str, str]) -> str:
+    """An addition or one of LLVM's functions, on other types. All come and go as floats' bits."""
+    code, kinds = work.code, [kind for kind, _ in arguments]
+    values = [code(f"bitcast {work.type} {value} to {kind}") for kind, value in arguments]
+    if name == "add":
+        found = code(f"add {result} {', '.join(values)}")
+    else:
+        code.declarations.add(f"declare {result} @llvm.{name}({', '.join(kinds)})")
+        found = code(f"call {result} @llvm.{name}({', '.join(map(' '.join, zip(kinds, values)))})")
+    return code(f"bitcast {result} {found} to {work.type}")
 
 
 def _add_byte_products(work: Vectors, total: str, x: str, y: str) -> str:
-    """Each lane of `x` and `y` holds four bytes. All three come and go as floats' bits."""
-    code, lanes, way = work.code, work.lanes, byte_products()
+    """Each lane of `x` and `y` holds four bytes. A narrow total has two halves to a lane."""
+    lanes, way = work.lanes, byte_products()
     assert way is not None
     words, halves, single = work.ints, f"<{2 * lanes} x i16>", f"<{4 * lanes} x i8>"
-
-    def call(result: str, name: str, *arguments: tuple[str, str]) -> str:
-        code.declarations.add(
-            f"declare {result} @llvm.{name}({', '.join(k for k, _ in arguments)})"
-        )
-        return code(
-            f"call {result} @llvm.{name}({', '.join(' '.join(each) for each in arguments)})"
-        )
-
-    def bits_as(kind: str, value: str) -> tuple[str, str]:
-        return kind, code(f"bitcast {work.type} {value} to {kind}")
-
-    before = bits_as(words, total)
     if way.instruction == "vnni":
         name = f"x86.avx512.vpdpbusd.{32 * lanes}"
-        after = call(words, name, before, bits_as(words, y), bits_as(words, x))
-    elif way.instruction == "sdot":
+        return _on_bits(work, name, words, (words, total), (words, y), (words, x))
+    if way.instruction == "sdot":
         name = "aarch64.neon.sdot.v4i32.v16i8"
-        after = call(words, name, before, bits_as(single, y), bits_as(single, x))
-    else:
-        family, size = ("avx512", ".512") if lanes == 16 else ("avx2", "")
-        name = f"x86.{family}.{'pmaddubs.w' if size else 'pmadd.ub.sw'}{size}"
-        pairs = call(halves, name, bits_as(single, y), bits_as(single, x))
-        name = f"x86.{family}.{'pmaddw.d' if size else 'pmadd.wd'}{size}"
-        fours = call(words, name, (halves, pairs), (halves, "splat (i16 1)"))
-        after = code(f"add {words} {before[1]}, {fours}")
-    return code(f"bitcast {words} {after} to {work.type}")
+        return _on_bits(work, name, words, (words, total), (single, y), (single, x))
+    name = "x86.avx512.pmaddubs.w.512" if lanes == 16 else "x86.avx2.pmadd.ub.sw"
+    pairs = _on_bits(work, name, halves, (single, y), (single, x))
+    return _on_bits(work, "add", halves, (halves, total), (halves, pairs))
+
+
+def _add_halves(work: Vectors, total: str, narrow: str) -> str:
+    words, halves = work.ints, f"<{2 * work.lanes} x i16>"
+    ones = work.code(f"bitcast {halves} splat (i16 1) to {work.type}")
+    name = "x86.avx512.pmaddw.d.512" if work.lanes == 16 else "x86.avx2.pmadd.wd"
+    widened = _on_bits(work, name, words, (halves, narrow), (halves, ones))
+    return _on_bits(work, "add", words, (words, total), (words, widened))
 
 
 @cache_loops
 def screen_loop(test: Formula, codes: np.dtype, terms: int, shape: Shape) -> Loop:
     """`test` takes a pair's product, then `terms` numbers about its x and as many about its y.
 
-    Those numbers lie in planes, `step` apart. A product starts from its row's entry in `starts`.
+    Those numbers lie in planes, `step` apart. A product starts from its row's entry in `starts`,
+    which for narrow sums has an entry for each stretch.
     """
     code = Code(
         "ptr %x, i64 %depth, ptr %starts, ptr %x_terms, i64 %x_step, "
@@ -110,22 +122,36 @@ def screen_loop(test: Formula, codes: np.dtype, terms: int, shape: Shape) -> Loo
     work, cells = Vectors(code, test_type(codes), lanes), [*product(range(height), range(vectors))]
     x_rows = [work.at("%x", code.add(0, row, "%depth")) for row in range(height)]
 
-    def add_product(total: str, u: str, v: str) -> str:
-        return (
-            _add_byte_products(work, total, u, v)
-            if codes == INT8
-            else work.apply("fma", u, v, total)
-        )
-
-    with code.loop(0, "%columns", width) as j:
-        group = work.at("%y", code.add(0, j, "%depth"))
-        totals = [work.broadcast("%starts", row) for row, _ in cells]
-        with code.loop(0, "%depth", 1, work.type, totals) as k:
+    def add_products(totals: list[str], start: object, stop: object) -> list[str]:
+        with code.loop(start, stop, 1, work.type, totals) as k:
             v = [work.load(group, code.add(n * lanes, k, width)) for n in range(vectors)]
             for n, (row, vector) in enumerate(cells):
                 if vector == 0:
                     u = work.broadcast(x_rows[row], k)
-                totals[n] = add_product(totals[n], u, v[vector])
+                if codes == INT8:
+                    totals[n] = _add_byte_products(work, totals[n], u, v[vector])
+                else:
+                    totals[n] = work.apply("fma", u, v[vector], totals[n])
+        return totals
+
+    def narrow_products() -> list[str]:
+        totals, stretches = (
+            [work.constant(0)] * len(cells),
+            code(f"udiv i64 %depth, {NARROW_WORDS}"),
+        )
+        with code.loop(0, stretches, 1, work.type, totals) as stretch:
+            first = code.add(0, stretch, NARROW_WORDS)
+            starts = [work.broadcast("%starts", code.add(stretch, r, stretches)) for r, _ in cells]
+            narrow = add_products(starts, first, code.add(first, NARROW_WORDS))
+            totals[:] = [_add_halves(work, *both) for both in zip(totals, narrow)]
+        return totals
+
+    with code.loop(0, "%columns", width) as j:
+        group = work.at("%y", code.add(0, j, "%depth"))
+        if is_narrow(codes):
+            totals = narrow_products()
+        else:
+            totals = add_products([work.broadcast("%starts", r) for r, _ in cells], 0, "%depth")
         number = code(f"udiv i64 {j}, {width}")
         for row in range(height):
             about_x = [

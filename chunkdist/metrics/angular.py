@@ -5,6 +5,7 @@ keeps its digits for near pairs. Each panel of features is scaled on its own. It
 rows' means and spreads, from which panels merge exactly, so long rows need no earlier pass.
 """
 
+from dataclasses import replace
 from functools import cache
 from typing import ClassVar, Literal, NamedTuple
 
@@ -95,7 +96,10 @@ class Cosine(Kernel[Angle]):
     def geometry(self) -> Geometry | None:
         limits = np.finfo(self.dtype)
         least_step = float(limits.eps if self.metric.similarity else limits.tiny)
-        return Geometry(self._distance_of, (2 * least_step) ** 0.5)
+        geometry = Geometry(self._distance_of, (2 * least_step) ** 0.5)
+        if self.w is not None or self.columns == "ranks":
+            return geometry
+        return replace(geometry, unit_rows="centred" if self.centred else "plain")
 
     def _distance_of(self, values: np.ndarray) -> np.ndarray:
         return signed_root(2 * (1 - values if self.metric.similarity else values))

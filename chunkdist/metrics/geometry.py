@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -26,3 +27,5 @@ class Geometry:
     """Shape (dimensions, features)."""
     is_product: bool = False
     """Whether the "distance" is minus the dot product of the points."""
+    unit_rows: Literal["plain", "centred"] | None = None
+    """If the points are just the rows as they were read, scaled to length 1."""

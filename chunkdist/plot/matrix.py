@@ -123,6 +123,16 @@ def _cluster_order(values: np.ndarray, similarity: bool) -> np.ndarray:
     return hierarchy.leaves_list(hierarchy.linkage(gaps, "average"))
 
 
+def _limits(image: np.ndarray, similarity: bool) -> dict[str, float]:
+    if similarity:  # A dot product may go beyond 1.
+        most = np.abs(image).max(initial=1, where=np.isfinite(image))
+        return {"vmin": -most, "vmax": most}
+    # The zeros of a diagonal would leave only a sliver of the colours to all other pairs.
+    others = image[~np.eye(*image.shape, dtype=bool)] if len(image) == image.shape[1] else image
+    others = others[np.isfinite(others)]
+    return {"vmin": others.min()} if others.size and np.ptp(others) > 0 else {}
+
+
 def heatmap(
     result: Any,
     *,
@@ -141,8 +151,8 @@ def heatmap(
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, in a new figure.
     kind : {"distance", "similarity"}, optional
-        Similarities get diverging colours from −1 to 1. By default a DataArray's name decides;
-        any other matrix is a similarity if it shows a negative value or has ones on its diagonal.
+        Similarities get diverging colours, from −1 to 1 at least. By default a DataArray's name
+        decides; any other matrix is a similarity if it has a negative value or a unit diagonal.
     cluster : bool
         Order rows and columns by average linkage. For symmetric matrices of up to 5,000 rows.
     pixels : int, optional
@@ -188,7 +198,7 @@ def heatmap(
     similarity = similarity or (not name and bool((image < 0).any()))
 
     colors = pyplot.get_cmap(style.pop("cmap", "RdBu_r" if similarity else "viridis"))
-    limits: Any = {"vmin": -1, "vmax": 1} if similarity and "norm" not in style else {}
+    limits: Any = {} if "norm" in style else _limits(image, similarity)
     layout: dict[str, Any] = {
         "origin": "upper",
         "extent": (-0.5, m - 0.5, n - 0.5, -0.5),

@@ -176,7 +176,7 @@ def _check(
         surveys = [each.survey for each in inputs if each.survey]
         checks.refuse_thin_overlaps(request, surveys)
         keyless = sum(keys.count_missing(each, sizes, runner) for each in inputs)
-        checks.warn_of_rows_left_out(request, surveys, "search for neighbours", keyless)
+        checks.warn_of_rows_left_out(request, surveys, request.verb.leaves_out_of, keyless)
     elif statistics_needed(request, settings, sizes):
         surveys = [each.survey for each in fit_inputs(request, inputs) if each.survey]
         checks.warn_of_rows_left_out(request, surveys, "statistics")

@@ -66,18 +66,25 @@ def _in_place(role: str, key: Key, samples: Axis) -> np.ndarray:
     return key.words
 
 
+def sendable(values: np.ndarray, scratch: Scratch, budget: Budget) -> Rows:
+    """Staged, if they are too many to send to a cluster."""
+    rows = Rows.of(values, values.dtype)
+    if not budget.is_remote or values.nbytes <= budget.max_gather_bytes:
+        return rows
+    scratch.create()
+    scratch.require_shared()
+    return staged_here(rows, scratch)
+
+
 def with_own_keys(each: Input, scratch: Scratch, budget: Budget) -> Input:
-    """With the keys that are in this process, staged if they are too many to send."""
+    """With the keys that are in this process."""
     keys = {}
     for role, key in each.table.keys.items():
         if role in each.rows.keys:
             continue
         is_empty = key.words is None  # A dask DataFrame with no rows gave none.
         words = np.empty((0, 1), WORD) if is_empty else _in_place(role, key, each.table.samples)
-        keys[role] = Rows.of(words, WORD)
-        if budget.is_remote and words.nbytes > budget.max_gather_bytes:
-            scratch.create()
-            keys[role] = staged_here(keys[role], scratch)
+        keys[role] = sendable(words, scratch, budget)
     return replace(each, keys=keys) if keys else each
 
 

@@ -1,7 +1,7 @@
 """Decide, for each input, whether to gather it, stream it or stage it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from chunkdist.containers.table import Table
 from chunkdist.prepare.inputs import Input
@@ -85,7 +85,9 @@ class Loader:
             may_stage or is_unsendable or source.length is None or (survey and source.is_dask)
         ):
             return Input(name, table, source.rows())
-        if may_stage:
+        if not may_stage:  # A large partition would take the whole for larger than it is.
+            placement = replace(placement, stage_above=math.inf)
+        else:
             self.scratch.create()
             if self.request.options.scratch is not None:
                 self.scratch.require_shared()

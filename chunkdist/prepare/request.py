@@ -57,6 +57,8 @@ class Verb(Generic[Result]):
     scores_new_directions: bool = False
     """Whether a row that varies where the fit did not shows in the result, and needs no warning."""
     other_name: str = "other"
+    leaves_out_of: str = "search for neighbours"
+    """For a search's warning about rows with gaps."""
     default_metric: str = "euclidean"
 
     @property

@@ -127,12 +127,16 @@ class _Panel:
             self.moments and other.moments and Moments.side_by_side([self.moments, other.moments]),
         )
 
+    def is_degenerate(self, request: SurveyRequest) -> np.ndarray:
+        """Which rows are zero or constant, where that leaves the metric undefined."""
+        if self.two_values is None:
+            return np.zeros(len(self.counts), bool)
+        low, high = self.two_values
+        return (low == high) & ((low == 0) | (request.undefined_rows == "constant"))
+
     def as_survey(self, request: SurveyRequest) -> Survey:
         """Once it covers all features."""
-        is_undefined = np.zeros(len(self.counts), bool)
-        if self.two_values is not None:
-            low, high = self.two_values
-            is_undefined = (low == high) & ((low == 0) | (request.undefined_rows == "constant"))
+        is_undefined = self.is_degenerate(request)
         if request.min_periods is None:
             is_undefined &= ~self.is_incomplete
         first_undefined = int(is_undefined.argmax()) if is_undefined.any() else None
@@ -181,6 +185,8 @@ def survey_rows(rows: Rows, request: SurveyRequest, sizes: Sizes) -> Survey:
         return _Panel.of(values, request, rows.features).as_survey(request)
 
     least = 1024 if request.moments == "covariance" else 1  # Merging costs features² a time.
+    if not request.moments:  # Then it only looks at each value, and longer runs cost less.
+        least = sizes.listed_batch
     runs = rows.read_in_cache(sizes, least) if len(rows) else [np.empty((0, len(rows.features)))]
     return replace(fold(Survey.followed_by, map(survey_run, runs)), distinct=frozenset(distinct))
 
@@ -193,6 +199,17 @@ def _survey_panels(
         _Panel.beside,
         (_Panel.of(rows[:, p].read(), request, rows.features[p], left_out) for p in panels),
     )
+
+
+def rows_left_out(rows: Rows, request: SurveyRequest, sizes: Sizes) -> np.ndarray:
+    """Which rows have no value against any row."""
+    request, found = replace(request, moments=None), []
+    for span in spans(len(rows), sizes.batch):
+        facts = _survey_panels(rows[span], request, sizes, np.empty(0, bool))
+        least = request.min_periods
+        has_too_few = facts.is_incomplete if least is None else facts.counts < least
+        found.append(has_too_few | facts.is_degenerate(request))
+    return np.concatenate(found)
 
 
 def survey(rows: Rows, request: SurveyRequest, sizes: Sizes, runner: Runner) -> Survey:

@@ -26,6 +26,7 @@ SORTING_COPIES = 6  # As read, joined, sorted, converted and written.
 BUCKET_BYTES, FEW_BUCKETS = 2**23, 256
 LEAST_SEARCH_BATCH = 512  # With fewer rows, preparing a batch costs more than searching it.
 LARGE_K, CANDIDATE_WORK = 128, 16_000  # The terms that cost as much as one neighbour's candidates.
+SHORTLISTED_EDGES = 2**19  # In a block, for a large k; its lists then stay in the last cache.
 FEW_BLOCKS = 64  # Up to here, the panels of a matrix's long rows are shared out among tasks.
 
 
@@ -87,6 +88,11 @@ class Sizes:
         """The same, for rows that are used once, and so had better stay in cache."""
         rows = self.tile if self.in_panels else _divide_up(CACHE_CELLS, self.features)
         return min(self.batch, rows)
+
+    @property
+    def listed_batch(self) -> int:
+        """The same, for a corpus that few queries meet, where Python's share has to stay small."""
+        return min(self.batch, 4 * self.cached_batch)
 
     @property
     def _rows_in_a_quarter(self) -> int:

@@ -72,19 +72,31 @@ class Gaussian:
         features[off] = np.where(moved.any(axis=1), moved.argmax(axis=1), features[off])
         return np.where(np.isnan(distances), -1, features)
 
-    @quietly
     def p_values(self, distances: np.ndarray, is_in_fit: np.ndarray | bool) -> np.ndarray:
-        """The chance of a Gaussian row lying at least so far out."""
-        n, r = float(self.moments.count[0]), self.whitening.rank
-        if not r:
-            return np.where(np.isnan(distances), np.nan, distances == 0)
-        p, inside = np.empty(len(distances)), np.broadcast_to(is_in_fit, len(distances))
-        p[~inside] = special.fdtrc(
-            r, n - r, distances[~inside] ** 2 * (n * (n - r) / (r * (n * n - 1)))
-        )
-        a, b, x = r / 2, (n - r - 1) / 2, np.minimum(distances[inside] ** 2 * (n / (n - 1) ** 2), 1)
-        own = 1 - special.betainc(a, b, x)  # Seven times as fast, and as good outside the tail.
-        tail = own < 0.01
-        own[tail] = special.betaincc(a, b, x[tail])
-        p[inside] = own
-        return p
+        return p_values(distances, self.moments.count[0], self.whitening.rank, is_in_fit)
+
+
+@quietly
+def p_values(
+    distances: np.ndarray, rows: np.ndarray | float, r: int, is_in_fit: np.ndarray | bool
+) -> np.ndarray:
+    """The chance of a Gaussian row lying at least so far from a fit of rank r to so many rows."""
+    if not r:
+        return np.where(np.isnan(distances), np.nan, distances == 0)
+    p, inside = np.empty(len(distances)), np.broadcast_to(is_in_fit, len(distances))
+
+    def rows_at(at: np.ndarray) -> np.ndarray | float:
+        return rows[at] if isinstance(rows, np.ndarray) else rows
+
+    n = rows_at(~inside)
+    p[~inside] = special.fdtrc(
+        r, n - r, distances[~inside] ** 2 * (n * (n - r) / (r * (n * n - 1)))
+    )
+    n = rows_at(inside)
+    x = np.minimum(distances[inside] ** 2 * (n / (n - 1) ** 2), 1)
+    b = np.broadcast_to((n - r - 1) / 2, len(x))
+    own = 1 - special.betainc(r / 2, b, x)  # Seven times as fast, and as good outside the tail.
+    tail = own < 0.01
+    own[tail] = special.betaincc(r / 2, b[tail], x[tail])
+    p[inside] = own
+    return p

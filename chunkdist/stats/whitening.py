@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from chunkdist.kernels.jit import jit_sums
+from chunkdist.kernels.jit import jit, jit_sums
 from chunkdist.kernels.numerics import inverse
 from chunkdist.kernels.reduce import STEP_WORK, dot
 from chunkdist.runtime.grid import spans
@@ -43,15 +43,11 @@ class Whitening:
         """Invert the Cholesky factor of the correlations, passing over dependent columns."""
         correlation, size = moments.correlation * (1 - shrinkage), len(precision)
         scale = inverse(np.where(moments.varies, moments.deviation, np.inf))
-        # The variance, as a share of a column's own, that rounding alone can give it.
-        stored = (precision * np.hypot(moments.mean * scale, 1)) ** 2
-        noise = np.minimum(stored, MOST_NOISE) * (not shrinkage) + 32 * EPSILON * max(
-            1, np.sqrt(size) / 4
-        )
+        noise = rounding_noise(precision * (not shrinkage), np.nan_to_num(moments.mean * scale))
         found, is_kept = np.zeros((size, size)), np.zeros(size, bool)
         for span in spans(size, max(1, STEP_WORK // size**2)):
             check_stop()
-            _add_columns(correlation, noise, moments.varies, span.start, span.stop, found, is_kept)
+            add_columns(correlation, noise, moments.varies, span.start, span.stop, found, is_kept)
         return cls(found[is_kept] * scale, found[moments.varies & ~is_kept] * scale)
 
     @classmethod
@@ -70,8 +66,15 @@ class Whitening:
         return cls((vectors[:, kept] * np.sqrt(values[kept])).T * scale, np.empty((0, len(scale))))
 
 
+@jit
+def rounding_noise(precision: np.ndarray, means: np.ndarray) -> np.ndarray:
+    """The share of each column's variance that rounding alone can give. Means are in deviations."""
+    stored = np.minimum((precision * np.hypot(means, 1.0)) ** 2, MOST_NOISE)
+    return stored + 32 * EPSILON * max(1, np.sqrt(len(means)) / 4)
+
+
 @jit_sums
-def _add_columns(
+def add_columns(
     correlation: np.ndarray,
     noise: np.ndarray,
     varies: np.ndarray,

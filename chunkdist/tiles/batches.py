@@ -51,9 +51,12 @@ class Prepared:
 
 
 class Batches:
-    """Rows cut into batches, the latest `keep` of which stay prepared. Threads may share it."""
+    """Rows cut into batches, the latest `keep` of which stay prepared. Threads may share it.
 
-    def __init__(self, rows: Rows, evaluator: Evaluator, size: int, keep: int = 1) -> None:
+    Without an evaluator, they stay unread.
+    """
+
+    def __init__(self, rows: Rows, evaluator: Evaluator | None, size: int, keep: int = 1) -> None:
         self.rows, self.evaluator, self.size, self.keep = rows, evaluator, size, keep
         self._kept: OrderedDict[range, _Slot] = OrderedDict()
         self._lock = threading.Lock()
@@ -86,7 +89,8 @@ class Batches:
         with slot.lock:
             if slot.prepared is None:
                 rows = self.rows[inside(batch, self.rows.positions)]
-                slot.prepared = Prepared(batch, self.evaluator.prepare(rows), rows.read_keys())
+                data = self.evaluator.prepare(rows) if self.evaluator else rows
+                slot.prepared = Prepared(batch, data, rows.read_keys())
         return slot.prepared[inside(wanted, batch)]
 
 

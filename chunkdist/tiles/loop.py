@@ -1,10 +1,10 @@
 """`TileLoop`: the one loop over tiles, and the tasks that run it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
-from typing import Generic
+from typing import Generic, Self
 
 import numpy as np
 
@@ -47,11 +47,22 @@ class TileLoop(Generic[State, Result]):
         allowed = self.schedule.allowed(x, y)
         return BatchPair(x, y, allowed, self.schedule.is_mirrored, self.evaluator)
 
+    @property
+    def can_mirror(self) -> bool:
+        """Whether each tile of a search among rows could serve its rows and its columns."""
+        is_symmetric = self.schedule.is_self and self.evaluator.kernel.metric.symmetric
+        return is_symmetric and self.reducer.can_mirror and self.tiling.can_mirror
+
+    def mirrored(self) -> Self:
+        return replace(self, schedule=replace(self.schedule, first_column=1, is_mirrored=True))
+
     def x_batches(self, rows: Rows) -> Batches:
         return Batches(rows, self.evaluator, self.x_batch)
 
     def y_batches(self, rows: Rows, keep: int = 1) -> Batches:
-        return Batches(rows, self.evaluator, self.y_batch, keep)
+        return Batches(
+            rows, None if self.tiling.prepares_corpus else self.evaluator, self.y_batch, keep
+        )
 
     # One block, as a task
 
@@ -61,7 +72,7 @@ class TileLoop(Generic[State, Result]):
         is_diagonal = self.schedule.is_mirrored and x.positions == y.positions
         theirs = prepared_y or self.y_batches(y, keep=1 + is_diagonal)
         holds_x = is_diagonal or (prepared_y is not None and self.schedule.is_self)
-        own = theirs if holds_x else self.x_batches(x)
+        own = theirs if holds_x and theirs.evaluator else self.x_batches(x)
         self.feed(state, own, x.positions, theirs, y.positions)
         return self.reducer.finish(state, x, y)
 

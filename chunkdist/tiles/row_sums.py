@@ -5,12 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from chunkdist.kernels.labelled_sums import add_pairs, add_to_columns, add_to_rows, blank_unallowed
 from chunkdist.rows.parcels import Parcel
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.grid import inside
+from chunkdist.runtime.sizes import EDGE_BYTES
 from chunkdist.tiles.edges import Renumber
 from chunkdist.tiles.reducers import Reducer, Values, Wanted
-from chunkdist.tiles.tile import Tile
+from chunkdist.tiles.tile import DenseTile, Tile
+
+LABEL = "label number"
+"""The key that says which of a row's partners' sums it adds to; −1 for none."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +83,44 @@ class CountWithin(Reducer[Values, RowSums]):
         ]:
             weights = theirs.keys["weights"].real[partners, 0] if self.is_weighted else 1
             np.add.at(state.values[inside(own.rows, state.rows)], at, weights)
+
+    def finish(self, state: Values, x: Rows, y: Rows) -> RowSums:
+        return RowSums.of(state)
+
+    def merge(self, a: RowSums, b: RowSums) -> RowSums:
+        return a.plus(b)
+
+
+@dataclass(frozen=True)
+class SumByLabel(Reducer[Values, RowSums]):
+    """For each row and label, the sum and the number of its distances to rows with that label."""
+
+    labels: int
+
+    can_mirror = True
+
+    @property
+    def entries_per_row(self) -> int:
+        return 1 + 64 * self.labels // EDGE_BYTES  # Two sums, and copies of them.
+
+    def start(self, rows: range, columns: range) -> Values:
+        return Values(rows, columns, np.zeros((len(rows), self.labels, 2)))
+
+    def update(self, state: Values, tile: Tile) -> None:
+        x, y, is_mirrored = tile.batches.x, tile.batches.y, tile.batches.is_mirrored
+        x_sums, y_sums = (state.values[inside(each.rows, state.rows)] for each in (x, y))
+        x_labels, y_labels = x.keys[LABEL][:, 0], y.keys[LABEL][:, 0]
+        if isinstance(tile, DenseTile):
+            values, corner = tile.all_scores()
+            blank_unallowed(values, corner, tile.batches.allowed)
+            add_to_rows(x_sums[tile.rows], values, y_labels[tile.columns])
+            if is_mirrored:
+                add_to_columns(y_sums[tile.columns], values, x_labels[tile.rows])
+            return
+        i, j, values = tile.pairs_within(np.inf)
+        add_pairs(x_sums, i, y_labels[j], values)
+        if is_mirrored:
+            add_pairs(y_sums, j, x_labels[i], values)
 
     def finish(self, state: Values, x: Rows, y: Rows) -> RowSums:
         return RowSums.of(state)

@@ -4,7 +4,7 @@ The two here cover every pair. Those in `screens` leave out pairs that a bound r
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -14,6 +14,8 @@ from chunkdist.kernels.select import list_allowed
 from chunkdist.runtime.grid import spans
 from chunkdist.tiles.batches import Prepared
 from chunkdist.tiles.tile import BatchPair, DenseTile, ListedTile, Tile
+
+ASKED_PAIRS = 2**14
 
 
 class Cutoffs(NamedTuple):
@@ -25,6 +27,18 @@ class Cutoffs(NamedTuple):
     """The same for y if pairs are mirrored, and otherwise empty."""
     k: int | None
     """If given, a row wants just this many pairs: each that it takes pushes out its greatest."""
+    are_of_use: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
+    """If given, it says which pairs (i, j) could still change anything, whatever they score."""
+
+
+def listed(batches: BatchPair, cutoffs: Cutoffs, i: np.ndarray, j: np.ndarray) -> Iterator[Tile]:
+    """The pairs that passed a screen, as far as the reducer has use for them."""
+    if cutoffs.are_of_use is None:
+        yield ListedTile.of(batches, (i, j))
+        return
+    for span in spans(len(i), ASKED_PAIRS):  # Each tile makes more of the rest useless.
+        if len(at := np.flatnonzero(cutoffs.are_of_use(i[span], j[span]))):
+            yield ListedTile.of(batches, (i[span][at], j[span][at]))
 
 
 class Tiling(ABC):
@@ -32,6 +46,8 @@ class Tiling(ABC):
     """Whether it gains from computing a pair once for both of its rows."""
     visits_all_pairs: ClassVar[bool] = True
     """If not, its time hardly grows with the length of a batch of the corpus."""
+    prepares_corpus: ClassVar[bool] = False
+    """Whether it takes the corpus unread, and prepares only the rows that it lists."""
 
     @abstractmethod
     def tiles(self, batches: BatchPair, cutoffs: Cutoffs | None) -> Iterator[Tile]: ...

@@ -6,8 +6,9 @@ from chunkdist.verbs.neighbors import graph, nearest, within
 from chunkdist.verbs.outlier_scores import outliers
 from chunkdist.verbs.row_pairs import paired
 from chunkdist.verbs.statistics import fit, moments
+from chunkdist.verbs.summaries import clusters, count_within, silhouette
 
 __all__ = [
-    "condensed", "fit", "graph", "index", "moments", "nearest", "outliers", "paired", "pairwise",
-    "within",
+    "clusters", "condensed", "count_within", "fit", "graph", "index", "moments", "nearest",
+    "outliers", "paired", "pairwise", "silhouette", "within",
 ]  # fmt: skip

@@ -1,5 +1,7 @@
 """A job's search, as edges: in memory, lazy or stored."""
 
+from dataclasses import replace
+
 import pandas as pd
 
 from chunkdist.containers.results import BlockTables
@@ -7,6 +9,7 @@ from chunkdist.containers.types import Frame
 from chunkdist.prepare.job import Job
 from chunkdist.runtime.budget import free_memory, require_memory
 from chunkdist.runtime.grid import Block, Grid
+from chunkdist.runtime.sizes import SHORTLISTED_EDGES
 from chunkdist.runtime.tasks import Call
 from chunkdist.tiles.closest import NearestK, NearestMany, WithinThreshold
 from chunkdist.tiles.edge_tables import EdgeDetails, EdgeTable
@@ -42,9 +45,11 @@ def _search(job: Job, is_triangle: bool, with_details: bool = True) -> Searcher[
         reducer = NearestMany(k, limit, details, job.sizes.tile)
     else:
         reducer = NearestK(k, limit, details)
-    return searcher(
+    search = searcher(
         job, reducer, evaluator=evaluator, is_triangle=is_triangle, with_labels=with_details
     )
+    most = min(search.most_entries, SHORTLISTED_EDGES)
+    return replace(search, most_entries=most) if is_k_large else search
 
 
 def _edge_table(job: Job) -> EdgeTable:

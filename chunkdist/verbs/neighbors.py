@@ -153,8 +153,9 @@ def nearest(
     Returns
     -------
     tuple, DataFrame or Dataset
-        ``(distances, indices)`` for arrays and a Dataset for xarray. For DataFrames, and with
-        `out` (``x.parquet``), an edge table: i, j, source, target, the value and rank.
+        ``(distances, indices)`` for arrays and a Dataset for xarray. For DataFrames, with `out`
+        (``x.parquet``), and for arrays with `p_values`, an edge table: i, j, source, target, the
+        value and rank.
 
     Examples
     --------

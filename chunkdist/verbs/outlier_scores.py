@@ -34,8 +34,8 @@ from chunkdist.storage.location import PathLike, StorageOptions
 from chunkdist.tiles.schedules import RowByRow
 from chunkdist.verbs.outliers_by_group import scores_by_group
 from chunkdist.verbs.rowwise import (
-    begin_storing_rows,
     labelled_table,
+    result_blocks,
     row_grid,
     row_tables,
     stored_row_tables,
@@ -86,11 +86,9 @@ def _score(scorer: Scorer, rows: Rows, sizes: Sizes) -> Scores:
 def _outliers(job: Job) -> ScoresResult:
     options, rows, explains = job.options, job.x.rows, bool(job.options.explain)
     assert options.alpha is not None
-    names, grid = _feature_names(job.settings), row_grid(job)
+    names, grid = _feature_names(job.settings), result_blocks(job, row_grid(job))
     maker = _ScoreTable(float(options.alpha), job.kernel.dtype, names, job.store is not None)
     handle = shared(maker)
-    if job.store:
-        grid = begin_storing_rows(job, grid)
     if statistics := job.settings.statistics:
         are_new = not job.is_self or job.request.fitted is not None
         scorer = shared(Scorer.of(statistics, job.x.table.precision, are_new, explains))

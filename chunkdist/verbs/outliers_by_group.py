@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from typing import Literal
 
 import numpy as np
 
@@ -22,8 +22,13 @@ from chunkdist.runtime.runner import Runner
 from chunkdist.runtime.sizes import Sizes
 from chunkdist.runtime.tasks import Call, shared
 from chunkdist.stats.features import FeatureStatistics
+from chunkdist.stats.gaussian import p_values
 from chunkdist.stats.moments import Moments
 from chunkdist.stats.scores import Scorer, Scores, unscored
+from chunkdist.stats.small_groups import distances_in_groups
+
+FEWEST_ROWS = 3
+SIDES: tuple[Literal["left"], Literal["right"]] = "left", "right"
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +62,7 @@ class _Fitter:
     def of_small(self, values: np.ndarray, runner: Runner) -> Scorer | None:
         complete, distinct = values[~incomplete_rows(values)], set[int]()
         add_distinct(distinct, complete)
-        if len(distinct) < 3:
+        if len(distinct) < FEWEST_ROWS:
             return None
         moments = Moments.of(complete, covariance=True)
         return self._scorer(moments, len(distinct), lambda: Rows.of(values, values.dtype), runner)
@@ -71,28 +76,50 @@ class _GroupScorer:
     """For the groups that one task cannot hold."""
     destination: Destination
 
+    def _score_small(
+        self, values: np.ndarray, keys: np.ndarray, partners: Rows, into: Scores
+    ) -> int:
+        fitter, starts = self.fitter, np.r_[group_starts(keys), len(keys)]
+        theirs, their_keys = np.ascontiguousarray(partners.read()), partners.keys["by"].read()[:, 0]
+        firsts, stops = (np.searchsorted(their_keys, keys[starts[:-1]], side) for side in SIDES)
+        counts, lengths = np.zeros(len(firsts)), np.diff(starts)
+        if not fitter.is_robust and not fitter.explains:
+            groups = np.ascontiguousarray(values), starts, theirs, firsts, stops
+            distances, counts = distances_in_groups(*groups, np.array(fitter.precision))
+            at = np.flatnonzero(fitted_rows := np.repeat(counts, lengths))
+            into["distance"][at] = distances[at]
+            into["p_value"][at] = p_values(
+                distances[at], fitted_rows[at], values.shape[1], not fitter.are_new
+            )
+        advance(scored := int(lengths[counts > 0].sum()))
+        runner = Runner(replace(fitter.sizes.budget, threads=1, is_remote=False), False, True)
+        for n in np.flatnonzero((counts == 0) & (stops - firsts >= FEWEST_ROWS)):
+            scorer = fitter.of_small(theirs[firsts[n] : stops[n]], runner)
+            scored += _write(scorer, values, into, slice(starts[n], starts[n + 1]))
+        return scored
+
     def score(self, rows: Rows) -> tuple[Sorted, int]:
         """Also says how many rows got scores."""
-        values, keys, fitter = rows.read(), rows.keys["by"].read()[:, 0], self.fitter
-        scores, scored = unscored(len(rows), fitter.explains), 0
-        runner = Runner(replace(fitter.sizes.budget, threads=1, is_remote=False), False, True)
+        values, keys = rows.read(), rows.keys["by"].read()[:, 0]
+        scores, scored = unscored(len(rows), self.fitter.explains), 0
         for run, own, partners in self.reference.partners_of(keys):
-            is_large, starts = run.low in self.large, own.start + group_starts(keys[own])
-            if not is_large:
-                theirs, their_keys = partners.read(), partners.keys["by"].read()[:, 0]
-                firsts = np.searchsorted(their_keys, keys[starts])
-                stops = np.searchsorted(their_keys, keys[starts], "right")
-            for n, (start, stop) in enumerate(pairwise([*starts.tolist(), own.stop])):
-                if is_large:
-                    scorer = self.large[run.low]
-                else:
-                    scorer = fitter.of_small(theirs[firsts[n] : stops[n]], runner)
-                for name, found in (scorer(values[start:stop]) if scorer else {}).items():
-                    scores[name][start:stop] = found
-                scored += (stop - start) * (scorer is not None)
-                advance(stop - start)
+            into = {name: column[own] for name, column in scores.items()}
+            if run.low in self.large:
+                scored += _write(self.large[run.low], values[own], into, slice(None))
+            else:
+                scored += self._score_small(values[own], keys[own], partners, into)
         parcel = Parcel({"i": rows.keys[POSITION].read()[:, 0], **scores})
         return self.destination.sort(rows, lambda: parcel), scored
+
+
+def _write(scorer: Scorer | None, values: np.ndarray, into: Scores, span: slice) -> int:
+    """Says how many rows got scores."""
+    advance(len(values[span]))
+    if scorer is None:
+        return 0
+    for name, found in scorer(values[span]).items():
+        into[name][span] = found
+    return len(values[span])
 
 
 def _scores_of(

@@ -1,17 +1,18 @@
-"""Results with one entry for each row, as `paired` and `outliers` have."""
+"""Results with one entry for each row, as `paired`, `outliers` and the summaries have."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from chunkdist.containers.results import BlockTables
-from chunkdist.containers.types import Frame
+from chunkdist.containers.types import ColumnResult, Frame
 from chunkdist.prepare.job import Job
 from chunkdist.rows.labels import label_columns, storable
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.grid import Block, Grid
-from chunkdist.runtime.tasks import Call
+from chunkdist.runtime.tasks import Call, same
 from chunkdist.tiles.sinks import Gathered, StoredTable, fill
 
 MakeTable = Callable[[Block], Call[pd.DataFrame]]
@@ -45,12 +46,13 @@ def row_tables(
     return BlockTables(grid, fill(Gathered(), _with_work(grid), make, job.runner, title), empty)
 
 
-def begin_storing_rows(job: Job, grid: Grid) -> Grid:
-    """The blocks to store: these, unless an earlier run began with others."""
+def result_blocks(job: Job, grid: Grid) -> Grid:
+    """These; or if the job is stored, which begins now, those of an earlier run of it."""
+    if job.store is None:
+        return grid
     size = len(job.x.rows) * job.kernel.dtype.itemsize
-    return Grid(
-        (tuple(job.begin_storing({"block_rows": grid.chunks[0]}, [], size)[1]["block_rows"]),)
-    )
+    _, plan = job.begin_storing({"block_rows": grid.chunks[0]}, [], size)
+    return Grid((tuple(plan["block_rows"]),))
 
 
 def stored_row_tables(job: Job, grid: Grid, make: MakeTable, title: str) -> Frame:
@@ -67,3 +69,35 @@ def labelled_table(columns: Mapping[str, Any], rows: Rows, is_stored: bool) -> p
         name = f"{index.name}_" if index.name in columns else index.name
         index = pd.Index(storable(index, rows.label_type).iloc[:, 0]).rename(name)
     return pd.DataFrame(columns, index, copy=False)
+
+
+def _one_column(name: str, values: np.ndarray, rows: Rows, is_stored: bool) -> pd.DataFrame:
+    return labelled_table({name: values}, rows, is_stored)
+
+
+def column_result(
+    job: Job,
+    name: str,
+    dtype: np.dtype,
+    grid: Grid,
+    block_values: Callable[[Block], tuple[Call[np.ndarray], Call[Rows]]],
+) -> "ColumnResult | Frame":
+    """One number a row, from calls that give each block's numbers and its labelled rows."""
+
+    def table(block: Block) -> Call[pd.DataFrame]:
+        return Call(_one_column, name, *block_values(block), job.store is not None)
+
+    if job.store:
+        return stored_row_tables(job, grid, table, "Rows")
+    empty = labelled_table({name: np.empty(0, dtype)}, job.x.rows[:0], is_stored=False)
+    return job.x.table.column(row_tables(job, grid, table, empty, "Rows"), name)
+
+
+def column_of(job: Job, name: str, values: np.ndarray) -> "ColumnResult | Frame":
+    """The same, for numbers that are all in this process."""
+    rows = job.x.rows.only_labels()
+
+    def block_values(block: Block) -> tuple[Call[np.ndarray], Call[Rows]]:
+        return Call(same, values[block.span], work=len(block.rows)), rows[block.span].deferred()
+
+    return column_result(job, name, values.dtype, result_blocks(job, row_grid(job)), block_values)

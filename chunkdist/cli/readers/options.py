@@ -18,6 +18,7 @@ class Options:
     # The rest concern CSV only.
     numeric_only: bool = False
     mixed: bool = False  # Text and dates are features too, as for gower.
+    exact_integers: bool = False  # Unequal integers have to stay unequal, as for hamming.
     text: Sequence[str] | None = None
     encoding: str | None = None
     delimiter: str | None = None

@@ -1,6 +1,7 @@
 """A block of CSV text as numbers and typed columns, which any task can read again."""
 
 import io
+import re
 from dataclasses import dataclass, replace
 from itertools import groupby
 from operator import itemgetter
@@ -13,6 +14,7 @@ from chunkdist.cli.readers.block import Block
 from chunkdist.cli.readers.cells import TEXT_GAPS, Cells, as_dates, as_typed, end_to_end
 from chunkdist.cli.readers.folders import with_folder_columns
 from chunkdist.cli.readers.survey import Schema, Survey
+from chunkdist.containers.integers import EXACT, distinct_floats_of_objects
 from chunkdist.rows.staging import StagedValues
 from chunkdist.storage.scratch import Scratch, StagedFile
 
@@ -86,6 +88,9 @@ def convert(
     if marks:  # -999 also stands for -999.0.
         gaps = pd.to_numeric([mark.replace(",", ".") for mark in marks], errors="coerce")
         numbers = np.where(np.isin(numbers, gaps), np.nan, numbers)
+    if survey.options.exact_integers and (np.abs(numbers) >= EXACT).any():
+        texts = block.table({places[name]: pa.string() for name in numeric}).columns
+        numbers = np.array([_distinct(*both) for both in zip(texts, numbers)])
 
     others = {}
     for name, kind in schema.kinds.items():
@@ -95,6 +100,16 @@ def convert(
         elif kind not in ("number", "skip"):
             others[name] = _typed(cells.having(kind, at[name]), kind, name, block)
     return Part(block.path, block.most_bytes(len(places)), numbers.T, pd.DataFrame(others)), found
+
+
+def _distinct(text: pa.ChunkedArray, floats: np.ndarray) -> np.ndarray:
+    """With integers that no float holds as the library would have made floats of them."""
+    objects = floats.astype(object)
+    for row in np.flatnonzero(np.abs(floats) >= EXACT).tolist():
+        cell = text[row].as_py().strip().replace("−", "-")
+        if re.fullmatch(r"[-+]?\d+|[-+]?\d{1,3}(\D\d{3}){2,}", cell):
+            objects[row] = int(re.sub(r"[^-\d]", "", cell))
+    return distinct_floats_of_objects(objects, floats)
 
 
 def _typed(text: pa.Array, kind: str, name: str, block: Block) -> pd.Series:

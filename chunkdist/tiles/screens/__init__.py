@@ -10,6 +10,7 @@ import numpy as np
 from chunkdist.metrics.geometry import Geometry
 from chunkdist.tiles.evaluators import Evaluator
 from chunkdist.tiles.reducers import Wanted
+from chunkdist.tiles.screens.angles import AngleScreen
 from chunkdist.tiles.screens.frame import Frame
 from chunkdist.tiles.screens.products import ProductScreen
 from chunkdist.tiles.screens.tree import TreeScreen
@@ -58,8 +59,11 @@ def tiling_for_search(
     suits_tree &= not geometry.is_product
     if geometry.p != 2 and not suits_tree:
         return dense
-    if queries < FEW_QUERIES or queries * corpus * (sizes.features + 16) < FEW_TERMS:
+    if queries * corpus * (sizes.features + 16) < FEW_TERMS:
         return ListedTiling()
+    if queries < FEW_QUERIES:
+        sign = -1 if kernel.metric.similarity else 1
+        return AngleScreen(geometry, sign) if geometry.unit_rows else ListedTiling()
     if suits_tree:
         return TreeScreen(Frame.of(kernel, geometry, sample(64)))
     return ProductScreen.of(kernel, geometry, queries, corpus, wanted.limit, sample)

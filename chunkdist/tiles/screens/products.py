@@ -28,11 +28,18 @@ from chunkdist.kernels.candidates import (
     Side,
     Sweep,
 )
-from chunkdist.kernels.codes import SMALLEST_ERROR, encode
+from chunkdist.kernels.codes import NARROW_WORDS, SMALLEST_ERROR, encode, narrow_starts
 from chunkdist.kernels.formula import Formula, Operand, trace
 from chunkdist.kernels.numerics import FLOAT32, FLOAT64, quietly
 from chunkdist.kernels.reduce import dot, in_groups
-from chunkdist.kernels.screen import INT8, byte_products, screen_loop, shape_for, test_type
+from chunkdist.kernels.screen import (
+    INT8,
+    byte_products,
+    is_narrow,
+    screen_loop,
+    shape_for,
+    test_type,
+)
 from chunkdist.metrics.geometry import Geometry
 from chunkdist.metrics.kernel import Kernel
 from chunkdist.runtime.grid import spans
@@ -41,8 +48,8 @@ from chunkdist.runtime.sizes import CACHE_CELLS
 from chunkdist.tiles.batches import Prepared
 from chunkdist.tiles.screens import directions
 from chunkdist.tiles.screens.frame import Frame, can_be_neighbor
-from chunkdist.tiles.tile import BatchPair, ListedTile, Tile
-from chunkdist.tiles.tilings import Cutoffs, Tiling
+from chunkdist.tiles.tile import BatchPair, Tile
+from chunkdist.tiles.tilings import Cutoffs, Tiling, listed
 
 SLAB_BYTES, MOST_SLAB_COLUMNS = 2**18, 512
 PAUSE_BYTES = 2**35  # Of codes multiplied: a fraction of a second.
@@ -112,23 +119,20 @@ class Level:
     def _encode(self, rows: Prepared) -> Codes:
         frame, kind, way = self.frame, test_type(self.dtype), byte_products()
         largest, offset = (way.largest, way.offset) if way and self.dtype == INT8 else (0, 0)
-        in_a_word = kind.itemsize // self.dtype.itemsize
+        narrow = is_narrow(self.dtype)
+        at_once = kind.itemsize // self.dtype.itemsize * (NARROW_WORDS if narrow else 1)
         codes = np.zeros(
-            (len(rows) + PADDING, -(-self.dimensions // in_a_word) * in_a_word), self.dtype
+            (len(rows) + PADDING, -(-self.dimensions // at_once) * at_once), self.dtype
         )
         found = np.empty((4, len(rows)))
         for span in spans(len(rows), max(CACHE_CELLS // len(frame.centre), 96)):
             check_stop()
-            points, centre, scale, errors = (
-                rows.batch.rows[span],
-                frame.centre,
-                frame.scale,
-                np.zeros(1),
-            )
+            points, errors = rows.batch.rows[span], np.zeros(1)
+            centre, scale = frame.centre, frame.scale
             if self.matrix is not None:
                 points, errors = frame.mapped(points, self.matrix)
                 centre, scale = np.zeros(self.dimensions), np.ones(self.dimensions)
-            found[:, span] = encode(points, centre, scale, frame.unit, largest, codes[span])
+            found[:, span] = encode(points, centre, scale, frame.unit, largest, narrow, codes[span])
             found[3, span] += errors
         step, total, square, error = found
         error = np.where(error < np.inf, error * (1 + sweeps.LOOSER), np.inf)
@@ -146,8 +150,11 @@ class Level:
             error,
             slack,
         )
-        starts = np.zeros(len(codes), f"i{kind.itemsize}")
-        starts[: len(rows)] = -offset * total
+        if narrow:
+            starts = narrow_starts(codes, offset)
+        else:
+            starts = np.zeros((len(codes), 1), f"i{kind.itemsize}")
+            starts[: len(rows), 0] = -offset * total
         return Codes(codes.view(kind), starts.view(kind), terms)
 
     def packed(self, rows: Prepared) -> np.ndarray:
@@ -227,6 +234,8 @@ def _sweep(
     loop = screen_loop(_test(geometry.is_product, len(cutoffs.y) > 0), level.dtype, TERMS, shape)
     row_bytes = level.dimensions * level.dtype.itemsize
     seekers = len(x) + len(cutoffs.y) * (x is not y)
+    # Early pairs are often in doubt, before the cutoffs have tightened, and that is allowed for.
+    share = 1 / 32 if level.directions is None else 1 / 128
     sweep = Sweep(
         address=loop.address,
         height=shape.height,
@@ -240,8 +249,8 @@ def _sweep(
         rounding=level.rounding,
         resolution=level.frame.resolution,
         pause_after=PAUSE_BYTES // (row_bytes + 64),
-        doubtful_share=np.inf if is_finest else 1 / 32 if level.directions is None else 1 / 128,
-        doubtful_allowance=float(seekers * (4 * (k or 0) + 4) + 1024),
+        doubtful_share=np.inf if is_finest else share,
+        doubtful_allowance=seekers * (4 * (k or 0) + 4) + 1024 + share / 4 * len(x) * len(y),
     )
     sides = (
         level.side(x, level.codes(x).words, cutoffs.x, k),
@@ -264,7 +273,7 @@ def _sweep(
         highs = sides[0].highs, sides[1].highs
         count = sweeps.drop_passed(found, progress[sweeps.COUNT], *highs, sweep.resolution)
         for span in spans(count, batches.evaluator.sizes.listed_pairs):
-            yield ListedTile.of(batches, (found.i[span], found.j[span]))
+            yield from listed(batches, cutoffs, found.i[span], found.j[span])
         progress[sweeps.COUNT], can_start_again = 0, False
         if reason != sweeps.CROWDED:
             return int(progress[sweeps.COLUMN])

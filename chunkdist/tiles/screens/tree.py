@@ -15,8 +15,8 @@ from chunkdist.runtime.grid import spans
 from chunkdist.runtime.progress import advance
 from chunkdist.tiles.batches import Prepared
 from chunkdist.tiles.screens.frame import Frame, can_be_neighbor
-from chunkdist.tiles.tile import BatchPair, ListedTile, Tile
-from chunkdist.tiles.tilings import Cutoffs, Tiling
+from chunkdist.tiles.tile import BatchPair, Tile
+from chunkdist.tiles.tilings import Cutoffs, Tiling, listed
 
 QUERIES_AT_ONCE = 2**14
 
@@ -84,6 +84,6 @@ class TreeScreen(Tiling):
                 resolution, highs, cutoffs.k is not None, batches.allowed, found,
             )  # fmt: skip
             for span in spans(count, most):
-                yield ListedTile.of(batches, (found.i[span], found.j[span]))
+                yield from listed(batches, cutoffs, found.i[span], found.j[span])
             advance(done * pairs_of_a_query)
             order = order[done:]

@@ -57,7 +57,7 @@ class AllPairs(Searcher[Found]):
         if self._indexed_corpus:
             y_batch = self._indexed_corpus.size
         elif isinstance(tiling, ListedTiling):
-            y_batch = sizes.cached_batch
+            y_batch = sizes.listed_batch
         else:
             y_batch = (
                 sizes.corpus_batch(len(self.corpus)) if tiling.visits_all_pairs else sizes.batch
@@ -137,9 +137,7 @@ class AllPairs(Searcher[Found]):
 
     @property
     def _can_mirror(self) -> bool:
-        is_symmetric = self.schedule.is_self and self.evaluator.kernel.metric.symmetric
-        both_can = self.reducer.can_mirror and self.tiling.can_mirror
-        return is_symmetric and both_can and self.runner.in_process
+        return self.loop.can_mirror and self.runner.in_process
 
     def in_memory(self) -> Found:
         if self._can_mirror:
@@ -158,8 +156,7 @@ class AllPairs(Searcher[Found]):
     def _mirrored_in_place(self) -> Found:
         """Rows among themselves, on threads. Each tile serves its rows and its columns."""
         size = self.sizes.self_search_batch(len(self.corpus))
-        schedule = replace(self.schedule, first_column=1, is_mirrored=True)
-        loop = replace(self.loop, schedule=schedule, x_batch=size, y_batch=size)
+        loop = replace(self.loop.mirrored(), x_batch=size, y_batch=size)
         fits = self.sizes.holds_prepared(len(self.corpus))
         batches = loop.y_batches(self.corpus, keep=len(self.corpus) if fits else 2)
         rounds = Search.tournament(batches.covering(self.corpus.positions))

@@ -34,6 +34,8 @@ class _GroupFinder(Finder[Found]):
             loop = self.large if run.groups == 1 else self.small
             loop = self.tiny if run.group_size <= TINY_GROUP else loop
             x = queries[own]
+            if x.positions == partners.positions and loop.can_mirror:
+                loop = loop.mirrored()
             found.append(
                 loop.run(x, partners).renumbered(x.first_positions, partners.first_positions)
             )

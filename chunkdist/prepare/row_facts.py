@@ -1,0 +1,58 @@
+"""One fact for each row, gathered in this process, for verbs whose memory may follow the rows."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from chunkdist.kernels.numerics import quietly
+from chunkdist.prepare.job import Job
+from chunkdist.prepare.keys import sendable
+from chunkdist.prepare.settings import survey_requests
+from chunkdist.prepare.survey import rows_left_out
+from chunkdist.rows.rows import Rows
+from chunkdist.rows.sampling import spread_sample
+from chunkdist.runtime.tasks import Call
+from chunkdist.tiles.evaluators import Evaluator
+
+SYMMETRY_ROWS = 48
+
+
+def whole_key(job: Job, role: str) -> np.ndarray:
+    return job.x.rows.keys[role].read()[:, 0]
+
+
+def with_key(job: Job, name: str, values: np.ndarray) -> Job:
+    """A job of one input, whose rows then carry these values to their tiles."""
+    key = sendable(values[:, None], job.scratch, job.sizes.budget)
+    own = replace(job.x, keys={**job.x.keys, name: key})
+    return replace(job, x=own, y=own)
+
+
+def are_usable(job: Job) -> np.ndarray:
+    """Which rows have a group, and a value against other rows."""
+    rows, sizes, survey = job.x.rows.with_labels(None), job.sizes, job.x.survey
+    usable = ~np.isnan(whole_key(job, "by")) if "by" in rows.keys else np.ones(len(rows), bool)
+    if survey and (survey.incomplete or survey.undefined):
+        (asked,) = survey_requests(job.request, job.settings, sizes, [job.x.table])
+        cuts = rows.task_cuts(sizes)
+        calls = [Call(rows_left_out, rows[cut].deferred(), asked, sizes, work=1) for cut in cuts]
+        usable &= ~np.concatenate(job.x.runner(job.runner).run(calls, "Gaps"))
+    return usable
+
+
+@quietly
+def require_symmetric(job: Job) -> None:
+    """A function cannot declare it, so a metric that does not is tried on a sample."""
+    metric, rows, sizes = job.request.metric, job.x.rows, job.sizes
+    if metric.symmetric:
+        return
+    values = spread_sample(rows, min(len(rows), SYMMETRY_ROWS), sizes, job.runner)
+    evaluator = Evaluator.of(job.kernel, sizes)
+    some = evaluator.prepare(Rows.of(values, values.dtype))
+    matrix = evaluator.finish(evaluator.sums(some, some, None))
+    rounding = 100 * np.finfo(matrix.dtype).eps
+    if not np.allclose(matrix, matrix.T, rounding, 0, equal_nan=True):
+        raise ValueError(
+            f"{job.request.verb.name} needs a symmetric metric, and {metric.name} changes when two "
+            "rows are swapped. Use the mean of its two directions, or the greater."
+        )

@@ -1,0 +1,69 @@
+"""A screen for a few queries by angle, which reads the corpus once and as it is.
+
+Scaling every row of the corpus to length 1 would cost several times as much as its products with
+the queries. So each cosine is estimated from three sums, and only the close rows are prepared.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from chunkdist.kernels import reduce
+from chunkdist.kernels.candidates import LOOSER
+from chunkdist.kernels.codes import EPSILON
+from chunkdist.kernels.formula import trace
+from chunkdist.kernels.select import list_allowed
+from chunkdist.metrics.geometry import Geometry
+from chunkdist.rows.rows import Rows
+from chunkdist.runtime.grid import spans
+from chunkdist.runtime.progress import advance
+from chunkdist.tiles.batches import Prepared
+from chunkdist.tiles.tile import BatchPair, ListedTile, Tile
+from chunkdist.tiles.tilings import Cutoffs, Tiling
+
+SUMS = {
+    False: trace(lambda u, v: (u * v, v * v), 2),
+    True: trace(lambda u, v: (u * v, v * v, v), 2),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class AngleScreen(Tiling):
+    geometry: Geometry
+    sign: int
+    """A value of the metric is its score times this."""
+
+    can_mirror = False
+    prepares_corpus = True
+
+    def _squares(self, query: np.ndarray, values: np.ndarray, j: np.ndarray) -> np.ndarray:
+        """Between the query's unit row and those of `values[j]`; NaN where that is in doubt."""
+        query, is_centred = query[None], self.geometry.unit_rows == "centred"
+        products, squares, *totals = reduce.pairs(SUMS[is_centred], "add", query, values, 0 * j, j)
+        lengths = squares - totals[0] ** 2 / values.shape[1] if totals else squares
+        is_sound = (lengths > squares / 64) & (squares > 1e-200) & (squares < 1e200)
+        return np.where(is_sound, 2 - 2 * products / np.sqrt(lengths), np.nan)
+
+    def tiles(self, batches: BatchPair, cutoffs: Cutoffs | None) -> Iterator[Tile]:
+        x, y, evaluator = batches.x, batches.y, batches.evaluator
+        assert cutoffs is not None and isinstance(y.data, Rows)
+        values = np.ascontiguousarray(y.data.read())
+        margin = 256 * (values.shape[1] + 16) * EPSILON
+        for i in np.flatnonzero(x.batch.is_defined).tolist():
+            j = list_allowed(batches.allowed, i, i + 1)[1]
+            squares, score = self._squares(x.batch.rows[i], values, j), cutoffs.x[i, :1]
+            reach = np.inf if score == np.inf else self.geometry.distance_of(self.sign * score)[0]
+            if cutoffs.k is not None and len(j) > cutoffs.k:
+                kth = np.partition(squares, cutoffs.k - 1)[cutoffs.k - 1]
+                reach = np.fmin(reach, np.sqrt(max(kth, 0) + margin))
+            reach = max(reach, 0) * (1 + LOOSER) + self.geometry.resolution
+            close = j[~(squares > reach**2 + margin)]
+            advance(len(j))
+            for span in spans(len(close), evaluator.sizes.cached_batch):
+                at = close[span]
+                keys = {role: own[at] for role, own in y.keys.items()}
+                picked = Prepared(y.rows, evaluator.kernel.prepare(values[at]), keys)
+                picked.positions = y.positions[at]
+                pairs = np.full(len(at), i), np.arange(len(at))
+                yield ListedTile.of(batches._replace(y=picked), pairs)

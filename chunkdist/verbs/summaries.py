@@ -1,0 +1,289 @@
+"""One number a row, straight from the tiles: `count_within`, `clusters` and `silhouette`."""
+
+from collections.abc import Hashable
+
+import numpy as np
+import pandas as pd
+from numpy.typing import DTypeLike
+
+from chunkdist.containers.types import ColumnResult, Data, Frame, Keys, Names, PerFeature
+from chunkdist.metrics import MetricLike
+from chunkdist.prepare.first_pass import run
+from chunkdist.prepare.job import Job
+from chunkdist.prepare.request import (
+    Between,
+    Chunks,
+    NanPolicy,
+    Request,
+    Shrinkage,
+    Size,
+    Verb,
+    whole_number,
+)
+from chunkdist.prepare.row_facts import are_usable, require_symmetric, whole_key, with_key
+from chunkdist.rows.rows import Rows
+from chunkdist.runtime.grid import Block
+from chunkdist.runtime.tasks import Call
+from chunkdist.storage.location import PathLike, StorageOptions
+from chunkdist.tiles.edges import Edges
+from chunkdist.tiles.links import CORE, Forest, Links
+from chunkdist.tiles.row_sums import LABEL, CountWithin, RowSums, SumByLabel
+from chunkdist.tiles.schedules import Search
+from chunkdist.verbs.neighbors import require_threshold
+from chunkdist.verbs.rowwise import column_of, column_result, result_blocks
+from chunkdist.verbs.searching import limit_of, searcher
+from chunkdist.verbs.signatures import documented
+
+
+def _count_within(job: Job) -> "ColumnResult | Frame":
+    search = searcher(job, CountWithin(limit_of(job), is_weighted=job.options.weights is not None))
+    if not (job.is_lazy or job.store):
+        return column_of(job, "count", search.in_memory().of_rows(job.x.rows.positions))
+    grid = result_blocks(job, job.row_blocks(search.block_rows()))
+    blocks = search.blocks(grid, job.is_lazy, job.store)
+
+    def counts(block: Block) -> tuple[Call[np.ndarray], Call[Rows]]:
+        sums, rows = blocks.both(block)
+        return Call(RowSums.of_rows, sums, block.rows), rows
+
+    dtype = search.reducer.nothing(job.x.rows, job.y.rows).sums.dtype
+    return column_result(job, "count", dtype, grid, counts)
+
+
+def _clusters(job: Job) -> "ColumnResult | Frame":
+    require_symmetric(job)
+    limit, is_core, least = limit_of(job), are_usable(job), job.options.min_samples or 1
+    if least > 1:
+        counts = searcher(job, CountWithin(limit)).in_memory().of_rows(job.x.rows.positions)
+        is_core &= counts + 1 >= least
+    forest = Forest(len(is_core))
+
+    def add(links: Edges) -> None:
+        forest.add(links, is_core[links.i], is_core[links.j])
+
+    searcher(with_key(job, CORE, is_core), Links(limit), is_triangle=True).each_part(add)
+    return column_of(job, "cluster", forest.clusters(is_core))
+
+
+def _label_numbers(job: Job) -> np.ndarray:
+    """From 0 within each group, and −1 for a row that is left out."""
+    words = whole_key(job, "labels")
+    at, numbers = np.flatnonzero(are_usable(job) & ~np.isnan(words)), np.full(len(words), -1)
+    codes, distinct = pd.factorize(words[at])
+    if len(distinct) < 2:
+        raise ValueError(
+            f"silhouette compares clusters, so it needs at least two labels, and the rows that it "
+            f"can use have {len(distinct)}. Check labels=."
+        )
+    if job.options.by is not None:
+        groups = pd.factorize(whole_key(job, "by")[at])[0]
+        codes = pd.Series(codes).groupby(groups).rank("dense").to_numpy(int) - 1
+    numbers[at] = codes
+    return numbers
+
+
+def _silhouette(job: Job) -> "ColumnResult | Frame":
+    labels = _label_numbers(job)
+    scores = np.full(len(labels), np.nan, job.kernel.dtype)
+
+    def score(part: RowSums) -> None:
+        at = np.flatnonzero(labels[part.i] >= 0)
+        (totals, counts), own = part.sums[at].T, (labels[part.i[at]], np.arange(len(at)))
+        with np.errstate(all="ignore"):
+            means = totals / counts
+            inside, means[own] = means[own], np.nan
+            outside = np.fmin.reduce(means)
+            ratio = (outside - inside) / np.maximum(inside, outside)
+        # As in scikit-learn, a row that is alone in its cluster, or at 0 from all, scores 0.
+        scores[part.i[at]] = np.where(np.isnan(outside), np.nan, np.nan_to_num(ratio))
+
+    searcher(with_key(job, LABEL, labels), SumByLabel(int(labels.max()) + 1)).each_part(score)
+    return column_of(job, "silhouette", scores)
+
+
+COUNT_WITHIN = Verb(
+    "count_within", Search, _count_within, ".parquet", can_be_lazy=True, learns_from_other=True
+)
+CLUSTERS = Verb(
+    "clusters", Search, _clusters, ".parquet", can_be_lazy=True, leaves_out_of="clusters"
+)
+SILHOUETTE = Verb(
+    "silhouette",
+    Search,
+    _silhouette,
+    ".parquet",
+    can_be_lazy=True,
+    needs_distance=True,
+    leaves_out_of="silhouette",
+)
+
+
+@documented
+def count_within(
+    data: Data,
+    threshold: float,
+    metric: MetricLike = "euclidean",
+    *,
+    other: "Data | None" = None,
+    weights: "Keys" = None,
+    by: "Keys" = None,
+    exclude: "Keys" = None,
+    absolute: bool = False,
+    out: PathLike | None = None,
+    columns: Names = None,
+    label: Hashable = None,
+    numeric_only: bool = False,
+    between: Between = "rows",
+    dim: Names = None,
+    nan_policy: NanPolicy | None = None,
+    min_periods: int | None = None,
+    dtype: DTypeLike | None = None,
+    chunks: Chunks = None,
+    memory: Size = None,
+    scratch: PathLike | None = None,
+    storage_options: StorageOptions = None,
+    progress: bool | None = None,
+    overwrite: bool = False,
+    p: float | None = None,
+    w: "PerFeature | None" = None,
+    V: "PerFeature | None" = None,
+    VI: "PerFeature | None" = None,
+    shrinkage: Shrinkage = None,
+) -> "ColumnResult | Frame":
+    """How many rows are at least as close as `threshold`. Without `other`, not the row itself.
+
+    Parameters
+    ----------
+    {shared}
+    threshold : float
+        The greatest distance, or the least similarity, to count.
+    weights : name, or one number a row, optional
+        Add up these instead of counting. With `other`, they belong to its rows.
+
+    Returns
+    -------
+    1-D array, Series or DataArray
+        Labelled like `data`, and lazy for chunked input. With `out` (``x.parquet``), a dask
+        DataFrame with the column ``count``.
+
+    Examples
+    --------
+    >>> import chunkdist, numpy as np
+    >>> chunkdist.count_within(np.array([[0.0], [1.0], [2.0], [9.0]]), 1)
+    array([1, 2, 1, 0])
+    """
+    require_threshold(threshold)
+    return run(Request.of(COUNT_WITHIN, locals())).result
+
+
+@documented
+def clusters(
+    data: Data,
+    threshold: float,
+    metric: MetricLike = "euclidean",
+    *,
+    min_samples: int = 1,
+    by: "Keys" = None,
+    out: PathLike | None = None,
+    columns: Names = None,
+    label: Hashable = None,
+    numeric_only: bool = False,
+    between: Between = "rows",
+    dim: Names = None,
+    nan_policy: NanPolicy | None = None,
+    min_periods: int | None = None,
+    dtype: DTypeLike | None = None,
+    chunks: Chunks = None,
+    memory: Size = None,
+    scratch: PathLike | None = None,
+    storage_options: StorageOptions = None,
+    progress: bool | None = None,
+    overwrite: bool = False,
+    p: float | None = None,
+    w: "PerFeature | None" = None,
+    V: "PerFeature | None" = None,
+    VI: "PerFeature | None" = None,
+    shrinkage: Shrinkage = None,
+) -> "ColumnResult | Frame":
+    """DBSCAN: rows that a chain of close pairs joins. By default, the groups of near-duplicates.
+
+    A row that is close to core rows, but is none itself, joins the nearest. It is computed at once.
+
+    Parameters
+    ----------
+    {shared}
+    threshold : float
+        The greatest distance, or the least similarity, of a close pair.
+    min_samples : int
+        A core row has at least this many close rows, itself included.
+
+    Returns
+    -------
+    1-D array, Series or DataArray
+        Clusters are numbered from 0 in the order of their first rows. Noise and rows with gaps
+        have −1. With `out` (``x.parquet``), a dask DataFrame with the column ``cluster``.
+
+    Examples
+    --------
+    >>> import chunkdist, numpy as np
+    >>> chunkdist.clusters(np.array([[0.0], [9.0], [1.0], [2.0]]), 1)
+    array([0, 1, 0, 0])
+    """
+    require_threshold(threshold)
+    whole_number("min_samples", min_samples)
+    return run(Request.of(CLUSTERS, locals())).result
+
+
+@documented
+def silhouette(
+    data: Data,
+    labels: "Keys",
+    metric: MetricLike = "euclidean",
+    *,
+    by: "Keys" = None,
+    out: PathLike | None = None,
+    columns: Names = None,
+    label: Hashable = None,
+    numeric_only: bool = False,
+    between: Between = "rows",
+    dim: Names = None,
+    nan_policy: NanPolicy | None = None,
+    min_periods: int | None = None,
+    dtype: DTypeLike | None = None,
+    chunks: Chunks = None,
+    memory: Size = None,
+    scratch: PathLike | None = None,
+    storage_options: StorageOptions = None,
+    progress: bool | None = None,
+    overwrite: bool = False,
+    p: float | None = None,
+    w: "PerFeature | None" = None,
+    V: "PerFeature | None" = None,
+    VI: "PerFeature | None" = None,
+    shrinkage: Shrinkage = None,
+) -> "ColumnResult | Frame":
+    """How much closer each row is to its own cluster than to the next, from −1 to 1.
+
+    It is scikit-learn's ``silhouette_samples``, and is computed at once.
+
+    Parameters
+    ----------
+    {shared}
+    labels : name, list of names, or one label a row
+        Each row's cluster. Every value is a label, −1 too, so make noise missing to leave it out.
+
+    Returns
+    -------
+    1-D array, Series or DataArray
+        NaN for a row with gaps or no label, or whose group has no other cluster. With `out`
+        (``x.parquet``), a dask DataFrame with the column ``silhouette``.
+
+    Examples
+    --------
+    >>> import chunkdist, numpy as np
+    >>> chunkdist.silhouette(np.array([[0.0], [1.0], [5.0]]), ["a", "a", "b"])
+    array([0.8 , 0.75, 0.  ])
+    """
+    if labels is None:
+        raise ValueError("labels=None is not allowed. Give each row's cluster.")
+    return run(Request.of(SILHOUETTE, locals())).result
