@@ -61,7 +61,7 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
             validate_data(self, X, reset=reset, skip_check_array=True)
             return X
         finite = "allow-nan" if self._nan_policy != "raise" else True
-        return validate_data(self, X, reset=reset, ensure_all_finite=finite)
+        return validate_data(self, X, reset=reset, ensure_all_finite=finite, accept_sparse="csr")
 
     @property
     def _nan_policy(self) -> str:
@@ -73,7 +73,7 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
     def _has_no_direction(self, X: np.ndarray | pd.DataFrame) -> np.ndarray:
         """Which rows are zero or constant, under a metric of angles."""
         if not issubclass(self.metric_.family, Cosine) or not self.metric_.family.undefined_rows:
-            return np.zeros(len(X), bool)
+            return np.zeros(X.shape[0], bool)
         if self._nan_policy == "raise":
             verbs.fit(X, "euclidean", nan_policy="raise")  # It names the first gap.
         is_undefined = np.isnan(np.asarray(verbs.paired(X, self.metric_, other=X)))
@@ -90,8 +90,8 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         self.metric_ = verbs.fit(training, self.metric, **options)  # type: ignore[arg-type]
         self._is_undefined = self._has_no_direction(training)
         searched = training[~self._is_undefined] if self._is_undefined.any() else training
-        self._index = verbs.index(searched, self.metric_) if len(searched) else None
-        self.n_samples_fit_ = self._n_features_out = len(training)
+        self._index = verbs.index(searched, self.metric_) if searched.shape[0] else None
+        self.n_samples_fit_ = self._n_features_out = training.shape[0]
         return self
 
     def transform(self, X: Data) -> scipy.sparse.csr_matrix:
@@ -120,11 +120,12 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
             )
         edges = Edges.in_order(found)
         edges = edges if k is None else edges.take(edges.rank < k)
-        return edges.as_graph((len(queries), self.n_samples_fit_), dtype, with_self=False)
+        return edges.as_graph((queries.shape[0], self.n_samples_fit_), dtype, with_self=False)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self._nan_policy != "raise"
+        tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 

@@ -21,6 +21,7 @@ import xarray as xr
 from distributed import Client, LocalCluster, get_worker
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import normal, table
+from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist, pdist, squareform
 
 import chunkdist
@@ -95,6 +96,14 @@ def test_groups_cells_and_summaries(client, memory, tmp_path):
     assert stored["target"].tolist() == df.dist.nearest(2, by="g")["target"].tolist()
     found = df.dist.index(**plain).nearest(lazy, 1, memory=memory).compute()
     assert found["j"].tolist() == list(range(900))
+
+
+def test_sparse_rows(client, tmp_path):
+    x = normal(400, 30) * (normal(400, 30, 1) > 1)
+    expected = chunkdist.nearest(x, 2).indices
+    for data in (csr_array(x), da.from_array(x, (150, 20)).map_blocks(csr_array)):
+        found = chunkdist.nearest(data, 2, chunks=200, memory="150kB", scratch=tmp_path)
+        assert_array_equal(found.indices.compute(), expected)
 
 
 def test_work_runs_on_workers_with_a_metric_defined_here(client):

@@ -53,6 +53,8 @@ def run(verb: str, given: dict[str, Any]) -> None:
             theirs = replace(options, role=role, label=given.get("other_label") or options.label)
             keywords[role] = readers.read(given[role], theirs, cleanup)
 
+        if hasattr(data, "tocsr"):  # It is in memory, and what follows takes a lazy result.
+            keywords.setdefault("chunks", "auto")
         request = replace(_request(verb, {"data": data, **keywords}), counts_gaps=True)
         result, counts, scratch = first_pass.run(request)
         cleanup.callback(scratch.remove)

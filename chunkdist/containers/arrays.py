@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import cloudpickle
@@ -15,6 +16,7 @@ from chunkdist.containers.keys import Key
 from chunkdist.containers.selection import Selection, key_names
 from chunkdist.containers.table import Axis, Table, float_type
 from chunkdist.kernels.numerics import FLOAT64
+from chunkdist.kernels.sparse_rows import SparseRows, is_sparse
 from chunkdist.rows.partitions import Sliceable
 from chunkdist.rows.source import Source
 
@@ -64,8 +66,6 @@ def numeric(values: Any, selection: Selection) -> Any:
 
 def _refuse_other_containers(data: object) -> None:
     kind = f"{type(data).__module__.partition('.')[0]}.{type(data).__name__}"
-    if hasattr(type(data), "toarray"):
-        raise TypeError("Sparse matrices are not supported. Pass data.toarray() or a dask array.")
     signs_of_names = ("columns", "column_names", "colnames", "var_names", "dims", "keys")
     if any(hasattr(type(data), name) for name in signs_of_names) and not hasattr(data, "chunks"):
         raise TypeError(
@@ -82,8 +82,52 @@ def _can_be_sent(data: object) -> bool:
     return True
 
 
+def _keys(selection: Selection) -> dict[str, Key]:
+    for role, given in selection.keys.items():
+        key_names(role, given, [])  # It refuses a name.
+    return {role: Key.given(role, given) for role, given in selection.keys.items()}
+
+
+def _sparse_rows(block: Any, exact_integers: bool) -> SparseRows:
+    rows = SparseRows.of(block)
+    return rows.with_values(distinct_floats(rows.values)) if exact_integers else rows
+
+
+def _unwrap_sparse(data: Any, selection: Selection) -> Table:
+    if data.dtype.kind not in "biuf":
+        raise TypeError(f"The sparse array holds {data.dtype}, not real numbers. Convert it first.")
+    if data.ndim == 1 and selection.first is not None:
+        data = data.reshape((-1, 1) if selection.between_columns else (1, -1))
+    if data.ndim != 2:
+        raise ValueError(f"Expected a 2-D sparse array, not shape {data.shape}. Reshape it.")
+    if np.isnan(data.shape).any():
+        data = data.copy().compute_chunk_sizes()
+    data, is_chunked, dtype = (
+        data.T if selection.between_columns else data,
+        is_dask_collection(data),
+        data.dtype,
+    )
+    is_exact = selection.kinds == "identifiers" and dtype.name in ("int64", "uint64")
+    if is_chunked and is_exact:
+        data = data.map_blocks(_sparse_rows, True, meta=meta_from_array(data), dtype=dtype)
+    elif not is_chunked:
+        data = _sparse_rows(data, is_exact)
+    source = Source(data, float_type([dtype]), data.shape[1], is_sparse=True)
+    name = "column" if selection.between_columns else "row"
+    axes = Axis((name,), data.shape[:1]), Axis(("feature",), data.shape[1:])
+    return Table(source, *axes, [dtype], is_chunked, keys=_keys(selection))
+
+
+def meta_from_array(data: Any) -> Any:
+    """What a dask array's blocks are like."""
+    return import_module("dask.array.utils").meta_from_array(data)  # It is slow to import.
+
+
 def unwrap(data: Any, selection: Selection) -> Table:
     selection.refuse("an array", "columns", "label", "dim")
+    is_dask_array = is_dask_collection(data) and hasattr(data, "chunks")
+    if is_sparse(meta_from_array(data) if is_dask_array else data):
+        return _unwrap_sparse(data, selection)
     _refuse_other_containers(data)
     is_chunked = hasattr(data, "chunks") and hasattr(data, "dtype")
     if not is_chunked and not isinstance(data, np.ma.MaskedArray):
@@ -107,8 +151,5 @@ def unwrap(data: Any, selection: Selection) -> Table:
     )
     name = "column" if selection.between_columns else "row"
     axes = Axis((name,), samples), Axis(("feature",), features)
-    keys = {}
-    for role, given in selection.keys.items():
-        key_names(role, given, [])  # It refuses a name.
-        keys[role] = Key.given(role, given)
-    return Table(source, *axes, [data.dtype], is_chunked, selection.between_columns, keys=keys)
+    is_transposed = selection.between_columns
+    return Table(source, *axes, [data.dtype], is_chunked, is_transposed, keys=_keys(selection))

@@ -199,9 +199,11 @@ def _layout(frame: Frame, selection: Selection) -> Layout:
 
 def _pandas_rows(frame: pd.DataFrame, layout: Layout) -> tuple[Source, Axis]:
     index, shape = layout.labels(frame), (len(frame), len(layout.types))
+    axis = Axis((_dim(index.name, "row"),), shape[:1], index)
+    if layout.is_mostly_sparse(frame):
+        return Source(layout.sparse_values(frame), layout.dtype, shape[1], is_sparse=True), axis
     is_small = shape[0] * shape[1] <= CONVERTED_AT_ONCE
     values = layout.values(frame) if is_small else _Sliceable(frame, layout, shape)
-    axis = Axis((_dim(index.name, "row"),), shape[:1], index)
     return Source(values, layout.dtype, shape[1]), axis
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 from chunkdist.containers.features import Column, encode
 from chunkdist.containers.keys import words_of
 from chunkdist.containers.table import float_type
+from chunkdist.kernels.sparse_rows import SparseRows
 from chunkdist.rows.source import Contents
 
 
@@ -48,6 +49,25 @@ class Layout:
             return values[:, features if self.order is None else self.order[features]]
         return self._numbers(frame, features)
 
+    def is_mostly_sparse(self, frame: pd.DataFrame) -> bool:
+        """Whether it has plain numbers, of which at least half are in columns that leave out 0."""
+        types = frame.dtypes.to_numpy()[self.positions]
+        are_plain = all(c.kind in ("number", "flag") and not c.exact_integers for c in self.columns)
+        return are_plain and 2 * sum(map(_leaves_out_zeros, types)) >= len(types)
+
+    def sparse_values(self, frame: pd.DataFrame) -> SparseRows:
+        rows, values, arrays = [], [], [column for _, column in frame.items()]
+        for column, position in zip(self.columns, self.positions):
+            if _leaves_out_zeros((own := arrays[position]).dtype):
+                rows.append(own.array.sp_index.to_int_index().indices)
+                values.append(own.array.sp_values)
+            else:
+                numbers = encode(column, own)[:, 0]
+                rows.append(np.flatnonzero(numbers))
+                values.append(numbers[rows[-1]])
+        starts, stored = np.cumsum([0, *map(len, rows)]), np.concatenate(values, dtype=self.dtype)
+        return SparseRows(starts, np.concatenate(rows), stored, len(frame)).transpose()
+
     def _numbers(self, frame: pd.DataFrame, features: slice) -> np.ndarray:
         columns = self.columns[features]
         own = frame.iloc[:, features if self.takes_all(frame) else self.positions[features]]
@@ -77,6 +97,12 @@ class Layout:
     def __call__(self, frame: pd.DataFrame) -> Contents:
         keys = {role: words_of(role, key_columns(frame, own)) for role, own in self.keys.items()}
         return Contents(self.values(frame), self.labels(frame), keys)
+
+
+def _leaves_out_zeros(dtype: object) -> bool:
+    return (
+        isinstance(dtype, pd.SparseDtype) and not pd.isna(dtype.fill_value) and not dtype.fill_value
+    )
 
 
 def key_columns(frame: pd.DataFrame, names: list[Hashable]) -> list[pd.Series]:

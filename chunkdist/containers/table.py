@@ -24,6 +24,7 @@ from chunkdist.containers.types import (
     StatisticResult,
 )
 from chunkdist.kernels.numerics import FLOAT32, FLOAT64
+from chunkdist.kernels.sparse_rows import Values, is_sparse
 from chunkdist.rows.rows import Rows
 from chunkdist.rows.source import Source
 
@@ -132,12 +133,12 @@ class Table:
         axis = replace(self.source_axis, shape=(length,), index=index)
         return replace(self, features=axis) if self.is_transposed else replace(self, samples=axis)
 
-    def in_memory(self, values: np.ndarray) -> Self:
+    def in_memory(self, values: Values) -> Self:
         """With these values, a row for each sample, in place of its source."""
         types = self.types
         if self.is_transposed:  # They no longer go with the source's columns.
             types = [FLOAT32 if self.is_float32 else FLOAT64]
-        source = Source(values, values.dtype, values.shape[1])
+        source = Source(values, values.dtype, values.shape[1], is_sparse=is_sparse(values))
         return replace(self, source=source, types=types, is_chunked=False, is_transposed=False)
 
     def with_columns_in(self, order: np.ndarray) -> Self:

@@ -1,12 +1,12 @@
 """Add each row's distances up by the label of the other row.
 
 `sums` has the shape (rows, labels, 2), for a total and a count. A row whose label is −1, and a
-distance that is NaN, add nothing.
+distance that is NaN, add nothing. The loop over a tile is fast if equal labels come in runs.
 """
 
 import numpy as np
 
-from chunkdist.kernels.jit import jit
+from chunkdist.kernels.jit import jit, jit_sums
 from chunkdist.kernels.select import Allowed, is_excluded
 
 
@@ -31,36 +31,66 @@ def blank_unallowed(tile: np.ndarray, corner: tuple[int, int], allowed: Allowed)
 
 
 @jit
-def add_to_columns(sums: np.ndarray, tile: np.ndarray, labels: np.ndarray) -> None:
-    """`sums` are those of the tile's columns, and `labels` those of its rows.
+def _run_ends(labels: np.ndarray) -> np.ndarray:
+    return np.append(np.flatnonzero(labels[1:] != labels[:-1]) + 1, len(labels))
 
-    The rows of one label are added up first, which runs on whole vectors.
-    """
-    order, start = np.argsort(labels, kind="mergesort"), 0
-    totals, counts = np.zeros(tile.shape[1]), np.zeros(tile.shape[1])
-    for stop in range(1, len(order) + 1):
-        label = labels[order[start]]
-        if stop < len(order) and labels[order[stop]] == label:
-            continue
-        for row in order[start : stop if label >= 0 else start]:
-            values = tile[row]
-            for at in range(len(values)):
-                is_there = values[at] == values[at]
-                totals[at] += values[at] if is_there else 0.0
-                counts[at] += 1.0 if is_there else 0.0
-        for at in range(len(totals) if label >= 0 else 0):
-            sums[at, label, 0] += totals[at]
-            sums[at, label, 1] += counts[at]
-        totals[:], counts[:], start = 0, 0, stop
+
+@jit_sums
+def _add_run(values: np.ndarray, totals: np.ndarray) -> float:
+    """Add the values to `totals`, and return their sum."""
+    total = 0.0
+    for at in range(len(values)):
+        total += values[at]
+        totals[at] += values[at]
+    return total
 
 
 @jit
-def add_to_rows(sums: np.ndarray, tile: np.ndarray, labels: np.ndarray) -> None:
-    """`sums` are those of the tile's rows, and `labels` those of its columns."""
-    for top in range(0, len(tile), 4):  # Four rows' sums do not wait for each other.
-        for at in range(len(labels)):
-            label = labels[at]
-            for row in range(top, min(top + 4, len(tile)) if label >= 0 else top):
-                if tile[row, at] == tile[row, at]:
-                    sums[row, label, 0] += tile[row, at]
-                    sums[row, label, 1] += 1
+def _take_out_gaps(values: np.ndarray, gaps: np.ndarray) -> int:
+    """Make zeros of the NaNs, count each in `gaps`, and say how many there were."""
+    count = 0
+    for at in range(len(values)):
+        if values[at] != values[at]:
+            values[at], gaps[at], count = 0, gaps[at] + 1, count + 1
+    return count
+
+
+@jit
+def add_tile(
+    x_sums: np.ndarray,
+    y_sums: np.ndarray,
+    tile: np.ndarray,
+    x_labels: np.ndarray,
+    y_labels: np.ndarray,
+) -> None:
+    """To the sums of its rows, and of its columns unless `y_sums` is empty. It spends the tile."""
+    totals, gaps, top, ends = (
+        np.zeros(len(y_labels)),
+        np.zeros(len(y_labels)),
+        0,
+        _run_ends(y_labels),
+    )
+    for bottom in _run_ends(x_labels):
+        totals[:], gaps[:] = 0, 0
+        for row in range(top, bottom):
+            start, has_gaps = 0, _has_nan(tile[row])
+            for stop in ends:
+                values, label = tile[row, start:stop], y_labels[start]
+                missing = _take_out_gaps(values, gaps[start:stop]) if has_gaps else 0
+                total = _add_run(values, totals[start:stop])
+                if label >= 0:
+                    x_sums[row, label, 0] += total
+                    x_sums[row, label, 1] += len(values) - missing
+                start = stop
+        for at in range(len(y_sums) if x_labels[top] >= 0 else 0):
+            y_sums[at, x_labels[top], 0] += totals[at]
+            y_sums[at, x_labels[top], 1] += bottom - top - gaps[at]
+        top = bottom
+
+
+@jit
+def _has_nan(values: np.ndarray) -> bool:
+    count = 0
+    for at in range(len(values)):
+        count += values[at] != values[at]
+    return count > 0

@@ -46,6 +46,8 @@ class Settings:
     VI: np.ndarray | None = None
     shrinkage: float | Literal["oas"] | None = None
     statistics: FeatureStatistics | None = None
+    entries: int | None = None
+    """For a job that takes its rows as sparse, about how many values a row stores."""
     is_direct: bool = False
     """Whether tiles are to be computed as listed pairs are: in float64, and with no shortcut."""
 

@@ -128,7 +128,7 @@ def _limits(image: np.ndarray, similarity: bool) -> dict[str, float]:
         most = np.abs(image).max(initial=1, where=np.isfinite(image))
         return {"vmin": -most, "vmax": most}
     # The zeros of a diagonal would leave only a sliver of the colours to all other pairs.
-    others = image[~np.eye(*image.shape, dtype=bool)] if len(image) == image.shape[1] else image
+    others = image[np.eye(len(image)) == 0] if len(image) == image.shape[1] else image
     others = others[np.isfinite(others)]
     return {"vmin": others.min()} if others.size and np.ptp(others) > 0 else {}
 

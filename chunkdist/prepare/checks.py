@@ -70,13 +70,14 @@ def refuse_no_complete_row(request: Request, fit_inputs: list[Input]) -> None:
         )
 
 
-def refuse_thin_overlaps(request: Request, surveys: list[Survey]) -> None:
+def refuse_thin_overlaps(request: Request, surveys: list[Survey], features: int) -> None:
     """Two shared points always correlate perfectly, so such pairs would win every search."""
     family = request.metric.family
     is_at_risk = issubclass(family, Cosine) and family.undefined_rows and request.omits
     if not is_at_risk or request.chosen_min_periods is not None:
         return
-    features = int(np.logical_or.reduce([survey.has_values for survey in surveys]).sum())
+    if all(len(survey.has_values) for survey in surveys):
+        features = int(np.logical_or.reduce([survey.has_values for survey in surveys]).sum())
     if (fewest := min(survey.fewest_values for survey in surveys)) < LEAST_SHARE * features:
         raise ValueError(
             f"Some row has only {fewest:,} of the {features:,} features. Pairs that share few "

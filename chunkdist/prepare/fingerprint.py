@@ -81,6 +81,20 @@ def _hash_values(rows: Rows, run: int, features: int) -> int:
     return total
 
 
+def _hash_sparse(rows: Rows, step: int) -> int:
+    total = 0
+    for span in spans(len(rows), -(-step // RUN_LABELS) * RUN_LABELS):
+        own = rows[span].read_sparse()
+        own, first = own.only(own.values != 0), rows.positions[span].start // RUN_LABELS
+        for number, run in enumerate(spans(len(own), RUN_LABELS), first):
+            part = own[run]
+            cells = comparable(
+                np.concatenate([part.lengths, part.columns, part.values], dtype=float)
+            )
+            total += xxh3_128_intdigest(cells.data, number)
+    return total
+
+
 def _hash_labels(rows: Rows, step: int) -> int:
     total = 0
     for span in spans(len(rows), -(-step // RUN_LABELS) * RUN_LABELS):
@@ -121,7 +135,8 @@ def _aligned(cuts: list[slice], multiple: int) -> list[slice]:
 def fingerprint(each: Input, runner: Runner, values: bool = True) -> Fingerprint:
     rows, index = each.source_rows, each.table.source_axis.index
     features, runner = len(rows.features), each.runner(runner)
-    sizes, run = Sizes(runner.budget, features), max(1, RUN_CELLS // features)
+    sizes = Sizes(runner.budget, rows.width, bool(rows.entries), is_sparse=bool(rows.entries))
+    run = max(1, RUN_CELLS // features)
     has_labels = not is_row_number(index) and (index is not None or rows.label_type is not None)
     is_shuffled, step = (
         values and each.table.source.is_shuffled,
@@ -129,7 +144,9 @@ def fingerprint(each: Input, runner: Runner, values: bool = True) -> Fingerprint
     )
     down, bare = rows.task_cuts(sizes), rows.with_labels(None)
     windows: list[tuple[Callable[..., int], Rows, tuple[int, ...]]] = []
-    if values:
+    if values and rows.entries:
+        windows += [(_hash_sparse, bare[cut], (sizes.batch,)) for cut in _aligned(down, RUN_LABELS)]
+    elif values:
         across = _aligned(rows.cuts(features, axis=1), RUN_CELLS)
         windows += [
             (_hash_values, bare[cut, columns], (run, features))
@@ -165,4 +182,4 @@ def fingerprint(each: Input, runner: Runner, values: bool = True) -> Fingerprint
     labels = totals[_hash_labels] if has_labels else None
     any_order = totals[_hash_in_any_order] if is_shuffled else None
     keys = _key_prints(each, sizes, runner) if values else {}
-    return Fingerprint(totals[_hash_values], labels, any_order, keys)
+    return Fingerprint(totals[_hash_values] + totals[_hash_sparse], labels, any_order, keys)

@@ -10,6 +10,7 @@ import numpy as np
 from chunkdist.containers import from_arrow, unwrap, unwrap_all
 from chunkdist.containers.table import Table
 from chunkdist.metrics import Settings
+from chunkdist.metrics.sparse import kernel_for
 from chunkdist.prepare import aligning, checks, keys
 from chunkdist.prepare.identity import identify
 from chunkdist.prepare.inputs import Input
@@ -88,7 +89,7 @@ def run(request: Request[Result]) -> Outcome[Result]:
                 return Outcome(store.result(), counts, scratch)
             inputs = in_the_earlier_order(inputs, scratch, store, identity_of, sizes, runner)
         settings = _with_statistics(request, settings, inputs, sizes, runner, store)
-        kernel = request.metric.family(request.metric, settings)
+        kernel = kernel_for(request.metric, settings)
         job = Job(
             request, inputs[0], inputs[-1], settings, kernel, sizes, runner, scratch, store, is_lazy
         )
@@ -140,14 +141,17 @@ def read_inputs(
         tables = aligning.with_columns_in_order(request, tables)
         settings = settings_for(request, tables)
         sizes = sizes_for(request, settings, runner.budget)
-        inputs = loader.load_all(tables, survey_requests(request, settings, sizes, tables))
+        asked = survey_requests(request, settings, sizes, tables)
+        inputs = loader.load_all(tables, [None] * len(tables) if sizes.is_sparse else asked)
     _refuse_empty(request, [each.table for each in inputs])
     if len(inputs) == 2 and (are_transposed or request.verb.pairs_by_label):
         aligning.refuse_two_unlabelled_shuffles(inputs)
     if are_transposed:
         inputs = aligning.with_source_rows_in_order(request, inputs, loader)
         settings = settings_for(request, [each.table for each in inputs])
-        sizes = sizes_for(request, settings, runner.budget)
+    if settings.entries is not None:
+        settings = replace(settings, entries=max(each.rows.width for each in inputs))
+    sizes = sizes_for(request, settings, runner.budget)
     if request.verb.pairs_by_label:
         inputs = aligning.with_samples_matched(request, inputs, loader)
     inputs = [keys.with_own_keys(each, loader.scratch, runner.budget) for each in inputs]
@@ -157,10 +161,10 @@ def read_inputs(
         loader.scratch.remove()
     wanted = survey_requests(request, settings, sizes, [each.table for each in inputs])
     inputs = [
-        replace(each, survey=survey(each.rows, asked, sizes, each.runner(runner)))
-        if asked and not each.survey
+        replace(each, survey=survey(each.rows, own, sizes, each.runner(runner)))
+        if own and not each.survey
         else each
-        for each, asked in zip(inputs, wanted)
+        for each, own in zip(inputs, wanted)
     ]
     _check(request, settings, sizes, inputs, runner)
     return inputs, settings
@@ -174,7 +178,7 @@ def _check(
     checks.refuse_no_complete_row(request, fit_inputs(request, inputs))
     if request.verb.is_search:
         surveys = [each.survey for each in inputs if each.survey]
-        checks.refuse_thin_overlaps(request, surveys)
+        checks.refuse_thin_overlaps(request, surveys, settings.size)
         keyless = sum(keys.count_missing(each, sizes, runner) for each in inputs)
         checks.warn_of_rows_left_out(request, surveys, request.verb.leaves_out_of, keyless)
     elif statistics_needed(request, settings, sizes):

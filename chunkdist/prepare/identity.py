@@ -13,6 +13,7 @@ from chunkdist.containers.table import Table
 from chunkdist.kernels.numerics import quietly
 from chunkdist.metrics import Metric, Settings
 from chunkdist.metrics.definition import BuiltIn
+from chunkdist.metrics.sparse import kernel_for
 from chunkdist.prepare.digest import digest
 from chunkdist.prepare.fingerprint import Fingerprint, comparable, fingerprint
 from chunkdist.prepare.inputs import Input
@@ -20,6 +21,7 @@ from chunkdist.prepare.keys import windows
 from chunkdist.prepare.request import PARAMETER_OWNERS, Request
 from chunkdist.rows.labels import LabelType, storable
 from chunkdist.rows.rows import Rows
+from chunkdist.rows.sampling import spread_sample
 from chunkdist.runtime.runner import Runner
 from chunkdist.runtime.sizes import Sizes
 from chunkdist.runtime.tasks import Call, fold, tree
@@ -133,12 +135,18 @@ def _sample_values(
     metric: Metric, settings: Settings, inputs: list[Input], sizes: Sizes, runner: Runner
 ) -> list[str]:
     """Code in other modules cannot be hashed, so a user's metric is also known by its values."""
-    features = range(min(settings.size, SAMPLE_FEATURES) if sizes.in_panels else settings.size)
-    kernel, sizes = (
-        metric.family(metric, settings).for_panel(features),
-        replace(sizes, features=len(features)),
-    )
-    x, y = ([_sample_rows(each, features, sizes, runner) for each in inputs] * 2)[:2]
+    if sizes.is_sparse:  # They are never shuffled, so their positions can choose.
+        kernel = kernel_for(metric, settings)
+        filled = [each for each in inputs if len(each.rows)]
+        samples = [
+            spread_sample(e.rows, min(len(e.rows), SAMPLE_ROWS), sizes, runner) for e in filled
+        ]
+    else:
+        features = range(min(settings.size, SAMPLE_FEATURES) if sizes.in_panels else settings.size)
+        kernel = kernel_for(metric, settings).for_panel(features)
+        sizes = replace(sizes, features=len(features))
+        samples = [_sample_rows(each, features, sizes, runner) for each in inputs]
+    x, y = samples[0], samples[-1]
     i, j = np.divmod(np.random.default_rng(0).permutation(len(x) * len(y))[:SAMPLE_PAIRS], len(y))
     if not len(i):
         return []

@@ -43,7 +43,11 @@ class Loader:
             PANEL + 1 if table.features.shape is None else table.features.size, False
         )
         has_groups = bool(self.request.selection.leading_dims)
-        if has_groups or (sizes.in_panels and self.request.metric.family.whole_rows):
+        if (
+            has_groups
+            or table.source.is_sparse
+            or (sizes.in_panels and self.request.metric.family.whole_rows)
+        ):
             return True
         lengths = [None if each.samples.shape is None else each.samples.size for each in tables]
         return self.request.verb.schedule.reuses(earlier, lengths, sizes)
@@ -74,16 +78,15 @@ class Loader:
         if corpus and table is corpus.input.table and not self.runner.budget.is_remote:
             return corpus.input
         source, placement = table.source, self._placement(table, is_reused)
-        survey = None if table.is_transposed else survey
+        survey = None if table.is_transposed or source.is_sparse else survey
         has_keys = any(key.words is None for key in table.keys.values())
         may_stage = source.most_bytes > placement.stage_above or has_keys
         # An open file cannot be sent to a worker, however small it is.
         is_unsendable = (
             source.is_local and self.runner.budget.is_remote and not source.rows().is_in_memory
         )
-        if source.length == 0 or not (
-            may_stage or is_unsendable or source.length is None or (survey and source.is_dask)
-        ):
+        is_unknown = source.length is None or (source.is_dask and (survey or source.is_sparse))
+        if source.length == 0 or not (may_stage or is_unsendable or is_unknown):
             return Input(name, table, source.rows())
         if not may_stage:  # A large partition would take the whole for larger than it is.
             placement = replace(placement, stage_above=math.inf)

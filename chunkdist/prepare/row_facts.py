@@ -9,7 +9,8 @@ from chunkdist.prepare.job import Job
 from chunkdist.prepare.keys import sendable
 from chunkdist.prepare.settings import survey_requests
 from chunkdist.prepare.survey import rows_left_out
-from chunkdist.rows.rows import Rows
+from chunkdist.rows.groups import in_groups
+from chunkdist.rows.rows import POSITION, Rows
 from chunkdist.rows.sampling import spread_sample
 from chunkdist.runtime.tasks import Call
 from chunkdist.tiles.evaluators import Evaluator
@@ -21,11 +22,17 @@ def whole_key(job: Job, role: str) -> np.ndarray:
     return job.x.rows.keys[role].read()[:, 0]
 
 
-def with_key(job: Job, name: str, values: np.ndarray) -> Job:
-    """A job of one input, whose rows then carry these values to their tiles."""
+def with_key(job: Job, name: str, values: np.ndarray) -> Rows:
+    """The rows of a job of one input, which then carry these values to their tiles."""
     key = sendable(values[:, None], job.scratch, job.sizes.budget)
-    own = replace(job.x, keys={**job.x.keys, name: key})
-    return replace(job, x=own, y=own)
+    return job.x.rows.with_labels(None).with_keys({name: key})
+
+
+def in_order_of_label(job: Job, rows: Rows) -> tuple[Rows, np.ndarray]:
+    """A copy of those that have one of ``labels=``, and where each of them was."""
+    copy = in_groups(rows, job.sizes, job.runner, job.scratch, "labels").rows
+    keys = {role: own for role, own in copy.keys.items() if role not in (POSITION, "labels")}
+    return replace(copy, keys=keys), copy.keys[POSITION].read()[:, 0]
 
 
 def are_usable(job: Job) -> np.ndarray:

@@ -5,21 +5,23 @@ comes out the same, and is staged otherwise.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
+from chunkdist.kernels.sparse_rows import SparseRows, Values
 from chunkdist.prepare.survey import Survey, SurveyRequest, survey_rows
 from chunkdist.rows import labels as row_labels
 from chunkdist.rows.labels import LabelType, is_row_number, join_labels
 from chunkdist.rows.partitions import Extent, InMemory, Partition, Streamed
 from chunkdist.rows.rows import WORD, Rows, as_float
 from chunkdist.rows.source import Contents, Source
-from chunkdist.rows.staging import StagedLabels, StagedValues
+from chunkdist.rows.staging import StagedLabels, StagedSparse, StagedValues, stage
 from chunkdist.runtime.grid import ranges
 from chunkdist.runtime.runner import Runner
 from chunkdist.runtime.sizes import Sizes
@@ -40,7 +42,7 @@ class Placement:
 
 class PartitionReport(NamedTuple):
     shape: tuple[int, ...]
-    values: np.ndarray | StagedValues | None = None
+    values: Values | StagedValues | StagedSparse | None = None
     """None if they are left to be computed again."""
     labels: pd.Index | StagedLabels | None = None
     label_type: LabelType | None = None
@@ -49,6 +51,7 @@ class PartitionReport(NamedTuple):
     only_counts: bool = False
     checksum: int | None = None
     keys: Mapping[str, np.ndarray | StagedValues] | None = None
+    entries: int | None = None
 
 
 class Scanned(NamedTuple):
@@ -80,7 +83,8 @@ def _only_counts(labels: pd.Index) -> bool:
     return bool(((np.diff(values) == 1) | (values[1:] == 0)).all())
 
 
-def _checksum(values: np.ndarray) -> int:
+def _checksum(values: Values) -> int:
+    assert isinstance(values, np.ndarray)  # Only DataFrames have labels to keep in step.
     return xxh3_64_intdigest(np.ravel(values, "K").data)
 
 
@@ -100,16 +104,20 @@ def _place(
 ) -> PartitionReport:
     """Each partition judges the size of the whole by its own."""
     values, labels, keys = contents
-    if not values.size:
+    if 0 in values.shape:
         return PartitionReport(
             values.shape, label_type=None if labels is None else LabelType.of(labels)
         )
-    values = values if type(values) is np.ndarray else as_float(values, dtype)
     report = PartitionReport(values.shape)
+    if isinstance(values, SparseRows):
+        report = report._replace(entries=values.entries_per_row)
+    elif type(values) is not np.ndarray:
+        values = as_float(values, dtype)
     if values.nbytes * partitions <= placement.gather_up_to:
-        report = report._replace(values=values if values.base is None else values.copy(order="K"))
+        is_view = isinstance(values, np.ndarray) and values.base is not None
+        report = report._replace(values=np.copy(values) if is_view else values)  # type: ignore[arg-type]
     elif values.nbytes * partitions > placement.stage_above:
-        report = report._replace(values=StagedValues.write(values, placement.scratch))
+        report = report._replace(values=stage(values, placement.scratch))
     if keys:
         fit = sum(each.nbytes for each in keys.values()) * partitions <= placement.gather_up_to
         staged = (
@@ -152,7 +160,7 @@ def _place_and_survey(
 def _partition(extent: Extent, kept: object, again: Call[Contents], field: str) -> Partition:
     if kept is None:
         return Streamed(extent, Call(attrgetter(field), again))
-    return (InMemory if isinstance(kept, np.ndarray | pd.Index) else Partition)(extent, kept)  # type: ignore[arg-type]
+    return (InMemory if isinstance(kept, Values | pd.Index) else Partition)(extent, kept)  # type: ignore[arg-type]
 
 
 def _keys(reports: list[PartitionReport]) -> dict[str, Rows]:
@@ -166,7 +174,7 @@ def _keys(reports: list[PartitionReport]) -> dict[str, Rows]:
 def _run(
     steps: list[Call], source: Source, surveys: bool, runner: Runner
 ) -> tuple[list[PartitionReport], Survey | None]:
-    if source.is_dask and source.length is not None:
+    if source.is_dask and source.length is not None and not source.is_sparse:
         runner = runner.reading(source.rows().streamed_partition_bytes)
     elif (
         source.is_dask
@@ -178,12 +186,14 @@ def _run(
         steps[0] = shared(first := runner.run(steps[:1], "Reading")[0])
         rows, columns = first[0].shape
         label_bytes = first[0].label_type.bytes_each if first[0].label_type else 0
+        columns = 2 * (first[0].entries or 0) or columns
         runner = runner.reading(rows * (columns * source.dtype.itemsize + label_bytes))
     reports: list[Call] = [Call(itemgetter(0), step) for step in steps]
     merged = (
         [tree(Survey.followed_by, [Call(itemgetter(1), step) for step in steps])] if surveys else []
     )
     results = runner.run(reports + merged, "Reading")
+    pa.default_memory_pool().release_unused()  # It would sit on what reading Parquet took.
     return results[: len(steps)], results[-1] if surveys else None
 
 
@@ -219,6 +229,9 @@ def scan(
     rows = Rows(
         range(down[-1].stop), range(source.columns), source.dtype, values, labels, label_type
     )
+    if source.is_sparse:
+        entries = np.reshape([report.entries or 0 for report in reports], reads.shape)
+        rows = replace(rows, entries=max(1, int(entries.sum(axis=1).max())))
     rows = rows.with_keys(_keys(filled))
     if not label_type:
         return Scanned(rows, None, survey)

@@ -9,13 +9,27 @@ from chunkdist.containers.parameters import checked
 from chunkdist.containers.table import Table
 from chunkdist.metrics import Settings
 from chunkdist.metrics.kernel import Need
+from chunkdist.metrics.sparse import can_be_sparse, has_sparse_form
 from chunkdist.prepare.aligning import feature_names
 from chunkdist.prepare.request import Request
 from chunkdist.prepare.survey import SurveyRequest
 from chunkdist.runtime.budget import Budget, require_memory
-from chunkdist.runtime.sizes import Sizes
+from chunkdist.runtime.sizes import PANEL, Sizes
 
 T = TypeVar("T")
+LIKELY_ENTRIES = 256  # Until the rows have been read.
+MOMENT_BYTES = 128  # For a feature's statistics, with the copies that merging makes.
+
+
+def _is_sparse_job(request: Request, tables: list[Table], features: int) -> bool:
+    """Otherwise sparse rows are made dense, a batch at a time."""
+    lengths = {t.source.is_sparse: t.samples.shape and t.samples.size for t in tables}
+    if True not in lengths or request.verb.wants_moments or request.verb.name == "outliers":
+        return False
+    is_mostly_dense = (lengths.get(False) or 0) > (lengths[True] or np.inf)
+    if features <= PANEL:
+        return has_sparse_form(request.metric) and not is_mostly_dense
+    return can_be_sparse(request.metric)
 
 
 def settings_for(request: Request, tables: list[Table]) -> Settings:
@@ -42,6 +56,7 @@ def settings_for(request: Request, tables: list[Table]) -> Settings:
         names=feature_names(request, tables),
         dtype=np.dtype(options.dtype or ("float32" if is_single else "float64")),
         min_periods=min_periods,
+        entries=LIKELY_ENTRIES if _is_sparse_job(request, tables, features.size) else None,
         **given,
     )
     request.metric.family.domain(settings)  # Refuses unsuitable features before any is read.
@@ -49,14 +64,19 @@ def settings_for(request: Request, tables: list[Table]) -> Settings:
 
 
 def sizes_for(request: Request, settings: Settings, budget: Budget) -> Sizes:
-    sizes = Sizes(
-        budget, settings.size, request.metric.family.whole_rows, request.options.block_rows
-    )
+    rows, is_sparse = request.options.block_rows, settings.entries is not None
+    whole_rows = is_sparse or request.metric.family.whole_rows
+    sizes = Sizes(budget, settings.entries or settings.size, whole_rows, rows, is_sparse)
     if request.verb.wants_moments:
         sizes = replace(sizes, whole_rows=sizes.covariance_bytes <= budget.task_bytes)
     if statistics_needed(request, settings, sizes) == "covariance":
         what = f"The covariance of {settings.size:,} features"
         require_memory(sizes.covariance_bytes, what, "Use fewer, or 'seuclidean'.")
+    elif statistics_needed(request, settings, sizes):
+        what = f"The means and spreads of {settings.size:,} features"
+        require_memory(
+            MOMENT_BYTES * settings.size, what, "Use fewer, or a metric such as 'cosine'."
+        )
     sizes.require_whole_rows_to_fit(request.metric.name)
     return sizes
 

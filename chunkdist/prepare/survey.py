@@ -8,6 +8,7 @@ from xxhash import xxh3_64_intdigest
 
 from chunkdist.kernels.numerics import incomplete_rows
 from chunkdist.kernels.rows import two_values
+from chunkdist.kernels.sparse_rows import SparseRows
 from chunkdist.metrics.kernel import Domain, Need
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.grid import spans
@@ -44,7 +45,7 @@ class Survey:
     first_undefined: int | None
     moments: Moments | None
     has_values: np.ndarray
-    """Which features are not wholly missing."""
+    """Which features are not wholly missing. It is empty for sparse rows, where hardly any is."""
     fewest_values: int
     """In a row that has any."""
     distinct: frozenset[int]
@@ -112,6 +113,26 @@ class _Panel:
         extremes = two_values(values, used) if request.undefined_rows else None
         return cls(is_incomplete, counts, extremes, has_values, first_gap, outside, moments)
 
+    @classmethod
+    def of_sparse(cls, rows: SparseRows, request: SurveyRequest) -> "_Panel":
+        """For all features of a job that learns no statistics, and has no domain."""
+        is_gap, first_gap, extremes = ~np.isfinite(rows.values), None, None
+        is_incomplete, features = rows.sum_by_row(is_gap) > 0, rows.features
+        if is_gap.any():
+            first_gap = int(is_incomplete.argmax()), int(rows.columns[is_gap.argmax()])
+        if request.used is not None:
+            rows, features = rows.only(request.used[rows.columns]), int(request.used.sum())
+            is_gap = ~np.isfinite(rows.values)
+        if request.undefined_rows:
+            values, has_zeros = np.where(is_gap, np.nan, rows.values), rows.lengths < features
+            ends = [(np.fmin, np.inf), (np.fmax, -np.inf)]
+            extremes = np.array([
+                pick(rows.reduce_by_row(pick, values, none), np.where(has_zeros, 0, none))
+                for pick, none in ends
+            ])  # fmt: skip
+        counts = features - rows.sum_by_row(is_gap).astype(int)
+        return cls(is_incomplete, counts, extremes, np.empty(0, bool), first_gap, None, None)
+
     def beside(self, other: "_Panel") -> "_Panel":
         shift, extremes = (0, len(self.has_values)), None
         if self.two_values is not None and other.two_values is not None:
@@ -177,6 +198,10 @@ def add_distinct(hashes: set[int], values: np.ndarray) -> None:
 
 def survey_rows(rows: Rows, request: SurveyRequest, sizes: Sizes) -> Survey:
     """In one task, for rows that are not read in panels."""
+    if sizes.is_sparse:
+        batches = (rows[span].read_sparse() for span in spans(max(len(rows), 1), sizes.batch))
+        surveys = (_Panel.of_sparse(each, request).as_survey(request) for each in batches)
+        return fold(Survey.followed_by, surveys)
     distinct: set[int] = set()
 
     def survey_run(values: np.ndarray) -> Survey:
@@ -194,6 +219,8 @@ def survey_rows(rows: Rows, request: SurveyRequest, sizes: Sizes) -> Survey:
 def _survey_panels(
     rows: Rows, request: SurveyRequest, sizes: Sizes, left_out: np.ndarray
 ) -> _Panel:
+    if sizes.is_sparse:
+        return _Panel.of_sparse(rows.read_sparse(), request)
     panels = spans(len(rows.features), sizes.panel(len(rows)))
     return fold(
         _Panel.beside,

@@ -40,24 +40,25 @@ def group_starts(keys: np.ndarray) -> np.ndarray:
 class _KeyOrder(Order[list[GroupRun]]):
     """Ranges of keys. A very common key has a range to itself, which then needs no sorting."""
 
+    role: str
     borders: np.ndarray
     buckets: int
 
     @classmethod
-    def of(cls, sample: np.ndarray) -> "_KeyOrder":
+    def of(cls, role: str, sample: np.ndarray) -> "_KeyOrder":
         sample = np.sort(sample[~np.isnan(sample)])
         keys, counts = np.unique(sample, return_counts=True)
         common = keys[counts >= SAMPLE_ROWS_A_BUCKET // 2]
         quantiles = sample[SAMPLE_ROWS_A_BUCKET::SAMPLE_ROWS_A_BUCKET]
         borders = np.unique(np.r_[quantiles, common, _just_after(common)])
-        return cls(borders, len(borders) + 1)
+        return cls(role, borders, len(borders) + 1)
 
     def assign(self, parcel: Parcel) -> np.ndarray:
-        keys = parcel.arrays["by"][:, 0]
+        keys = parcel.arrays[self.role][:, 0]
         return np.where(np.isnan(keys), self.buckets, np.searchsorted(self.borders, keys, "right"))
 
     def sort(self, parcel: Parcel) -> Parcel:
-        keys = parcel.arrays["by"][:, 0]
+        keys = parcel.arrays[self.role][:, 0]
         return parcel if (keys == keys[0]).all() else parcel.take(np.argsort(keys, kind="stable"))
 
     def can_cut(self, bucket: int) -> bool:
@@ -65,7 +66,7 @@ class _KeyOrder(Order[list[GroupRun]]):
         return is_inner and bool(_just_after(self.borders[bucket - 1]) == self.borders[bucket])
 
     def outline(self, parcel: Parcel) -> list[GroupRun]:
-        keys = parcel.arrays["by"][:, 0]
+        keys = parcel.arrays[self.role][:, 0]
         starts = np.r_[group_starts(keys), len(keys)]
         is_large = (lengths := np.diff(starts)) >= LARGE_GROUP
         firsts = np.flatnonzero(np.r_[True, is_large[1:] | is_large[:-1]])
@@ -113,13 +114,18 @@ def _between(keys: np.ndarray, low: complex, high: complex) -> slice:
     return slice(int(np.searchsorted(keys, low)), int(np.searchsorted(keys, high, "right")))
 
 
-def in_groups(rows: Rows, sizes: Sizes, runner: Runner, scratch: Scratch | None) -> Grouped:
+def in_groups(
+    rows: Rows, sizes: Sizes, runner: Runner, scratch: Scratch | None, role: str = "by"
+) -> Grouped:
     buckets = -(-len(rows) // sizes.bucket(len(rows), rows.row_bytes))
     sample = np.empty(0, WORD)
     if buckets > 1:
         count = min(len(rows), SAMPLE_ROWS_A_BUCKET * buckets)
-        sample = spread_sample(rows.keys["by"], count, Sizes(sizes.budget, 1), runner)[:, 0]
-    arranged, runs = arrange(rows, _KeyOrder.of(sample), sizes, runner, scratch), list[GroupRun]()
+        sample = spread_sample(rows.keys[role], count, Sizes(sizes.budget, 1), runner)[:, 0]
+    arranged, runs = (
+        arrange(rows, _KeyOrder.of(role, sample), sizes, runner, scratch),
+        list[GroupRun](),
+    )
     for partition, outline in arranged.outlines:
         for run in outline:
             own = partition[run.rows.start : run.rows.stop]

@@ -1,9 +1,12 @@
 """Parcels of rows or results, sorted into buckets by one task and collected by another."""
 
+import io
 import json
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,6 +14,7 @@ import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
 from chunkdist.kernels.sorting import in_order_of
+from chunkdist.kernels.sparse_rows import SparseRows, Values, stacked
 from chunkdist.rows.labels import LabelType, join_labels, storable
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.progress import check_stop
@@ -25,7 +29,8 @@ VALUES = "values"
 class Parcel:
     """Arrays with an entry for each of some rows, and perhaps labels, all in memory."""
 
-    arrays: dict[str, np.ndarray]
+    arrays: dict[str, Any]
+    """Arrays, or for the values of sparse rows, `SparseRows`."""
     labels: pd.Index | None = None
 
     def __len__(self) -> int:
@@ -39,13 +44,13 @@ class Parcel:
     def join(cls, parcels: Sequence["Parcel"]) -> "Parcel":
         if len(parcels) == 1:
             return parcels[0]
-        arrays = {n: np.concatenate([p.arrays[n] for p in parcels]) for n in parcels[0].arrays}
+        arrays = {n: stacked([p.arrays[n] for p in parcels]) for n in parcels[0].arrays}
         labels = [each.labels for each in parcels if each.labels is not None]
         return cls(arrays, join_labels(labels) if labels else None)
 
     @classmethod
     def of_rows(cls, rows: Rows) -> "Parcel":
-        return cls({VALUES: rows.read(), **rows.read_keys()}, rows.labels())
+        return cls({VALUES: rows.read_as_stored(), **rows.read_keys()}, rows.labels())
 
     def as_rows(self) -> Rows:
         keys = {name: Rows.of(array, array.dtype) for name, array in self.arrays.items()}
@@ -59,11 +64,9 @@ class Parcel:
             table = pa.Table.from_pandas(levels, preserve_index=False)
         columns, fields = table.columns, list(table.schema)
         for name, array in self.arrays.items():
-            kind = pa.binary(array.itemsize * int(np.prod(array.shape[1:])))
-            content = pa.py_buffer(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
-            columns.append(pa.Array.from_buffers(kind, len(array), [None, content]))
-            layout = json.dumps([array.dtype.str, array.shape[1:]])
-            fields.append(pa.field(name, kind, metadata={"layout": layout}))
+            column, layout = _as_bytes(array)
+            columns.append(column)
+            fields.append(pa.field(name, column.type, metadata={"layout": json.dumps(layout)}))
         return pa.Table.from_arrays(columns, schema=pa.schema(fields, table.schema.metadata))
 
     @classmethod
@@ -71,15 +74,41 @@ class Parcel:
         arrays, labels = {}, None
         for field, column in zip(table.schema, table.columns):
             if field.metadata and b"layout" in field.metadata:
-                dtype, shape = json.loads(field.metadata[b"layout"])
-                chunks = [np.frombuffer(each.buffers()[1], np.uint8) for each in column.chunks]
-                width = field.type.byte_width
-                content = [own[: len(each) * width] for own, each in zip(chunks, column.chunks)]
-                arrays[field.name] = np.concatenate(content).view(dtype).reshape(-1, *shape)
+                layout = json.loads(field.metadata[b"layout"])
+                arrays[field.name] = stacked([_from_bytes(each, *layout) for each in column.chunks])
         if (levels := table.drop_columns(list(arrays))).num_columns:
             frame = levels.to_pandas()
             labels = frame.set_index(list(frame)).index.set_names(label_names)
         return cls(arrays, labels)
+
+
+def _entry_type(dtype: np.dtype | str) -> np.dtype:
+    return np.dtype([("column", "<i8"), ("value", dtype)])
+
+
+def _as_bytes(array: Values) -> tuple[pa.Array, list[Any]]:
+    layout = [array.dtype.str, array.shape[1:]]
+    if isinstance(array, SparseRows):
+        entries = np.empty(len(array.values), _entry_type(array.dtype))
+        entries["column"], entries["value"] = array.columns, array.values
+        buffers = array.starts.astype(np.int64) * entries.itemsize, entries.view(np.uint8)
+        return pa.Array.from_buffers(
+            pa.large_binary(), len(array), [None, *map(pa.py_buffer, buffers)]
+        ), layout
+    kind = pa.binary(array.itemsize * int(np.prod(array.shape[1:])))
+    content = pa.py_buffer(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
+    return pa.Array.from_buffers(kind, len(array), [None, content]), layout
+
+
+def _from_bytes(chunk: pa.Array, dtype: str, shape: list[int]) -> Values:
+    """Of a chunk as a stream gives it, which starts at the beginning of its buffers."""
+    if chunk.type != pa.large_binary():
+        count = len(chunk) * int(np.prod(shape))
+        return np.frombuffer(chunk.buffers()[1], dtype, count).reshape(-1, *shape)
+    kind, (_, ends, content) = _entry_type(dtype), chunk.buffers()
+    starts = np.frombuffer(ends, np.int64, len(chunk) + 1) // kind.itemsize
+    entries = np.frombuffer(content or b"", kind, starts[-1])[starts[0] :]
+    return SparseRows(starts - starts[0], entries["column"].copy(), entries["value"].copy(), *shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,21 +127,20 @@ class Buckets:
         return cls(starts[:-1], parcel if is_in_place else parcel.take(order[: starts[-2]]))
 
     def spill(self, file: Location) -> "SpilledBuckets":
-        """The file is an index and then one Arrow stream a bucket. It appears whole."""
-        table, streams = self.parcel.as_table(), []
-        for start, stop in zip(self.starts, self.starts[1:]):
-            sink = pa.BufferOutputStream()
-            if start < stop:
-                with pa.ipc.new_stream(sink, table.schema) as writer:
-                    writer.write_table(table.slice(start, stop - start))
-            streams.append(sink.getvalue())
-        index = np.zeros((3, len(self.starts)), "<u8")
-        index[0], index[1] = self.starts, np.cumsum([index.nbytes, *map(len, streams)])
-        index[2, :-1] = [*map(xxh3_64_intdigest, streams)]
-        index[2, -1] = xxh3_64_intdigest(index.ravel()[:-1].data)
+        """The file is one Arrow stream a bucket, and then an index. It appears whole."""
+        table, index = self.parcel.as_table(), np.zeros((3, len(self.starts)), "<u8")
+        index[0] = self.starts
         with (unfinished := file.parent / uuid.uuid4().hex).writing() as out:
-            for content in (index.tobytes(), *streams):
-                out.write(memoryview(content))
+            for bucket, (start, stop) in enumerate(pairwise(self.starts.tolist())):
+                stream = io.BytesIO()
+                if start < stop:
+                    with pa.ipc.new_stream(stream, table.schema) as writer:
+                        writer.write_table(table.slice(start, stop - start))
+                out.write(content := stream.getvalue())
+                index[1, bucket + 1] = index[1, bucket] + len(content)
+                index[2, bucket] = xxh3_64_intdigest(content)
+            index[2, -1] = xxh3_64_intdigest(index.ravel()[:-1].data)
+            out.write(index.tobytes())
         unfinished.move_to(file)
         return SpilledBuckets(file, index)
 
@@ -133,7 +161,7 @@ class SpilledBuckets:
         content = memoryview(file.read_if_there() or b"")
         if len(content) < 24 * (count + 1):
             return None
-        index = np.frombuffer(content, "<u8", 3 * (count + 1)).reshape(3, -1).copy()
+        index = np.frombuffer(content[-24 * (count + 1) :], "<u8").reshape(3, -1).copy()
         if xxh3_64_intdigest(index.ravel()[:-1].data) != index[2, -1]:
             return None
         streams = (content[start:stop] for start, stop in zip(index[1], index[1, 1:]))

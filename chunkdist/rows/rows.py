@@ -1,14 +1,17 @@
 """`Rows`: a window on an input's numbers and labels, wherever its partitions are."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from chunkdist.kernels.sparse_rows import SparseRows, Values, stacked
 from chunkdist.rows.labels import LabelType, join_labels
 from chunkdist.rows.partitions import Extent, InMemory, Partition, Sliceable, Streamed
 from chunkdist.runtime.grid import inside, ranges, spans
@@ -22,7 +25,9 @@ POSITION = "position"
 """The key in which rows that were put in another order keep their first positions."""
 
 
-def as_float(values: ArrayLike, dtype: np.dtype) -> np.ndarray:
+def as_float(values: ArrayLike | SparseRows, dtype: np.dtype) -> np.ndarray:
+    if isinstance(values, SparseRows):
+        return values.dense(dtype)
     if isinstance(values, np.ma.MaskedArray):
         return np.ma.filled(values.astype(dtype), np.nan)
     return np.asarray(values, dtype)
@@ -40,13 +45,16 @@ class Rows:
     label_type: LabelType | None = None
     keys: Mapping[str, "Rows"] = field(default_factory=dict)
     """More about each row, such as its group, by the option that gave it. It is never streamed."""
+    entries: int | None = None
+    """If they are sparse, about how many values a row stores."""
 
     @classmethod
     def of(cls, values: Sliceable, dtype: np.dtype) -> "Rows":
         """From anything two-dimensional that has a shape and can be sliced."""
         rows, features = map(range, values.shape)  # type: ignore[attr-defined]
-        kind = InMemory if isinstance(values, np.ndarray) else Partition
-        return cls(rows, features, dtype, [kind((rows, features), values)])
+        kind = InMemory if isinstance(values, Values) else Partition
+        entries = values.entries_per_row if isinstance(values, SparseRows) else None
+        return cls(rows, features, dtype, [kind((rows, features), values)], entries=entries)
 
     @classmethod
     def end_to_end(cls, pieces: Sequence["Rows"]) -> "Rows":
@@ -62,8 +70,9 @@ class Rows:
         values = [p for each, to in zip(pieces, spans) for p in moved(each.partitions, to)]
         labels = [p for each, to in zip(pieces, spans) for p in moved(each.label_partitions, to)]
         keys = {role: cls.end_to_end([each.keys[role] for each in pieces]) for role in first.keys}
-        positions = range(spans[-1].stop)
-        return cls(positions, first.features, first.dtype, values, labels, first.label_type, keys)
+        whole = replace(first, positions=range(spans[-1].stop), keys=keys)
+        entries = max(each.entries or 0 for each in pieces) or None
+        return replace(whole, partitions=values, label_partitions=labels, entries=entries)
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -74,7 +83,7 @@ class Rows:
         values = _within(self.partitions, self._value_bounds, extent)
         labels = _within(self.label_partitions, self._label_bounds, extent[:1])
         keys = {role: each[down] for role, each in self.keys.items()}
-        return Rows(*extent, self.dtype, values, labels, self.label_type, keys)
+        return Rows(*extent, self.dtype, values, labels, self.label_type, keys, self.entries)
 
     @cached_property
     def _value_bounds(self) -> np.ndarray:
@@ -102,13 +111,26 @@ class Rows:
 
     def transposed(self) -> "Rows":
         partitions = [each.transposed() for each in self.partitions]
-        return Rows(self.features, self.positions, self.dtype, partitions)
+        entries = self.entries
+        if entries is not None:
+            known = (each.data for each in partitions if isinstance(each.data, SparseRows))
+            entries = sum(each.entries_per_row for each in known) or len(self)
+        return Rows(self.features, self.positions, self.dtype, partitions, entries=entries)
 
     # Where they are
 
     @property
     def nbytes(self) -> int:
-        return len(self.positions) * len(self.features) * self.dtype.itemsize
+        return len(self) * self._value_bytes
+
+    @property
+    def width(self) -> int:
+        """How many values a row stores."""
+        return self.entries or len(self.features)
+
+    @property
+    def _value_bytes(self) -> int:
+        return self.width * (self.dtype.itemsize + (8 if self.entries else 0))
 
     @property
     def label_bytes(self) -> int:
@@ -118,7 +140,7 @@ class Rows:
     def row_bytes(self) -> int:
         """With its label, its keys, and room for more of those."""
         keys = sum(len(each.features) * each.dtype.itemsize for each in self.keys.values())
-        return len(self.features) * self.dtype.itemsize + self.label_bytes + keys + 32
+        return self._value_bytes + self.label_bytes + keys + 32
 
     @property
     def is_streamed(self) -> bool:
@@ -135,10 +157,10 @@ class Rows:
     @property
     def streamed_partition_bytes(self) -> int:
         """The size of the largest that has to be computed whole."""
-        cell, label = self.dtype.itemsize, self.label_bytes
+        cell, label = self._value_bytes / max(1, len(self.features)), self.label_bytes
         extents = (each.extent for each in self.partitions if isinstance(each, Streamed))
-        return max(
-            (len(rows) * (len(across) * cell + label) for rows, across in extents), default=0
+        return int(
+            max((len(rows) * (len(across) * cell + label) for rows, across in extents), default=0)
         )
 
     def cuts(self, most: int, axis: int = 0) -> list[slice]:
@@ -155,7 +177,7 @@ class Rows:
 
     def task_cuts(self, sizes: Sizes, axis: int = 0) -> list[slice]:
         """The spans for the tasks of a pass that reads each value once."""
-        shape = len(self), len(self.features)
+        shape = len(self), self.width if sizes.is_sparse else len(self.features)
         return self.cuts(sizes.linear_block(shape[axis], shape[1 - axis], self.is_streamed), axis)
 
     def deferred(self) -> "Call[Rows]":
@@ -183,6 +205,23 @@ class Rows:
             values[tuple(map(inside, own, extent))] = as_float(partition.read(own), self.dtype)
         return values
 
+    def read_sparse(self) -> SparseRows:
+        bands, extent = defaultdict[int, list[SparseRows]](list), (self.positions, self.features)
+        for partition in sorted(self.partitions, key=lambda each: each.extent[1].start):
+            values = partition.read(window := partition.shared_with(extent))
+            own = values if isinstance(values, SparseRows) else as_float(values, self.dtype)
+            bands[window[0].start].append(SparseRows.of(own).astype(self.dtype))
+        if not bands:
+            return SparseRows(np.zeros(1, int), np.empty(0, int), np.empty(0), len(self.features))
+        return SparseRows.stacked([SparseRows.side_by_side(bands[top]) for top in sorted(bands)])
+
+    def read_as_stored(self) -> Values:
+        return self.read_sparse() if self.entries else self.read()
+
+    def read_for(self, sizes: Sizes) -> Any:
+        """As the job's kernel takes them."""
+        return self.read_sparse() if sizes.is_sparse else self.read()
+
     def read_keys(self) -> dict[str, np.ndarray]:
         return {role: np.ascontiguousarray(each.read()) for role, each in self.keys.items()}
 
@@ -197,7 +236,7 @@ class Rows:
 
     def read_at(self, positions: np.ndarray, sizes: Sizes) -> np.ndarray:
         """The values at these positions, which are in order."""
-        found = [np.empty((0, len(self.features)), self.dtype)]
+        found = [self.no_data()[:0].read_for(sizes)]
         for batch in spans(len(self), sizes.batch):
             own = self.positions[batch]
             wanted = (
@@ -205,8 +244,10 @@ class Rows:
             )
             if len(wanted):
                 check_stop()
-                found.append(self[batch][wanted[0] : wanted[-1] + 1].read()[wanted - wanted[0]])
-        return np.concatenate(found)
+                found.append(
+                    self[batch][wanted[0] : wanted[-1] + 1].read_for(sizes)[wanted - wanted[0]]
+                )
+        return stacked(found[1:] or found)
 
     def first_positions(self, positions: np.ndarray) -> np.ndarray:
         """For a copy in another order, where the rows at these positions were in the input."""

@@ -3,6 +3,7 @@
 import numpy as np
 
 from chunkdist.kernels.numerics import incomplete_rows
+from chunkdist.kernels.sparse_rows import stacked
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.runner import Runner
 from chunkdist.runtime.sizes import Sizes
@@ -40,7 +41,7 @@ def spread_sample(
                     work=1,
                 )
             )
-    return np.concatenate((runner.local() if rows.is_in_memory else runner).run(calls, "Sampling"))
+    return stacked((runner.local() if rows.is_in_memory else runner).run(calls, "Sampling"))
 
 
 def quick_sample(rows: Rows, count: int, runner: Runner) -> np.ndarray:

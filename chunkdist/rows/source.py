@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from dask.base import is_dask_collection
 
+from chunkdist.kernels.sparse_rows import Values, as_values
 from chunkdist.rows.partitions import Streamed
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.collections import Partitions, partitions_of
@@ -22,7 +23,7 @@ LIKELY_PARTITION_ROWS = 100_000
 class Contents(NamedTuple):
     """One partition's values, with the labels that came with them."""
 
-    values: np.ndarray
+    values: Values
     labels: pd.Index | None = None
     keys: Mapping[str, np.ndarray] | None = None
 
@@ -38,6 +39,7 @@ class Source:
     """Takes a partition of a dask DataFrame apart."""
     workers_can_slice: bool = False
     """True of a Zarr array, say, but not of an open file."""
+    is_sparse: bool = False
 
     @cached_property
     def is_dask(self) -> bool:
@@ -66,6 +68,8 @@ class Source:
 
     @property
     def most_bytes(self) -> float:
+        if self.is_sparse:
+            return np.inf if self.is_dask else self.data.nbytes
         return np.inf if self.length is None else self.length * self.columns * self.dtype.itemsize
 
     @cached_property
@@ -87,7 +91,7 @@ class Source:
             return Rows.of(self.data, self.dtype)
         down, across = map(ranges, self.data.chunks)
         partitions = [
-            Streamed((down[row], across[column]), Call(np.asanyarray, key))
+            Streamed((down[row], across[column]), Call(as_values, key))
             for (row, column), key in np.ndenumerate(self._partitions.keys)
             if down[row] and across[column]
         ]
@@ -97,13 +101,20 @@ class Source:
         """A two-dimensional array of calls, each of which gives one partition's `Contents`."""
         if self.is_dask:
             keys = self._partitions.keys
-            calls = [Call(self.split or Contents, key) for key in keys.flat]
+            calls = [Call(self.split or _contents, key) for key in keys.flat]
             return np.array(calls).reshape(len(keys), -1)
         rows = self.rows()
+        if self.is_sparse:
+            cuts = rows.cuts(sizes.sorted_block(None, rows.row_bytes))
+            return np.array([[Call(_read, rows[cut])] for cut in cuts])
         height = min(sizes.batch, rows.task_cuts(sizes)[0].stop)
         down, across = rows.cuts(height), rows.cuts(sizes.panel(height), axis=1)
         return np.array([[Call(_read, rows[r, c]) for c in across] for r in down])
 
 
 def _read(rows: Rows) -> Contents:
-    return Contents(rows.read())
+    return Contents(rows.read_as_stored())
+
+
+def _contents(block: Any) -> Contents:
+    return Contents(as_values(block))

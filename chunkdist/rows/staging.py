@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from xxhash import xxh3_64_intdigest
 
+from chunkdist.kernels.sparse_rows import SparseRows, Values
 from chunkdist.rows.labels import LabelType, storable
 from chunkdist.rows.partitions import Partition, Streamed
 from chunkdist.rows.rows import Rows, as_float
@@ -84,6 +85,36 @@ class StagedValues:
 
 
 @dataclass(frozen=True)
+class StagedSparse:
+    starts: StagedValues
+    columns: StagedValues
+    values: StagedValues
+    features: int
+
+    @classmethod
+    def write(cls, rows: SparseRows, scratch: Scratch) -> "StagedSparse":
+        # With one more entry, so that no file is empty.
+        arrays = (
+            np.append(each, each.dtype.type(0)) for each in (rows.starts, rows.columns, rows.values)
+        )
+        starts, columns, values = (StagedValues.write(each[:, None], scratch) for each in arrays)
+        return cls(starts, columns, values, rows.features)
+
+    def __getitem__(self, key: tuple[slice, slice]) -> SparseRows:
+        (rows, columns), only = key, slice(0, 1)
+        starts = self.starts[slice(rows.start, rows.stop + 1), only][:, 0].astype(np.int64)
+        entries = slice(int(starts[0]), int(starts[-1]) + 1)
+        own, values = (each[entries, only][:-1, 0].copy() for each in (self.columns, self.values))
+        return SparseRows(starts - starts[0], own, values, self.features)[:, columns]
+
+
+def stage(values: Values, scratch: Scratch) -> StagedValues | StagedSparse:
+    if isinstance(values, SparseRows):
+        return StagedSparse.write(values, scratch)
+    return StagedValues.write(values, scratch)
+
+
+@dataclass(frozen=True)
 class StagedLabels:
     file: StagedFile
     names: list[Any]
@@ -109,7 +140,7 @@ def with_staged_labels(rows: Rows, labels: pd.Index, scratch: Scratch, most: int
 
 def staged_here(rows: Rows, scratch: Scratch) -> Rows:
     """Rows that are in memory, staged by this thread as one partition."""
-    values = Partition((rows.positions, rows.features), StagedValues.write(rows.read(), scratch))
+    values = Partition((rows.positions, rows.features), stage(rows.read_as_stored(), scratch))
     keys = {role: staged_here(each, scratch) for role, each in rows.keys.items()}
     staged, labels = replace(rows, partitions=[values], keys=keys), rows.labels()
     return staged if labels is None else with_staged_labels(staged, labels, scratch, len(rows))
@@ -129,7 +160,7 @@ def staged_copy(rows: Rows, scratch: Scratch, runner: Runner) -> Rows:
         ]
 
     values, labels = (
-        staged(rows.partitions, StagedValues.write),
+        staged(rows.partitions, stage),
         staged(rows.label_partitions, StagedLabels.write),
     )
     written = runner.run(values + labels, "Staging")
@@ -144,6 +175,10 @@ def holding_on_to(scratch: Scratch, rows: Rows) -> Rows:
         data = partition.data
         if isinstance(data, StagedValues):
             return replace(partition, data=replace(data, scratch=scratch))
+        if isinstance(data, StagedSparse):  # One reference does.
+            return replace(
+                partition, data=replace(data, starts=replace(data.starts, scratch=scratch))
+            )
         if isinstance(data, StagedLabels):
             return replace(partition, data=replace(data, file=replace(data.file, scratch=scratch)))
         return partition
@@ -155,7 +190,9 @@ def holding_on_to(scratch: Scratch, rows: Rows) -> Rows:
 
 def is_staged(rows: Rows) -> bool:
     partitions = (*rows.partitions, *rows.label_partitions)
-    is_own = any(isinstance(each.data, StagedValues | StagedLabels) for each in partitions)
+    is_own = any(
+        isinstance(each.data, StagedValues | StagedSparse | StagedLabels) for each in partitions
+    )
     return is_own or any(map(is_staged, rows.keys.values()))
 
 

@@ -21,8 +21,9 @@ SEARCH_TASK_WORK = 2**40  # Terms in a search task: some seconds, which a killed
 LEAST_TASK_WORK = 2**25  # Terms that make a task worth its cost.
 LEAST_QUERIES = 2048  # Fewer would spend much of a task on preparing the corpus.
 CORPUS_BATCH_CELLS = 2**22
+SPARSE_CORPUS_BATCH = 2**16
 PREPARING = 16  # Preparing a row costs about as much as this many pairs.
-SORTING_COPIES = 6  # As read, joined, sorted, converted and written.
+SORTING_COPIES = 12  # As read, joined, sorted and written, and as much that malloc keeps.
 BUCKET_BYTES, FEW_BUCKETS = 2**23, 256
 LEAST_SEARCH_BATCH = 512  # With fewer rows, preparing a batch costs more than searching it.
 LARGE_K, CANDIDATE_WORK = 128, 16_000  # The terms that cost as much as one neighbour's candidates.
@@ -44,6 +45,8 @@ class Sizes:
     """Whether the metric has to see all features of a row together."""
     requested_rows: int | None = None
     """The user's ``chunks=``."""
+    is_sparse: bool = False
+    """If so, `features` counts only those that a row stores."""
 
     def require_whole_rows_to_fit(self, name: str) -> None:
         size, threads = 2 * CELL_BYTES * self.features, self.budget.threads
@@ -207,6 +210,8 @@ class Sizes:
 
     def corpus_batch(self, corpus: int) -> int:
         """Long enough for cutoffs to tighten within it, and short enough for threads to share."""
+        if self.is_sparse:  # Each query walks each batch anew, with sums that should stay in cache.
+            return min(self.batch, self.even(corpus, SPARSE_CORPUS_BATCH))
         rows = self.even(
             corpus, max(CORPUS_BATCH_CELLS // self.features, 4 * LEAST_QUERIES), LEAST_QUERIES
         )
@@ -226,7 +231,11 @@ class Sizes:
 
     def is_k_large(self, k: int, corpus: int) -> bool:
         """Whether computing every pair costs less than sifting so many candidates."""
-        return k >= LARGE_K and corpus * (self.features + 64) <= CANDIDATE_WORK * k
+        return (
+            k >= LARGE_K
+            and not self.is_sparse
+            and corpus * (self.features + 64) <= CANDIDATE_WORK * k
+        )
 
     def index_batch(self, corpus: int, is_tree: bool) -> int:
         """For a corpus that stays prepared, and that threads share out for a few queries."""

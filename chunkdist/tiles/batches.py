@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from chunkdist.metrics.batch import Batch
+from chunkdist.metrics.sparse import SparseBatch
 from chunkdist.rows.rows import POSITION, Rows
 from chunkdist.runtime.grid import inside, overlap
 from chunkdist.tiles.evaluators import Evaluator
@@ -20,7 +21,7 @@ class Prepared:
     """Consecutive rows, as an `Evaluator` takes them."""
 
     rows: range
-    data: Batch | Rows
+    data: Batch | SparseBatch | Rows
     keys: dict[str, np.ndarray] = field(default_factory=dict)
     cache: dict[Hashable, Any] = field(default_factory=dict)
     """What a tiling has made of them."""

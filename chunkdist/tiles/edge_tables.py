@@ -7,16 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from chunkdist.kernels import reduce
-from chunkdist.kernels.formula import trace
 from chunkdist.metrics.batch import Pairs
 from chunkdist.rows.labels import LabelType, label_columns
 from chunkdist.rows.rows import Rows
-from chunkdist.runtime.grid import spans
 from chunkdist.tiles.edges import Edges
 from chunkdist.tiles.evaluators import Evaluator
-
-BOTH_PRESENT = trace(lambda u, v, used: np.isfinite(u) & np.isfinite(v) & (used > 0), 3)
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,14 +22,16 @@ class EdgeDetails:
     wants_counts: bool = False
 
     def add_to(self, edges: Edges, x: Rows, y: Rows) -> Edges:
+        evaluator = self.evaluator
         counts = np.zeros(len(edges), np.int64) if self.wants_counts else None
         signs = np.ones(len(edges), np.int8) if self.evaluator.is_absolute else None
         if counts is not None or signs is not None:
             for at, u, v, pairs in self._batch_by_batch(edges, x, y):
+                sums = evaluator.sums(evaluator.prepare(u), evaluator.prepare(v), pairs)
                 if counts is not None:
-                    counts[at] = self._shared_counts(u, v, pairs)
+                    counts[at] = sums.count
                 if signs is not None:
-                    signs[at] = np.where(self._values(u, v, pairs) < 0, -1, 1)
+                    signs[at] = np.where(evaluator.finish(sums) < 0, -1, 1)
         return replace(edges, target=y.labels_at(edges.j), count=counts, sign=signs)
 
     def _batch_by_batch(
@@ -46,18 +43,6 @@ class EdgeDetails:
         for (down, across), at in batch_pairs.items():
             u, v = (side[n * size : (n + 1) * size] for side, n in ((x, down), (y, across)))
             yield at, u, v, (i[at] % size, j[at] % size)
-
-    def _shared_counts(self, u: Rows, v: Rows, pairs: Pairs) -> np.ndarray:
-        kernel, counts = self.evaluator.kernel, np.zeros(len(pairs[0]))
-        used = np.ones(kernel.size) if kernel.w is None else kernel.w
-        for panel in spans(kernel.size, self.evaluator.sizes.panel(len(u) + len(v))):
-            values = u[:, panel].read(), v[:, panel].read()
-            counts += reduce.pairs(BOTH_PRESENT, "add", *values, *pairs, used[panel])[0]
-        return counts
-
-    def _values(self, u: Rows, v: Rows, pairs: Pairs) -> np.ndarray:
-        evaluator = self.evaluator
-        return evaluator.finish(evaluator.sums(evaluator.prepare(u), evaluator.prepare(v), pairs))
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ class Evaluator:
 
     @quietly
     def prepare(self, rows: Rows) -> Batch | Rows:
-        return self.kernel.prepare(rows.read())
+        return self.kernel.prepare(rows.read_for(self.sizes))
 
     @quietly
     def sums(self, x: Any, y: Any, at: Pairs | None, work: float = 0) -> Sums:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from chunkdist.kernels.labelled_sums import add_pairs, add_to_columns, add_to_rows, blank_unallowed
+from chunkdist.kernels.labelled_sums import add_pairs, add_tile, blank_unallowed
 from chunkdist.rows.parcels import Parcel
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.grid import inside
@@ -113,9 +113,9 @@ class SumByLabel(Reducer[Values, RowSums]):
         if isinstance(tile, DenseTile):
             values, corner = tile.all_scores()
             blank_unallowed(values, corner, tile.batches.allowed)
-            add_to_rows(x_sums[tile.rows], values, y_labels[tile.columns])
-            if is_mirrored:
-                add_to_columns(y_sums[tile.columns], values, x_labels[tile.rows])
+            mirror_sums = y_sums[tile.columns if is_mirrored else slice(0)]
+            labels = x_labels[tile.rows], y_labels[tile.columns]
+            add_tile(x_sums[tile.rows], mirror_sums, values, *labels)
             return
         i, j, values = tile.pairs_within(np.inf)
         add_pairs(x_sums, i, y_labels[j], values)

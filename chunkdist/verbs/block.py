@@ -8,6 +8,7 @@ from chunkdist.containers import unwrap_all
 from chunkdist.containers.types import Data
 from chunkdist.kernels.numerics import quietly
 from chunkdist.metrics import Metric
+from chunkdist.metrics.sparse import kernel_for
 from chunkdist.prepare.aligning import with_columns_in_order
 from chunkdist.prepare.checks import refuse_bad_values
 from chunkdist.prepare.inputs import Input
@@ -32,10 +33,11 @@ def block(metric: Metric, x: Data, y: Data) -> np.ndarray:
     runner = Runner(
         replace(Budget.of_this_process(None), threads=1), progress=False, in_process=True
     )
-    sizes = Sizes(runner.budget, settings.size, whole_rows=True)
+    is_sparse = settings.entries is not None
+    sizes = Sizes(runner.budget, settings.entries or settings.size, True, is_sparse=is_sparse)
     if statistics_needed(request, settings, sizes):
         raise ValueError(f"{metric.name} needs statistics; get it from chunkdist.fit(data, ...).")
-    values = [table.source.rows().read() for table in tables]
+    values = [table.source.rows().read_for(sizes) for table in tables]
     asked = SurveyRequest(domain=family.domain(settings), undefined_rows=family.undefined_rows)
     for name, table, own in zip("XY", tables, values):
         rows = Rows.of(own, own.dtype)
@@ -44,7 +46,7 @@ def block(metric: Metric, x: Data, y: Data) -> np.ndarray:
         )
     if not all(map(len, values)):
         return np.empty((len(values[0]), len(values[1])), settings.dtype)
-    kernel = family(request.metric, settings)
+    kernel = kernel_for(request.metric, settings)
     return kernel.finish(kernel.tile(*map(kernel.prepare, values)))
 
 

@@ -135,7 +135,9 @@ class Index:
 def _in_memory(job: Job) -> Input:
     """A copy that shares nothing with the user's data."""
     rows, table = job.x.rows, job.x.table
-    size = rows.nbytes + len(rows) * len(rows.features) * PREPARED_CELL_BYTES
+    size = rows.nbytes + len(rows) * job.sizes.features * PREPARED_CELL_BYTES * (
+        1 + 3 * job.sizes.is_sparse
+    )
     remedy = "Search it with other= in place of an index, which needs no more than memory=."
     require_memory(size, f"An index of {len(rows):,} rows", remedy)
     calls = [
@@ -143,7 +145,8 @@ def _in_memory(job: Job) -> Input:
     ]
     parcels = job.x.runner(job.runner).run(calls, "Reading")
     whole = Parcel.join(parcels) if parcels[1:] else copy.deepcopy(parcels[0])
-    values, samples = np.ascontiguousarray(whole.arrays[VALUES]), table.samples
+    values, samples = whole.arrays[VALUES], table.samples
+    values = values if rows.entries else np.ascontiguousarray(values)
     if samples.index is None:
         samples = replace(samples, index=whole.labels)
     keys = {

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from chunkdist.metrics.sparse import kernel_for
 from chunkdist.prepare.job import Job
 from chunkdist.prepare.keys import windows
+from chunkdist.rows.rows import Rows
 from chunkdist.runtime.grid import Grid
 from chunkdist.tiles.evaluators import Evaluator
 from chunkdist.tiles.reducers import Reducer
@@ -21,7 +23,7 @@ from chunkdist.tiles.searches.by_place import ByPlace
 def evaluator_of(job: Job, is_direct: bool = False) -> Evaluator:
     kernel, metric = job.kernel, job.request.metric
     if is_direct:
-        kernel = metric.family(metric, replace(job.settings, is_direct=True))
+        kernel = kernel_for(metric, replace(job.settings, is_direct=True))
     return Evaluator.of(kernel, job.sizes, bool(job.options.absolute))
 
 
@@ -46,9 +48,14 @@ def searcher(
     evaluator: Evaluator | None = None,
     is_triangle: bool = False,
     with_labels: bool = False,
+    rows: Rows | None = None,
 ) -> Searcher[Found]:
-    """With `is_triangle`, only the pairs i < j. With `with_labels`, the corpus keeps its own."""
-    queries, corpus, index = job.x.rows, job.y.rows, job.request.corpus
+    """With `is_triangle`, only the pairs i < j. With `with_labels`, the corpus keeps its own.
+
+    `rows` stand in for those of a job that has one input.
+    """
+    queries, corpus = (job.x.rows, job.y.rows) if rows is None else (rows, rows)
+    index = job.request.corpus
     is_indexed = index is not None and index.input.source_rows is job.y.source_rows
     schedule = Search(
         is_self=job.is_self,

@@ -16,7 +16,7 @@ from chunkdist.storage.location import PathLike, StorageOptions
 F = TypeVar("F", bound=Callable[..., object])
 
 SHARED = """
-data : DataFrame, DataArray, Dataset, Arrow table or 2-D array
+data : DataFrame, DataArray, Dataset, Arrow table, or 2-D array, dense or sparse
     In memory, or chunked (dask, Zarr) for a lazy result.
 metric : str, callable or Metric
     A name such as ``'cosine'``, a function ``f(u, v)``, or a `Metric`.

@@ -20,7 +20,13 @@ from chunkdist.prepare.request import (
     Verb,
     whole_number,
 )
-from chunkdist.prepare.row_facts import are_usable, require_symmetric, whole_key, with_key
+from chunkdist.prepare.row_facts import (
+    are_usable,
+    in_order_of_label,
+    require_symmetric,
+    whole_key,
+    with_key,
+)
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.grid import Block
 from chunkdist.runtime.tasks import Call
@@ -61,7 +67,7 @@ def _clusters(job: Job) -> "ColumnResult | Frame":
     def add(links: Edges) -> None:
         forest.add(links, is_core[links.i], is_core[links.j])
 
-    searcher(with_key(job, CORE, is_core), Links(limit), is_triangle=True).each_part(add)
+    searcher(job, Links(limit), rows=with_key(job, CORE, is_core), is_triangle=True).each_part(add)
     return column_of(job, "cluster", forest.clusters(is_core))
 
 
@@ -85,19 +91,21 @@ def _label_numbers(job: Job) -> np.ndarray:
 def _silhouette(job: Job) -> "ColumnResult | Frame":
     labels = _label_numbers(job)
     scores = np.full(len(labels), np.nan, job.kernel.dtype)
+    rows, first_positions = in_order_of_label(job, with_key(job, LABEL, labels))
 
     def score(part: RowSums) -> None:
-        at = np.flatnonzero(labels[part.i] >= 0)
-        (totals, counts), own = part.sums[at].T, (labels[part.i[at]], np.arange(len(at)))
+        is_scored = labels[first_positions[part.i]] >= 0
+        at = first_positions[part.i[is_scored]]
+        (totals, counts), own = part.sums[is_scored].T, (labels[at], np.arange(len(at)))
         with np.errstate(all="ignore"):
             means = totals / counts
             inside, means[own] = means[own], np.nan
             outside = np.fmin.reduce(means)
             ratio = (outside - inside) / np.maximum(inside, outside)
         # As in scikit-learn, a row that is alone in its cluster, or at 0 from all, scores 0.
-        scores[part.i[at]] = np.where(np.isnan(outside), np.nan, np.nan_to_num(ratio))
+        scores[at] = np.where(np.isnan(outside), np.nan, np.nan_to_num(ratio))
 
-    searcher(with_key(job, LABEL, labels), SumByLabel(int(labels.max()) + 1)).each_part(score)
+    searcher(job, SumByLabel(int(labels.max()) + 1), rows=rows).each_part(score)
     return column_of(job, "silhouette", scores)
 
 

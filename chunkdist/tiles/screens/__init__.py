@@ -8,10 +8,12 @@ from collections.abc import Callable
 import numpy as np
 
 from chunkdist.metrics.geometry import Geometry
+from chunkdist.metrics.sparse import SparseKernel
 from chunkdist.tiles.evaluators import Evaluator
 from chunkdist.tiles.reducers import Wanted
 from chunkdist.tiles.screens.angles import AngleScreen
 from chunkdist.tiles.screens.frame import Frame
+from chunkdist.tiles.screens.postings import PostingsScreen
 from chunkdist.tiles.screens.products import ProductScreen
 from chunkdist.tiles.screens.tree import TreeScreen
 from chunkdist.tiles.tilings import DenseTiling, ListedTiling, Tiling
@@ -40,7 +42,8 @@ def tiling_for_small_groups(evaluator: Evaluator, wanted: Wanted | None, sample:
     kernel, geometry = evaluator.kernel, _geometry(evaluator, wanted)
     if geometry is not None and geometry.p == 2:
         return ProductScreen.of(kernel, geometry, 1, 1, np.inf, sample)
-    return ListedTiling() if kernel.largest_tile else DenseTiling(evaluator.sizes.group_tile)
+    is_listed_anyway = kernel.largest_tile or (isinstance(kernel, SparseKernel) and not kernel.form)
+    return ListedTiling() if is_listed_anyway else DenseTiling(evaluator.sizes.group_tile)
 
 
 def tiling_for_search(
@@ -49,6 +52,8 @@ def tiling_for_search(
     """The fastest way to find the wanted pairs."""
     kernel, sizes, geometry = evaluator.kernel, evaluator.sizes, _geometry(evaluator, wanted)
     dense = DenseTiling(min(sizes.tile, kernel.largest_tile or sizes.tile))
+    if isinstance(kernel, SparseKernel) and kernel.form and wanted and not evaluator.is_absolute:
+        return PostingsScreen(kernel, kernel.form, dense)
     if geometry is None or wanted is None:
         return dense
     # A tree has to open more boxes with each dimension, and rivals a slower loop where p is not 2.

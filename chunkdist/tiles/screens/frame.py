@@ -83,15 +83,20 @@ def _hash_factors() -> np.ndarray:
     return np.random.default_rng(0).integers(2**63, size=2**17, dtype=np.uint64) | np.uint64(1)
 
 
+def count_copies(words: np.ndarray, rows: Prepared) -> np.ndarray:
+    """For each row, how many earlier ones have its words, and its keys too."""
+    kinds = np.zeros(len(rows), np.uint64)
+    for role in sorted(rows.keys.keys() & {"by", "exclude"}):
+        for bits in rows.keys[role].view(np.uint64).T:
+            kinds = hash_array(kinds ^ bits)
+    return earlier_copies(words, kinds, _hash_factors())
+
+
 def can_be_neighbor(rows: Prepared, k: int | None) -> np.ndarray:
     """Ties go by position, so of identical rows only the first k + 1 can be among anyone's k."""
     if k is None:
         return rows.batch.is_defined
     if "copies" not in rows.cache:
         words = np.ascontiguousarray(rows.batch.raw).view(f"u{rows.batch.raw.itemsize}")
-        kinds = np.zeros(len(rows), np.uint64)  # Copies count only if their keys agree too.
-        for role in rows.keys.keys() & {"by", "exclude"}:
-            for bits in rows.keys[role].view(np.uint64).T:
-                kinds = hash_array(kinds ^ bits)
-        rows.cache["copies"] = earlier_copies(words, kinds, _hash_factors())
+        rows.cache["copies"] = count_copies(words, rows)
     return rows.batch.is_defined & (rows.cache["copies"] <= k)

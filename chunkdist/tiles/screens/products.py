@@ -252,10 +252,11 @@ def _sweep(
         doubtful_share=np.inf if is_finest else share,
         doubtful_allowance=seekers * (4 * (k or 0) + 4) + 1024 + share / 4 * len(x) * len(y),
     )
-    sides = (
-        level.side(x, level.codes(x).words, cutoffs.x, k),
-        level.side(y, level.packed(y), cutoffs.y, k),
-    )
+    own = level.side(x, level.codes(x).words, cutoffs.x, k)
+    if x is y and len(cutoffs.y):  # What a row learns as x then serves it as y.
+        sides = own, own._replace(codes=level.packed(y))
+    else:
+        sides = own, level.side(y, level.packed(y), cutoffs.y, k)
     for side in sides:
         sweeps.set_reaches(side, sweep)
     # Candidates wait, since most drop out as the cutoffs tighten. About 2k a row stay in.

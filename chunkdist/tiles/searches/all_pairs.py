@@ -36,9 +36,12 @@ class AllPairs(Searcher[Found]):
         if self.memo is None or wanted is None:
             return tiling_for_search(evaluator, len(self.queries), len(corpus), wanted, sample)
         # An index's serves any number of queries, and any threshold.
+        kernel = evaluator.kernel
         any_limit = wanted._replace(limit=np.inf)
         make = partial(tiling_for_search, evaluator, 2**31, len(corpus), any_limit, sample)
-        return self.memo.get(("tiling", evaluator.kernel.dtype, evaluator.is_absolute), make)
+        return self.memo.get(
+            ("tiling", kernel.dtype, self.sizes.is_sparse, evaluator.is_absolute), make
+        )
 
     @cached_property
     def _indexed_corpus(self) -> Batches | None:
@@ -46,7 +49,7 @@ class AllPairs(Searcher[Found]):
             size = self.sizes.index_batch(len(self.corpus), not self.tiling.visits_all_pairs)
             return self._made_ready(Batches(self.corpus, self.evaluator, size, len(self.corpus)))
 
-        return None if self.memo is None else self.memo.get("batches", make)
+        return None if self.memo is None else self.memo.get(("batches", self.sizes.is_sparse), make)
 
     def fill_memo(self) -> object:
         return self._indexed_corpus
@@ -169,7 +172,7 @@ class AllPairs(Searcher[Found]):
             return spans(len(queries), rows)
         assert wanted is not None
         one_in = max(self.most_entries // EXPECTED_HITS, LEAST_SAMPLE_STEP**2)
-        affordable = max(16, sizes.budget.max_resident_bytes // (8 * sizes.features))
+        affordable = max(16, sizes.budget.max_resident_bytes // (16 * sizes.features))
         down = min(len(queries), affordable, max(16, int(len(queries) / one_in**0.5)))
         across = min(len(corpus), affordable, -(-len(queries) * len(corpus) // (one_in * down)))
         some_queries, some_corpus = (
