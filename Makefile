@@ -22,6 +22,7 @@ notebooks: $(VENV)/.dev
 
 benchmarks: $(VENV)/.bench
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/searches.py
 	$(BIN)/python benchmarks/scale.py
 
 # One stamp for each extra that has been installed.

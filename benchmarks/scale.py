@@ -3,7 +3,10 @@
 It needs about 15 GB of temporary disk space, and a Unix system.
 """
 
+from timing import best_times, header, row, run_groups  # isort: skip
+
 import multiprocessing
+import os
 import resource
 import shutil
 import sys
@@ -12,12 +15,13 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import psutil
 from distributed import Client
-from timing import best_times, header, row
+from samples import settlements
 
 import chunkdist
 
@@ -66,9 +70,27 @@ def many_features(folder, size):
 
 
 def both_sides(folder, size):
-    """Nearest rows between two inputs of 65 or 650 MB each, 4,000 features"""
-    x = uniform(4000 * size, 4000, (500, 4000))
+    """Nearest rows between two inputs of 25 or 250 MB each, 4,000 features"""
+    x = uniform(1560 * size, 4000, (520, 4000))
     return lambda: chunkdist.nearest(x + 1, 5, other=x, out=folder / "n.parquet", memory=BUDGET)
+
+
+def places(folder, size):
+    """The nearest among 0.5 or 5 million places, haversine, to Parquet"""
+    x = da.concatenate(
+        [
+            da.from_delayed(dask.delayed(settlements)(250_000, n), (250_000, 2), float)
+            for n in range(2 * size)
+        ]
+    )
+    return lambda: chunkdist.nearest(x, 1, "haversine", out=folder / "n.parquet", memory=BUDGET)
+
+
+def small_groups(folder, size):
+    """The nearest in groups of 50, among 0.3 or 3 million rows of 64, to Parquet"""
+    x = uniform(300_000 * size, 64, (50_000, 64))
+    keys = np.arange(len(x)) % (len(x) // 50)
+    return lambda: chunkdist.nearest(x, 1, by=keys, out=folder / "n.parquet", memory=BUDGET)
 
 
 def large_corpus(folder, size):
@@ -96,7 +118,17 @@ def memory():
         f"Peak memory above idle, and time, with memory={BUDGET!r}", "Job", "Small", "10 times that"
     )
     spawn = multiprocessing.get_context("spawn")
-    for case in (huge_output, few_rows, columns, scores, many_features, both_sides, large_corpus):
+    for case in (
+        huge_output,
+        few_rows,
+        columns,
+        scores,
+        many_features,
+        both_sides,
+        large_corpus,
+        places,
+        small_groups,
+    ):
         cells = []
         for size in (1, 10):
             with (
@@ -112,7 +144,7 @@ def disk():
     header(
         "A 3.2 GB matrix to Zarr",
         "Ours, s",
-        "Plain write, s",
+        "Plain synced write, s",
         "Computing alone, s",
         "Ours / slower",
     )
@@ -123,7 +155,10 @@ def disk():
         def plain():
             out.mkdir()
             for number in range(100):
-                (out / str(number)).write_bytes(block.data)
+                with open(out / str(number), "wb") as file:
+                    file.write(block.data)
+                    file.flush()
+                    os.fsync(file.fileno())
 
         times = {}
         for _ in range(3):
@@ -164,6 +199,4 @@ def workers():
 
 
 if __name__ == "__main__":
-    for group in (memory, disk, workers):
-        if group.__name__ in sys.argv[1:] or not sys.argv[1:]:
-            group()
+    run_groups([], [memory, disk, workers])

@@ -1,6 +1,7 @@
-"""Our speed as a ratio to the fastest peer, in one run. Usage: speed.py [GROUP ...]"""
+"""Matrices and outliers, as a ratio to the fastest peer. Usage: speed.py [GROUP ...]"""
 
-import sys
+from timing import compare, run_groups  # isort: skip
+
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -8,27 +9,16 @@ import numpy as np
 import pandas as pd
 from dask.system import CPU_COUNT
 from scipy import stats
-from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 from sklearn.covariance import MinCovDet
 from sklearn.metrics import pairwise_distances
 from sklearn.metrics.pairwise import haversine_distances
-from sklearn.neighbors import NearestNeighbors
-from timing import best_times, header, row
 
 import chunkdist
 from chunkdist.metrics.boolean import Boolean
 from chunkdist.metrics.registry import METRICS
 
 random = np.random.default_rng(1)
-
-
-def compare(case, ours, **peers):
-    ours()  # Compiles.
-    times = best_times({"ours": ours, **peers})
-    own = times.pop("ours")
-    peer = min(times, key=times.get)
-    row(case, f"{own * 1e3:,.1f}", peer.replace("_", " "), f"{times[peer] / own:.1f}×")
 
 
 def scipy_on_threads(x, y, name, **parameters):
@@ -120,35 +110,6 @@ def correlations():
         compare(case, ours, pandas=partial(df.corr, method))
 
 
-def neighbors():
-    """20,000 rows of 128 float32 features and k=10, unless stated"""
-    import faiss
-
-    x = random.standard_normal((20_000, 768), "float32")
-    for features, k in [(128, 10), (128, 100), (768, 10), (3, 10)]:
-        a = np.ascontiguousarray(x[:, :features])
-        ours = partial(chunkdist.nearest, a, k)
-        compare(f"self, {features} features, k={k}", ours, faiss=partial(faiss.knn, a, a, k + 1))
-    compare(
-        "self, 3 features, k=10",
-        ours,
-        **{"scipy KDTree": lambda: KDTree(a).query(a, 11, workers=-1)},
-    )
-    a, queries = (np.ascontiguousarray(each) for each in (x[:, :128], x[:10_000, 128:256]))
-    ours = partial(chunkdist.nearest, queries, 10, other=a)
-    compare("10,000 separate queries", ours, faiss=partial(faiss.knn, queries, a, 10))
-    peer = partial(faiss.knn, queries, queries, 11, metric=faiss.METRIC_L1)
-    compare(
-        "cityblock, 10,000 rows", partial(chunkdist.nearest, queries, 10, "cityblock"), faiss=peer
-    )
-    double = a.astype(float)
-    index = NearestNeighbors(n_neighbors=10, radius=13, algorithm="brute", n_jobs=-1).fit(double)
-    compare("self, float64", partial(chunkdist.nearest, double, 10), sklearn=index.kneighbors)
-    compare(
-        "within, float64", partial(chunkdist.within, double, 13), sklearn=index.radius_neighbors
-    )
-
-
 def outliers():
     """20 features"""
     x = random.standard_normal((2_000_000, 20))
@@ -160,13 +121,10 @@ def outliers():
         squares = np.einsum("ij,ij->i", whitened, whitened)
         return stats.beta.sf(squares * n / (n - 1) ** 2, r / 2, (n - r - 1) / 2)
 
-    compare("classical, 2,000,000 rows", partial(chunkdist.outliers, x), NumPy_and_SciPy=with_numpy)
+    compare("classical, 2,000,000 rows", partial(chunkdist.outliers, x), NumPy=with_numpy)
     ours = partial(chunkdist.outliers, some, robust=True)
     compare("robust, 50,000 rows", ours, MinCovDet=lambda: MinCovDet(random_state=0).fit(some))
 
 
 if __name__ == "__main__":
-    for group in (product, matrix, correlations, neighbors, outliers):
-        if group.__name__ in sys.argv[1:] or not sys.argv[1:]:
-            header(group.__doc__, "Case", "Ours, ms", "Fastest peer", "Our speed")
-            group()
+    run_groups([product, matrix, correlations, outliers])

@@ -1,6 +1,13 @@
-"""Time several jobs against each other, and print the result as a Markdown table."""
+"""Time several jobs against each other, and print the result as a Markdown table.
 
+Import it before NumPy, which reads a setting that it clears.
+"""
+
+import os
+import sys
 import time
+
+os.environ.pop("OPENBLAS_CORETYPE", None)  # It would hold the peers to older kernels.
 
 SETTLE = 0.2  # Seconds for the last job's BLAS threads to stop spinning.
 
@@ -30,3 +37,21 @@ def header(title, *columns):
 
 def row(*cells):
     print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def compare(case, ours, **peers):
+    ours()  # Compiles.
+    times = best_times({"ours": ours, **peers})
+    own = times.pop("ours")
+    peer = min(times, key=times.get)
+    speed = times[peer] / own
+    row(case, f"{own * 1e3:,.1f}", peer, f"{speed:.{2 if speed < 2 else 1 if speed < 20 else 0}f}×")
+
+
+def run_groups(comparisons, with_own_tables=()):
+    """Those that the command line names, or else all."""
+    for group in (*comparisons, *with_own_tables):
+        if group.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            if group in comparisons:
+                header(group.__doc__, "Case", "Ours, ms", "Fastest peer", "Our speed")
+            group()

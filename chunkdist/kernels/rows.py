@@ -98,36 +98,6 @@ def unit_rows(values: np.ndarray, w: np.ndarray, centre: bool) -> tuple[np.ndarr
 
 
 @jit
-def average_ranks(values: np.ndarray, order: np.ndarray) -> np.ndarray:
-    """Ranks from 1 along each row, given its argsort; equal values share their mean rank."""
-    ranks = np.full(values.shape, np.nan)
-    for i in range(len(values)):
-        row, by_size, start = values[i], order[i], 0
-        while start < len(row) and not np.isnan(row[by_size[start]]):
-            stop = start + 1
-            while stop < len(row) and row[by_size[stop]] == row[by_size[start]]:
-                stop += 1
-            for k in range(start, stop):
-                ranks[i, by_size[k]] = (start + stop + 1) / 2
-            start = stop
-    return ranks
-
-
-@jit
-def close_rank_gaps(ranks: np.ndarray) -> None:
-    """Rank again, in place and without sorting, rows of ranks that have lost some entries."""
-    for row in ranks:
-        up_to = np.zeros(2 * len(row) + 1, np.int64)
-        for rank in row:
-            if not np.isnan(rank):
-                up_to[int(2 * rank)] += 1
-        up_to = np.cumsum(up_to)
-        for k, rank in enumerate(row):
-            if not np.isnan(rank):
-                row[k] = (up_to[int(2 * rank) - 1] + up_to[int(2 * rank)] + 1) / 2
-
-
-@jit
 def column_extents(values: np.ndarray) -> np.ndarray:
     """Count, least, greatest and a rough mean of each column."""
     found = np.zeros((4, values.shape[1]))

@@ -15,14 +15,18 @@ from chunkdist.kernels import reduce
 from chunkdist.kernels.elementwise import evaluate
 from chunkdist.kernels.formula import Formula, Operand, trace
 from chunkdist.kernels.numerics import FLOAT64, ratio
-from chunkdist.kernels.rows import average_ranks, close_rank_gaps, unit_rows
+from chunkdist.kernels.ranks import Ties, average_ranks, shared_rank_sums
+from chunkdist.kernels.rows import unit_rows
 from chunkdist.metrics.batch import Batch, Pairs, RowSummary, Sums, picks, shared_features
 from chunkdist.metrics.definition import Metric
 from chunkdist.metrics.geometry import Geometry, signed_root
 from chunkdist.metrics.kernel import Kernel, Settings
 from chunkdist.metrics.minkowski import SquaredEuclidean
+from chunkdist.runtime.grid import spans
+from chunkdist.runtime.progress import check_stop
 
 ROUNDING = 2.0**-48  # Of a squared distance near 2.
+RANKED_CELLS = 2**26  # Between two looks at whether the job was stopped.
 
 
 class Side(NamedTuple):
@@ -156,16 +160,12 @@ class Cosine(Kernel[Angle]):
         sums = Sums(Angle(square, *sides), x.incomplete[:, None], y.incomplete, count, weight)
         return sums, (sound & (square > 1e-3)) | (count == 0)
 
-    def _unit_rows_of_shared(self, raw: np.ndarray) -> tuple[np.ndarray, RowSummary]:
-        """The same as `_unit_rows`, for rows that have lost the features that a pair ignores."""
-        return self._unit_rows(raw)
-
     def _pairs_with_gaps(self, x: Batch, y: Batch, i: np.ndarray, j: np.ndarray) -> Sums[Angle]:
         count, weight, square = np.empty((3, len(i)))
         u_side, v_side = np.empty((2, len(Side._fields), len(i)))
         for span, u, v in shared_features(x.raw, y.raw, i, j):
             count[span] = (~np.isnan(u) & (True if self.w is None else self.w > 0)).sum(axis=1)
-            (u, u_summary), (v, v_summary) = map(self._unit_rows_of_shared, (u, v))
+            (u, u_summary), (v, v_summary) = map(self._unit_rows, (u, v))
             weight[span], square[span] = u_summary.weight, np.nansum((u - v) ** 2, axis=1)
             u_side[:, span], v_side[:, span] = _side(u_summary), _side(v_summary)
         angle = Angle(square, Side(*u_side), Side(*v_side))
@@ -220,12 +220,35 @@ class Spearman(Pearson):
         batch.raw = average_ranks(batch.raw, np.argsort(batch.raw, axis=1))
         return super().transform(batch)
 
-    def _estimate_with_gaps(self, x: Batch, y: Batch) -> tuple[Sums[Angle], np.ndarray]:
-        assert x.summary is not None and y.summary is not None
-        sums, sound = super()._estimate_with_gaps(x, y)
-        same_features = (sums.count == x.summary.weight[:, None]) & (sums.count == y.summary.weight)
-        return sums, sound & (same_features | (sums.count == 0))
+    def sum_features(self, x: Batch, y: Batch, at: Pairs | None) -> Sums[Angle]:
+        if not self.has_gaps_to_omit(x, y):
+            return super().sum_features(x, y, at)
+        down, across = picks(at)
+        if at is not None:
+            count, square, u, v = self._ranked_anew(x, y, *at)
+        else:  # Two complete rows keep their ranks, and their product is far cheaper.
+            square = self._unit_distance.sum_features(x, y, None).totals.total
+            u, v = (
+                np.broadcast_to(s, square.shape).copy()
+                for s in (_side(x.summary, down).spread, _side(y.summary).spread)
+            )
+            count, square = np.full(square.shape, float(self.size)), square.astype(float)
+            i, j = np.nonzero(x.incomplete[down] | y.incomplete)
+            count[i, j], square[i, j], u[i, j], v[i, j] = self._ranked_anew(x, y, i, j)
+        angle = Angle(square, Side(u, u, u), Side(v, v, v))
+        return Sums(angle, x.incomplete[down], y.incomplete[across], count, count)
 
-    def _unit_rows_of_shared(self, raw: np.ndarray) -> tuple[np.ndarray, RowSummary]:
-        close_rank_gaps(raw)
-        return self._unit_rows(raw)
+    def _ranked_anew(self, x: Batch, y: Batch, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        """The count, the square and both spreads, from the features that each pair shares."""
+        for batch in (x, y):
+            if "ties" not in batch.cache:
+                batch.cache["ties"] = Ties.of(batch.raw)
+        sums = np.empty((4, len(i)))
+        for span in spans(len(i), 1 + RANKED_CELLS // self.size):
+            check_stop()
+            sums[:, span] = shared_rank_sums(x.cache["ties"], y.cache["ties"], i[span], j[span])
+        count, uu, vv, uv = sums
+        u, v = np.sqrt(uu), np.sqrt(vv)
+        # Σ(a − b)² is exact, so this keeps the digits of near pairs.
+        square = ratio((uu + vv - 2 * uv) - ratio(uu - vv, u + v) ** 2, u * v)
+        return np.array([count, square, u, v])

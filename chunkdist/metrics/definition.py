@@ -112,13 +112,15 @@ class Metric:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class BuiltIn(Metric):
-    """One of the registry's metrics. Its name says all about it."""
+    """One of the registry's metrics. Its name and revision say all about it."""
 
     term: Term = np.multiply  # Families with terms of their own ignore it.
     family: type[Kernel] = TermKernel
     symmetric: bool = True
     distance_twin: str | None = None
     """For a similarity, the distance that orders pairs the same way."""
+    revision: int = 0
+    """Raise it when the metric's values change, so that no stored result passes for a new one."""
     float32: bool = False
     """Whether float32 arithmetic is accurate enough for a float32 result."""
 

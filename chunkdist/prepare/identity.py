@@ -57,7 +57,7 @@ def about(request: Request, settings: Settings, table: Table) -> dict[str, str]:
 
 def _definition(metric: Metric) -> list[object]:
     if isinstance(metric, BuiltIn):
-        return [metric.name]
+        return [metric.name, *[metric.revision] * (metric.revision > 0)]
     behaviour = [metric.reducer, metric.total, metric.bounds, metric.similarity, metric.symmetric]
     return [metric.name, metric.term, metric.finish, behaviour]
 

@@ -1,0 +1,149 @@
+"""Searches and summaries, as a ratio to the fastest peer. Usage: searches.py [GROUP ...]"""
+
+from timing import best_times, compare, header, row, run_groups  # isort: skip
+
+from functools import partial
+
+import faiss
+import numpy as np
+import pandas as pd
+from dask.system import CPU_COUNT
+from samples import documents, on_the_sphere, settlements, short_texts
+from scipy.spatial import KDTree
+from sklearn.cluster import DBSCAN
+from sklearn.metrics import pairwise_distances, silhouette_samples
+from sklearn.neighbors import NearestNeighbors
+from sparse_dot_topn import sp_matmul_topn
+
+import chunkdist
+
+random = np.random.default_rng(1)
+INNER_PRODUCT = faiss.METRIC_INNER_PRODUCT
+
+
+def neighbors():
+    """Many features: 30,000 Gaussian rows of 128 in float32, and k=10, unless stated"""
+    x, queries = (
+        random.standard_normal((30_000, 128), "float32"),
+        random.standard_normal((8000, 128), "float32"),
+    )
+    ours = partial(chunkdist.nearest, queries, 10, other=x)
+    compare("8,000 separate queries", ours, faiss=partial(faiss.knn, queries, x, 10))
+    for k in (10, 100):
+        compare(
+            f"self, k={k}", partial(chunkdist.nearest, x, k), faiss=partial(faiss.knn, x, x, k + 1)
+        )
+    docs, flat = documents(30_000), faiss.IndexFlatIP(384)
+    flat.add(docs)
+    ours = partial(chunkdist.within, docs, 0.95, "cosine_similarity")
+    compare("near-duplicates, 384 features", ours, faiss=partial(flat.range_search, docs, 0.95))
+    peer = partial(faiss.knn, queries, queries, 11, metric=faiss.METRIC_L1)
+    compare(
+        "cityblock, self, 8,000 rows",
+        partial(chunkdist.nearest, queries, 10, "cityblock"),
+        faiss=peer,
+    )
+    double = x[:15_000].astype(float)
+    brute = NearestNeighbors(n_neighbors=10, algorithm="brute", n_jobs=-1).fit(double)
+    compare(
+        "self, 15,000 rows in float64",
+        partial(chunkdist.nearest, double, 10),
+        sklearn=brute.kneighbors,
+    )
+
+
+def serving():
+    """A prepared corpus of 200,000 rows of 384, cosine, k=10"""
+    corpus, queries, flat = documents(200_000), documents(100, seed=1), faiss.IndexFlatIP(384)
+    flat.add(corpus)
+    index = chunkdist.index(corpus, "cosine")
+    for count in (1, 100):
+        some = queries[:count]
+        compare(
+            f"queries: {count}",
+            partial(index.nearest, some, 10),
+            faiss=partial(flat.search, some, 10),
+        )
+
+
+def spatial():
+    """Few features: 100,000 rows"""
+    homes, shops = settlements(100_000), settlements(30_000, seed=1)
+    compare(
+        "nearest of 30,000 shops, haversine",
+        partial(chunkdist.nearest, homes, 1, "haversine", other=shops),
+        KDTree=lambda: KDTree(on_the_sphere(shops)).query(on_the_sphere(homes), workers=-1),
+    )
+    for features in (3, 6):
+        x = random.standard_normal((100_000, features))
+        compare(
+            f"self, {features} features, k=10",
+            partial(chunkdist.nearest, x, 10),
+            KDTree=lambda x=x: KDTree(x).query(x, 11, workers=-1),
+        )
+
+
+def groups():
+    """Within groups, against a loop over them: 100,000 rows of 64 in float32, k=5"""
+    x = random.standard_normal((100_000, 64), "float32")
+    for size in (10, 2000):
+        keys = random.permutation(len(x)) // size
+
+        def loop(keys=keys):
+            for rows in pd.Series(keys).groupby(keys).indices.values():
+                faiss.knn(x[rows], x[rows], 6)
+
+        compare(f"groups of {size:,}", partial(chunkdist.nearest, x, 5, by=keys), faiss=loop)
+
+
+def sparse():
+    """Sparse rows of about 20 entries, cosine"""
+    both = short_texts(60_000)
+    a, b = both[:30_000], both[30_000:]
+    for threshold in (0.6, None):
+        compare(
+            f"best 5 of 30,000 for 30,000, threshold {threshold}",
+            partial(chunkdist.nearest, a, 5, "cosine_similarity", other=b, threshold=threshold),
+            sparse_dot_topn=partial(
+                sp_matmul_topn, a, b.T.tocsr(), 5, threshold, sort=True, n_threads=CPU_COUNT
+            ),
+        )
+    a, b = a[:5000], b[:5000]
+    ours = partial(chunkdist.pairwise, a, "cosine", other=b)
+    compare("matrix, 5,000 rows", ours, sklearn=partial(pairwise_distances, a, b, "cosine"))
+
+
+def summaries():
+    """Summaries: 15,000 rows of 64 in float64, unless stated"""
+    x, places = documents(15_000, 64).astype(float), settlements(150_000)
+    for case, data, radius in [("clusters", x, 0.6), ("clusters, 150,000 rows of 2", places, 0.02)]:
+        peer = partial(DBSCAN(radius, n_jobs=-1).fit, data)
+        compare(case, partial(chunkdist.clusters, data, radius, min_samples=5), DBSCAN=peer)
+    labels = random.integers(12, size=len(x))
+    compare(
+        "silhouette",
+        partial(chunkdist.silhouette, x, labels),
+        sklearn=partial(silhouette_samples, x, labels),
+    )
+
+
+def approximate():
+    header(
+        "Exact search against faiss's HNSW (M=32): 50,000 rows of 384, cosine, k=10",
+        "Queries", "Ours, s", "HNSW, s to build", "HNSW, s to search", "HNSW's recall", "Our speed",
+    )  # fmt: skip
+    corpus, graph = documents(50_000), faiss.IndexHNSWFlat(384, 32, INNER_PRODUCT)
+    graph.hnsw.efSearch = 64
+    building = best_times({"build": partial(graph.add, corpus)}, rounds=1)["build"]
+    for count in (1000, 50_000):
+        queries = documents(count, seed=1)
+        exact = partial(chunkdist.nearest, queries, 10, "cosine", other=corpus)
+        search = partial(graph.search, queries, 10)
+        recall = (search()[1][:, :, None] == exact().indices[:, None]).any(axis=2).mean()
+        own, searching = best_times({"ours": exact, "graph": search}, rounds=1).values()
+        times = (f"{each:.2f}" for each in (own, building, searching))
+        row(f"{count:,}", *times, f"{recall:.1%}", f"{(building + searching) / own:.1f}×")
+
+
+if __name__ == "__main__":
+    run_groups([neighbors, serving, spatial, groups, sparse, summaries], [approximate])
