@@ -99,10 +99,10 @@ def test_groups_cells_and_summaries(client, memory, tmp_path):
 
 
 def test_sparse_rows(client, tmp_path):
-    x = normal(400, 30) * (normal(400, 30, 1) > 1)
-    expected = chunkdist.nearest(x, 2).indices
+    x = normal(200, 30) * (normal(200, 30, 1) > 1)
+    expected = chunkdist.nearest(csr_array(x), 2).indices  # The workers then find it compiled.
     for data in (csr_array(x), da.from_array(x, (150, 20)).map_blocks(csr_array)):
-        found = chunkdist.nearest(data, 2, chunks=200, memory="150kB", scratch=tmp_path)
+        found = chunkdist.nearest(data, 2, chunks=120, memory="150kB", scratch=tmp_path)
         assert_array_equal(found.indices.compute(), expected)
 
 

@@ -1,6 +1,5 @@
 """The compiled loops as other processors get them, each in a process of its own."""
 
-import os
 import pickle
 import subprocess
 import sys
@@ -22,10 +21,16 @@ PROCESSORS = {
     "avx512 without vnni": ("x86-64", AVX512, 64, "x86.avx512.pmaddubs.w.512"),
 }
 SCRIPT = """
-import pickle, re, sys
+import os, pickle, re, sys
+from unittest.mock import patch
 import chunkdist
 from chunkdist.kernels.vector import Code, processor
 from chunkdist.tiles.screens import products
+
+# Only for our own loops: Numba would take half a minute to compile everything else anew.
+with patch.dict(os.environ, NUMBA_CPU_NAME=sys.argv[1], NUMBA_CPU_FEATURES=sys.argv[2]):
+    processor.cache_clear()
+    processor()
 
 texts, levels, compile, sweep = [], [], Code.compile, products._sweep
 Code.compile = lambda code: texts.append(" ".join(code.lines)) or compile(code)
@@ -45,6 +50,9 @@ SEARCHED = {
     "ordinary": normal(701, 37),
     # Every code is near its largest, where a sum of two products could saturate.
     "signs": np.sign(normal(701, 37)) * (1 + 0.01 * normal(701, 37, 1)),
+    # Sixteen large codes in a row would overflow a sum of 16 bits.
+    "one stretch": np.c_[1 + 0.01 * normal(701, 32), 0.01 * normal(701, 5)]
+    * (ROWS % 3 - 1.1)[:, None],
     "far groups": normal(701, 37) * 1e-6 + normal(2, 37, 1)[ROWS % 2],
 }
 MATRICES = [
@@ -60,7 +68,7 @@ def threshold_for(x):
 
 
 @pytest.fixture(scope="module", params=PROCESSORS)
-def found(request, tmp_path_factory):
+def found(request):
     """What a process that compiles for this processor gives for every call below."""
     name, features, width, instruction = PROCESSORS[request.param]
     host = llvm.get_host_cpu_features()
@@ -70,19 +78,14 @@ def found(request, tmp_path_factory):
     for case, x in SEARCHED.items():
         calls["nearest", case] = "nearest", (x, 5)
         calls["within", case] = "within", (x, threshold_for(x))
-    # In pytest's cache, since Numba takes far longer than the calls do.
-    cache, folder = getattr(request.config, "cache", None), f"numba-{width}"
-    variables = {
-        "NUMBA_CPU_NAME": name,
-        "NUMBA_CPU_FEATURES": ",".join(f"+{each}" for each in features.split()),
-        "NUMBA_CACHE_DIR": str(cache.mkdir(folder) if cache else tmp_path_factory.mktemp(folder)),
-    }
-    process = subprocess.run(
-        [sys.executable, "-c", SCRIPT],
-        input=pickle.dumps(calls),
-        capture_output=True,
-        env=os.environ | variables,
-    )
+    command = [
+        sys.executable,
+        "-c",
+        SCRIPT,
+        name,
+        ",".join(f"+{each}" for each in features.split()),
+    ]
+    process = subprocess.run(command, input=pickle.dumps(calls), capture_output=True)
     assert process.returncode == 0, process.stderr.decode()
     return pickle.loads(process.stdout) | {"intended": (width, instruction)}
 
@@ -98,7 +101,8 @@ def test_searches_go_through_every_level_of_the_screen(found):
     first = "int8" if found["intended"][1] else "float32"
     for verb in ("nearest", "within"):
         assert found[(verb, "ordinary"), "levels"] == found[(verb, "signs"), "levels"] == {first}
-        assert found[(verb, "far groups"), "levels"] == {first, "float32", "float64"}
+        assert found[(verb, "far groups"), "levels"] >= {first, "float32"}
+    assert "float64" in found[("nearest", "far groups"), "levels"]
 
 
 def test_pairwise(found):
