@@ -7,7 +7,7 @@ import pandas as pd
 import scipy.sparse
 
 from chunkdist import verbs
-from chunkdist.containers import from_arrow
+from chunkdist.containers.arrow import from_arrow
 from chunkdist.containers.types import Data
 from chunkdist.extras import require
 from chunkdist.metrics import MetricLike, lookup

@@ -270,3 +270,8 @@ def test_the_other_input_may_have_its_own_label():
     FRAME.rename_axis("shop").to_csv("o.csv")
     found = table("nearest t.csv -k 1 --label id --other o.csv --other-label shop")
     assert found["target"].tolist() == NAMES
+
+
+def test_long_integer_keys_stay_apart_beside_a_gap(tmp_path):
+    (tmp_path / "k.csv").write_text(f"k,x\n{2**60},0\n{2**60 + 1},1\n,2\n{2**60},3\n")
+    assert table("within k.csv --threshold 9 --by k")[["i", "j"]].values.tolist() == [[0, 3]]

@@ -85,6 +85,8 @@ def test_each_side_has_its_own_names_for_places_and_labels(columns, shops):
 
 
 def test_places_are_not_guessed():
+    with pytest.raises(ValueError, match="columns= names 'home_lat'"):
+        PEOPLE.dist.pairwise("haversine", other=PEOPLE, columns=["home_lat", "home_lon"])
     with pytest.raises(ValueError, match="takes 2 features"):
         pd.DataFrame({"x": [1], "y": [2], "z": [3]}).dist.pairwise("haversine")
     with pytest.raises(ValueError, match="features differ"):

@@ -4,6 +4,7 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import xarray as xr
 from hypothesis import given, settings
@@ -138,6 +139,51 @@ def test_a_key_may_be_a_level_of_the_index_or_a_series_in_another_order():
     assert df.dist.nearest(1, by=reordered)["j"].tolist() == [2, 3, 0, 1]
 
 
+def test_a_series_goes_by_the_index_and_not_by_the_label_column():
+    df = pd.DataFrame({"x": [0.0, 1, 3, 7], "id": [3, 0, 1, 2], "g": [0, 0, 1, 1]})
+    options = {"label": "id", "columns": ["x"]}
+    for keys in (df["g"][::-1], df.set_index("id")["g"].sort_index()):
+        assert df.dist.nearest(1, by=keys, **options)["j"].tolist() == [1, 0, 3, 2]
+    lazy = dd.from_pandas(df, 2)
+    assert lazy.dist.nearest(1, by=lazy["g"], **options).compute()["j"].tolist() == [1, 0, 3, 2]
+    with pytest.raises(ValueError, match="Make it a column"):
+        lazy.dist.nearest(1, by=df["g"], **options)
+
+
+def test_keys_in_other_containers():
+    x, ids = np.arange(4.0)[:, None], [2**60, 2**60 + 1] * 2
+    a, b = np.array([0, 1, 0, 1]), np.zeros(4)
+    for keys in (
+        [a, b],
+        [pd.Series(a), pd.Series(b)],
+        pd.MultiIndex.from_arrays([a, b]),
+        pa.table({"a": a}),
+    ):
+        assert chunkdist.nearest(x, 1, by=keys).indices.ravel().tolist() == [2, 3, 0, 1]
+    found = chunkdist.nearest(np.r_[x, [[99]]], 1, exclude=pa.array([*ids, None])).indices
+    assert found.ravel().tolist() == [1, 0, 1, 2, 3]
+    stacked = xr.DataArray(x.reshape(2, 2, 1), {"a": [0, 1], "b": [0, 1]}, ("a", "b", "t")).stack(
+        c=["a", "b"]
+    )
+    found = stacked.dist.nearest(1, dim="t", by=stacked["b"].isel(c=[1, 3, 0, 2]))
+    assert found["j"].values.ravel().tolist() == [2, 3, 0, 1]
+
+
+def test_labels_keep_their_types_when_rows_are_sorted_on_disk():
+    labels = pd.Index([(n, "a") for n in range(900)], tupleize_cols=False)
+    found = pd.DataFrame(normal(900, 4), labels).dist.nearest(
+        1, by=np.arange(900) % 3, memory="200kB"
+    )
+    assert found["target"].tolist() == labels[found["j"]].tolist()
+
+
+def test_the_tree_passes_over_a_row_s_own_kind():
+    kinds = np.where(np.arange(3000) % 100, np.arange(3000) % 3, np.nan)
+    x = normal(3000, 2) + 10 * np.nan_to_num(kinds)[:, None]
+    allowed = chosen(cdist(x, x), np.not_equal.outer(kinds, kinds), is_self=True)
+    assert_nearest(table(x).dist.nearest(2, exclude=kinds), allowed, 2)
+
+
 def test_rows_without_a_key_are_counted_and_exclude_nothing():
     df = pd.DataFrame({"x": [0.0, 1, 3, 7, np.nan], "g": ["a", None, None, "a", "a"]})
     with pytest.warns(
@@ -177,6 +223,11 @@ def test_a_window_in_a_model_calendar():
     days = xr.date_range("2000-01-01", periods=90, calendar="360_day", use_cftime=True)
     field = xr.DataArray(np.arange(90.0)[:, None], {"time": days}, ("time", "cell"))
     assert field.dist.nearest(1, exclude={"time": "30D"})["j"][0] == 31
+    seen = field.assign_coords(time=pd.date_range("2000-01-01", periods=90))
+    with pytest.raises(TypeError, match="360_day calendar in one input and dates in the other"):
+        field.dist.nearest(1, other=seen, by="time")
+    same_days = seen.convert_calendar("standard", use_cftime=True)
+    assert same_days.dist.nearest(1, other=seen, exclude={"time": "2D"})["j"][0] == 3
 
 
 def test_a_coordinate_of_a_grid():

@@ -63,6 +63,7 @@ def test_a_kept_model_scores_as_its_rows_would(robust, dtype):
     model = pickle.loads(pickle.dumps(good.dist.fit("mahalanobis", robust=robust)))
     expected = new.dist.outliers(reference=good, robust=robust)
     pd.testing.assert_frame_equal(new.iloc[:, ::-1].dist.outliers(reference=model), expected)
+    assert (new[:1] * np.nan).dist.outliers(reference=model)["distance"].isna().all()
 
 
 def test_models_that_cannot_give_p_values_are_refused():

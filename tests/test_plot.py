@@ -231,3 +231,12 @@ def test_a_missing_extra_is_named(function, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
     with pytest.raises(ImportError, match=r"chunkdist\[plot\]"):
         function(np.eye(2))
+
+
+def test_a_heatmap_s_colours_span_the_pairs_and_not_the_diagonal():
+    x = np.random.default_rng(0).standard_normal((20, 200))
+    distances, products = chunkdist.pairwise(x), chunkdist.pairwise(x, "dot")
+    low, high = chunkdist.plot.heatmap(distances).images[0].get_clim()
+    assert (low, high) == pytest.approx((distances[distances > 0].min(), distances.max()))
+    low, high = chunkdist.plot.heatmap(products).images[0].get_clim()
+    assert -low == high == pytest.approx(products.max())

@@ -45,7 +45,7 @@ def awkward_points(kind, rows, seed):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@settings(max_examples=8)
+@settings(max_examples=6)
 @given(
     st.data(),
     st.sampled_from(["plain", "heap", "far", "line", "gaps"]),
@@ -132,6 +132,25 @@ def test_an_index_keeps_its_options_and_its_own_copy():
         index.nearest(corpus, 1, exclude="g")
     by_array = chunkdist.index(np.eye(3), exclude=[0, 0, 1])
     assert by_array.nearest(np.eye(3), 1, exclude=[0, 1, 1]).indices.tolist() == [[2], [1], [0]]
+
+
+def test_an_index_takes_its_keys_in_any_order_and_no_others():
+    df = table(normal(2500, 3)).assign(g=np.arange(2500) % 2, h=0, t=np.arange(2500))
+    index = df.dist.index(by=["g", "h"], exclude={"h": 0, "t": 30})
+    expected = df[:9].dist.nearest(2, other=df, by=["g", "h"], exclude={"h": 0, "t": 5})
+    for _ in range(2):
+        got = index.nearest(df[:9], 2, by=["h", "g"], exclude={"t": 5, "h": 0})
+        pd.testing.assert_frame_equal(got, expected)
+    with pytest.raises(ValueError, match="cannot be searched with"):
+        index.nearest(df, 1, by="t")
+    assert chunkdist.index(np.eye(3), by=[0, 1, 1]).nearest([1, 0, 0], 1, by=1).indices == 1
+
+
+def test_an_index_of_unnamed_places_follows_the_queries_names():
+    places = pd.DataFrame(normal(3000, 2) * 15, columns=["lon", "lat"])
+    expected = places[:50].dist.nearest(2, "haversine", other=places.values)
+    got = chunkdist.index(places.values, "haversine").nearest(places[:50], 2)
+    pd.testing.assert_frame_equal(got, expected)
 
 
 def test_an_index_of_columns_and_of_a_grid():

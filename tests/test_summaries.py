@@ -88,6 +88,16 @@ def test_counting_another_table_by_its_weights_with_exclusions():
     assert got.to_dict() == {"p": 6, "q": 8}
 
 
+def test_lazy_clusters_serve_as_labels_and_a_table_may_count_itself():
+    df = pd.DataFrame({"x": [0.0, 1, 5, 6]})
+    lazy = dd.from_pandas(df, 2)
+    assert_allclose(
+        lazy.dist.silhouette(lazy.dist.clusters(1)).compute(), df.dist.silhouette([0, 0, 1, 1])
+    )
+    df["w"] = [1, 2, 4, 8]
+    assert df.dist.count_within(1, other=df, weights="w").tolist() == [3, 3, 12, 12]
+
+
 def test_a_grid_keeps_its_shape():
     sst = xr.DataArray(normal(12, 9).reshape(3, 4, 9), {"lat": [0, 30, 60]}, ("lat", "lon", "t"))
     area = np.cos(np.radians(sst["lat"]))[::-1]

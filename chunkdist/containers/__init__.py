@@ -3,8 +3,8 @@
 import sys
 from dataclasses import replace
 from importlib import import_module
-from typing import Any
 
+from chunkdist.containers.arrow import from_arrow
 from chunkdist.containers.features import common_encoding, differing_kinds
 from chunkdist.containers.selection import Selection
 from chunkdist.containers.table import Table
@@ -23,14 +23,6 @@ def module_for(data: object) -> str:
         if isinstance(data, tuple(getattr(sys.modules.get(library), name, ()) for name in classes)):
             return module
     return "arrays"
-
-
-def from_arrow(data: Any) -> Any:
-    """The pandas twin of an Arrow stream; anything else as it is."""
-    # pandas and xarray objects speak the interface too.
-    if module_for(data) == "arrays" and hasattr(type(data), "__arrow_c_stream__"):
-        return import_module("chunkdist.containers.arrow").to_pandas(data)
-    return data
 
 
 def unwrap(data: Data, selection: Selection) -> Table:

@@ -34,6 +34,14 @@ def pandas_types(nullable: bool) -> Callable[[pa.DataType], Any]:
     return pandas_type
 
 
+def from_arrow(data: Any) -> Any:
+    """The pandas twin of an Arrow stream; anything else as it is."""
+    # pandas and xarray objects speak the interface too.
+    libraries = {kind.__module__.partition(".")[0] for kind in type(data).__mro__}
+    is_foreign = libraries.isdisjoint({"pandas", "xarray", "dask"})
+    return to_pandas(data) if is_foreign and hasattr(type(data), "__arrow_c_stream__") else data
+
+
 def to_pandas(data: Any) -> pd.DataFrame | pd.Series:
     """A stream may be read only once, so this comes before anything else looks at it."""
     stream = pa.chunked_array(data)

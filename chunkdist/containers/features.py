@@ -42,6 +42,8 @@ class Column:
     """Whether it is known to hold no value, so that its type says nothing."""
     exact_integers: bool = False
     """Whether unequal integers have to stay unequal, though they may lose their size."""
+    leaves_out_zeros: bool = False
+    """Whether it is sparse, and 0 where it stores nothing."""
 
     @property
     def is_nominal(self) -> bool:
@@ -143,7 +145,9 @@ def _describe(name: Hashable, dtype: Any, values: pd.Series | None) -> Column:
         return _list_column(name, present) or Column(name, _object_kind(present))
     if dtype.kind in "biuf":
         stored = np.dtype(getattr(dtype, "numpy_dtype", None) or getattr(dtype, "subtype", dtype))
-        return Column(name, "flag" if dtype.kind == "b" else "number", stored)
+        fill = dtype.fill_value if isinstance(dtype, pd.SparseDtype) else None
+        kind: Kind = "flag" if dtype.kind == "b" else "number"
+        return Column(name, kind, stored, leaves_out_zeros=not pd.isna(fill) and not fill)
     if pa.types.is_decimal(_arrow_type(dtype)):
         return Column(name, "number")
     if dtype.kind == "c":

@@ -9,6 +9,7 @@ from typing import Any
 import dask
 import numpy as np
 import pandas as pd
+from dask.base import is_dask_collection
 
 from chunkdist.containers import features
 from chunkdist.containers.keys import Key, Kind, kind_of
@@ -18,6 +19,7 @@ from chunkdist.containers.selection import Selection, key_names, names_in, requi
 from chunkdist.containers.table import Axis, Side, Table
 from chunkdist.containers.types import Array, ColumnResult, Frame, MatrixResult, StatisticResult
 from chunkdist.rows.source import Source
+from chunkdist.runtime.collections import partitions_of
 
 CONVERTED_AT_ONCE = 2**21  # Cells; a larger DataFrame is converted as its rows are read.
 
@@ -162,12 +164,28 @@ def _key_kind(frame: Frame, name: Hashable) -> Kind:
     return kind_of(_first_values(frame, [name])[name])
 
 
+def _given_key(frame: Frame, role: str, selection: Selection) -> Key:
+    """A Series goes by the frame's index, or by ``label=`` if its own index has that name."""
+    given, label = selection.keys[role], selection.label
+    key = Key.given(role, given)
+    if key.index is None or selection.between_columns or (label and key.index.name == label):
+        return key
+    if isinstance(frame, pd.DataFrame):
+        return replace(key, words=key.in_order_of(role, frame.index, len(frame)), index=None)
+    if is_dask_collection(given) and not partitions_of(given).are_shuffled:
+        return replace(key, index=None)
+    if label in frame.columns:
+        raise ValueError(
+            f"{role}= is a Series, but the rows are named by label={label!r} and not by its index. "
+            "Make it a column of the DataFrame, or pass it as an array in the order of the rows."
+        )
+    return key
+
+
 def _key(frame: Frame, role: str, selection: Selection, samples: Axis) -> Key:
     names = _named_keys(frame, selection).get(role)
     if names is None:
-        key = Key.given(role, selection.keys[role])
-        is_in_place = isinstance(frame, pd.DataFrame) and frame.index.equals(key.index)
-        return replace(key, index=None) if is_in_place and not selection.between_columns else key
+        return _given_key(frame, role, selection)
     if selection.between_columns:
         frame = pd.DataFrame(index=samples.index)
     if isinstance(frame, pd.DataFrame):
@@ -200,7 +218,7 @@ def _layout(frame: Frame, selection: Selection) -> Layout:
 def _pandas_rows(frame: pd.DataFrame, layout: Layout) -> tuple[Source, Axis]:
     index, shape = layout.labels(frame), (len(frame), len(layout.types))
     axis = Axis((_dim(index.name, "row"),), shape[:1], index)
-    if layout.is_mostly_sparse(frame):
+    if layout.is_mostly_sparse:
         return Source(layout.sparse_values(frame), layout.dtype, shape[1], is_sparse=True), axis
     is_small = shape[0] * shape[1] <= CONVERTED_AT_ONCE
     values = layout.values(frame) if is_small else _Sliceable(frame, layout, shape)

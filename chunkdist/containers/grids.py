@@ -191,8 +191,9 @@ def _other_dims(data: xr.DataArray, dims: list[Hashable], first: Table | None) -
 def _with_leading(dims: list[Hashable], leading: list[Hashable]) -> list[Hashable]:
     if not all(isinstance(name, Hashable) for name in leading) or not set(leading) < set(dims):
         raise ValueError(
-            f"pairwise takes as by= only some, and not all, of the dimensions that are compared: "
-            f"{dims}. For groups of any other kind, use within(by=) or nearest(by=)."
+            f"For pairwise, by= has to be a dimension of each input, beside the features and at "
+            f"least one more to compare along; this input has {dims}. Add what it lacks with "
+            "expand_dims, or for other kinds of group use within(by=)."
         )
     return [*leading, *(dim for dim in dims if dim not in leading)]
 

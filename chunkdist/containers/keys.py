@@ -13,16 +13,21 @@ So two keys lie apart by the sum of their parts' differences, which is 0 only if
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pandas.api.types import infer_dtype
 from pandas.util import hash_array
 
+from chunkdist.containers.arrow import from_arrow
 from chunkdist.containers.features import OBJECT_KINDS, REAL, spelling
+from chunkdist.containers.matching import listing, positions_of
 
-Kind = Literal["numbers", "dates", "dates with a time zone", "durations", "text", "any"]
+Kind = str
+"""As messages put it: "numbers", "text", "dates" and so on; or "any" if that is not known."""
+STANDARD_CALENDARS = (None, "standard", "gregorian", "proleptic_gregorian")
 COMPOSITE_ROLES = ("by", "labels")
 """Their columns only ever count together, and so become one word."""
 HASH_KEYS = ("chunkdist-keys-1", "chunkdist-keys-2")
@@ -49,17 +54,54 @@ class Key:
     @classmethod
     def given(cls, role: str, values: Any) -> "Key":
         """From one key for each row, or several."""
-        is_labelled = isinstance(values, pd.Series | pd.DataFrame)
         values = values.compute() if hasattr(values, "compute") else values
-        if isinstance(values, np.ma.MaskedArray):
-            values = values.tolist()
-        if not pd.api.types.is_list_like(values):
-            raise TypeError(f"{role}={values!r} is not allowed. Give one key for each row.")
-        is_table = getattr(values, "ndim", 1) == 2
-        frame = pd.DataFrame(values) if is_table else _as_series(values).to_frame()
+        first = values[0] if isinstance(values, list) and values else values
+        is_labelled = isinstance(first, pd.Series | pd.DataFrame)
+        frame = _as_frame(role, values)
         columns = [column for _, column in frame.items()]
         key = cls.of(role, [role] * len(columns), columns)
         return replace(key, index=frame.index if is_labelled else None, is_named=False)
+
+    def in_order_of(self, role: str, labels: pd.Index | None, rows: int) -> np.ndarray:
+        """The words for so many rows: by their labels, if both sides have some."""
+        assert self.words is not None
+        own = self.index
+        if labels is not None and own is not None and not labels.equals(own):
+            at = np.full(rows, -1) if own.has_duplicates else positions_of(labels, own)
+            if (at < 0).any():
+                raise ValueError(
+                    f"{role}= is matched with the rows by label, and has no single value for "
+                    f"{listing(labels[at < 0], 3)}. Give it the rows' index, or pass an array."
+                )
+            return self.words[at]
+        if len(self.words) != rows:
+            raise ValueError(
+                f"{role}= has the length {len(self.words):,}, and there are {rows:,} rows. Give "
+                "one value for each row."
+            )
+        return self.words
+
+
+def _as_frame(role: str, values: Any) -> pd.DataFrame:
+    values = from_arrow(pa.chunked_array([values]) if isinstance(values, pa.Array) else values)
+    if isinstance(values, np.ma.MaskedArray):
+        values = values.tolist()
+    if not pd.api.types.is_list_like(values):
+        raise TypeError(f"{role}={values!r} is not allowed. Give one key for each row.")
+    if isinstance(values, pd.MultiIndex):
+        return values.to_frame(index=False, allow_duplicates=True)
+    if isinstance(values, list) and values and all(getattr(each, "ndim", 0) for each in values):
+        if len({*map(len, values)}) > 1:
+            raise ValueError(
+                f"The arrays in {role}= differ in length. Give each a key for each row."
+            )
+        columns = [_as_frame(role, each) for each in values]
+        if not all(each.index.equals(columns[0].index) for each in columns):
+            raise ValueError(f"The Series in {role}= differ in their index. Give them as columns.")
+        return pd.concat(columns, axis=1)
+    return (
+        pd.DataFrame(values) if getattr(values, "ndim", 1) == 2 else _as_series(values).to_frame()
+    )
 
 
 def _as_series(values: Any) -> pd.Series:
@@ -83,6 +125,8 @@ def _kind(distinct: pd.Index) -> Kind:
     if not len(distinct):
         return "any"
     kind = OBJECT_KINDS.get(infer_dtype(distinct))
+    if (calendar := getattr(distinct[0], "calendar", None)) not in STANDARD_CALENDARS:
+        return f"dates of the {calendar} calendar"
     if kind == "date" or distinct.dtype.kind == "M" or hasattr(distinct[0], "calendar"):
         return "dates with a time zone" if getattr(distinct[0], "tzinfo", None) else "dates"
     if kind == "duration" or distinct.dtype.kind == "m":
@@ -112,7 +156,7 @@ def _time_words(distinct: pd.Index, kind: Kind) -> np.ndarray:
     if kind == "durations":
         elapsed = pd.to_timedelta(distinct)
     elif hasattr(first := distinct[0], "calendar"):  # A climate model's, with months of its own.
-        start = first.replace(year=2000, month=1, day=1, hour=0, minute=0, second=0, microsecond=0)
+        start = first.replace(year=1970, month=1, day=1, hour=0, minute=0, second=0, microsecond=0)
         elapsed = pd.Index(np.array([each - start for each in distinct], "m8[us]"))
     else:
         elapsed = pd.to_datetime(distinct, utc=True) - pd.Timestamp(0, unit="s", tz="UTC")

@@ -49,16 +49,17 @@ class Layout:
             return values[:, features if self.order is None else self.order[features]]
         return self._numbers(frame, features)
 
-    def is_mostly_sparse(self, frame: pd.DataFrame) -> bool:
+    @property
+    def is_mostly_sparse(self) -> bool:
         """Whether it has plain numbers, of which at least half are in columns that leave out 0."""
-        types = frame.dtypes.to_numpy()[self.positions]
         are_plain = all(c.kind in ("number", "flag") and not c.exact_integers for c in self.columns)
-        return are_plain and 2 * sum(map(_leaves_out_zeros, types)) >= len(types)
+        return are_plain and 2 * sum(c.leaves_out_zeros for c in self.columns) >= len(self.columns)
 
     def sparse_values(self, frame: pd.DataFrame) -> SparseRows:
         rows, values, arrays = [], [], [column for _, column in frame.items()]
         for column, position in zip(self.columns, self.positions):
-            if _leaves_out_zeros((own := arrays[position]).dtype):
+            own = arrays[position]
+            if column.leaves_out_zeros:
                 rows.append(own.array.sp_index.to_int_index().indices)
                 values.append(own.array.sp_values)
             else:
@@ -97,12 +98,6 @@ class Layout:
     def __call__(self, frame: pd.DataFrame) -> Contents:
         keys = {role: words_of(role, key_columns(frame, own)) for role, own in self.keys.items()}
         return Contents(self.values(frame), self.labels(frame), keys)
-
-
-def _leaves_out_zeros(dtype: object) -> bool:
-    return (
-        isinstance(dtype, pd.SparseDtype) and not pd.isna(dtype.fill_value) and not dtype.fill_value
-    )
 
 
 def key_columns(frame: pd.DataFrame, names: list[Hashable]) -> list[pd.Series]:

@@ -1,9 +1,14 @@
 """Rows of two inputs that go together by their labels."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
-from chunkdist.containers.table import listing
+
+def listing(names: Any, most: int = 8) -> str:
+    shown = ", ".join(map(repr, pd.Index(names[:most], tupleize_cols=False).tolist()))
+    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def first_difference(own: pd.Index, theirs: pd.Index) -> tuple[object, object] | None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from chunkdist.containers import from_arrow
+from chunkdist.containers.arrow import from_arrow
 from chunkdist.containers.features import numbers
 from chunkdist.containers.table import Axis, matching
 from chunkdist.kernels.numerics import FLOAT64
@@ -36,10 +36,14 @@ def broadcast(array: Any, features: Axis, option: str) -> np.ndarray:
             f"{list(features.dims)}. Drop it, or add it to dim=."
         )
     for dim in array.dims:
-        if dim in array.indexes and dim in features.coords:
-            order = matching(
-                array.indexes[dim], features.coords[dim].to_index(), option, "the data"
-            )
+        own, wanted = array.indexes.get(dim), None
+        if isinstance(own, pd.MultiIndex) and set(own.names) <= set(features.coords):
+            levels = [features.coords[name].to_numpy() for name in own.names]
+            wanted = pd.MultiIndex.from_arrays(levels, names=own.names)
+        elif dim in features.coords:
+            wanted = features.coords[dim].to_index()
+        if own is not None and wanted is not None:
+            order = matching(own, wanted, option, "the data")
             array = array if order is None else array.isel({dim: order})
     sizes = dict(zip(features.dims, features.shape or ()))
     for dim, size in array.sizes.items():

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from chunkdist.containers.features import NUMERIC, Column, Encoding, encoded_like
-from chunkdist.containers.table import Table, listing
+from chunkdist.containers.matching import listing
+from chunkdist.containers.table import Table
 from chunkdist.containers.types import Names
 from chunkdist.metrics.haversine import place_names
 from chunkdist.metrics.kernel import ColumnKinds
@@ -49,6 +50,8 @@ class Selection:
         for role, given in self.keys.items():
             if role == "weights":  # It is the rows of `other` that are counted.
                 theirs[role] = given
+                if _are_among([given], names_in(data))[0]:  # So that it is no feature here either.
+                    own[role] = given
             elif _is_one_for_each(given, data):
                 own[role], theirs[role] = given
             elif key_names(role, given, names_in(data)) is not None:
@@ -64,6 +67,8 @@ class Selection:
                 ("", self.label, data),
             ):
                 require_names([label] * (label is not None), names_in(source), f"{name}label=")
+        if self.kinds == "places" and self.columns is not None:
+            require_names(as_list(self.columns), [*names_in(data), *names_in(other)], "columns=")
         label = self.label if self.other_label is None else self.other_label
         both = replace(self, is_one_of_two=True)
         return replace(both, keys=own), replace(both, keys=theirs, label=label)
@@ -73,9 +78,8 @@ class Selection:
         chosen = None if self.columns is None else as_list(self.columns)
         if self.kinds != "places" or self.between_columns:
             return chosen
-        present = [name for name in chosen or () if name in names]
-        if chosen is not None and self.is_one_of_two and len(present) in (0, 2):
-            chosen = present or None  # The rest are the other input's names.
+        if chosen is not None and self.is_one_of_two:  # The rest are the other input's names.
+            chosen = [name for name in chosen if name in names] or None
         found = place_names(names) if chosen is None and len(names) > 2 else None
         return [name for name in names if name in found] if found else chosen
 
@@ -130,7 +134,8 @@ def names_in(data: Any) -> list[Hashable]:
 
 
 def _are_among(names: Any, available: Collection[Hashable]) -> list[bool]:
-    return [isinstance(name, Hashable) and name in available for name in names]
+    # A dask Series has a hash, but comparing it makes another Series.
+    return [isinstance(n, Hashable) and not getattr(n, "ndim", 0) and n in available for n in names]
 
 
 def _is_one_for_each(given: Any, data: object) -> bool:
@@ -150,7 +155,7 @@ def key_names(role: str, given: Any, available: list[Hashable]) -> list[Hashable
         are_known = _are_among(given, available)
         if not any(are_known) and not all(isinstance(name, str) for name in given):
             return None
-        if len({*map(str, given)}) < len(given):
+        if len({*map(str, given)}) < len(given):  # Names do not repeat.
             return None
         names = list(given)
     else:

@@ -6,13 +6,14 @@ The methods here give the results for plain arrays; other containers override th
 import math
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from chunkdist.containers.features import Encoding
 from chunkdist.containers.keys import Key
+from chunkdist.containers.matching import listing
 from chunkdist.containers.results import BlockTables
 from chunkdist.containers.types import (
     Array,
@@ -90,11 +91,6 @@ def matching(names: pd.Index, wanted: pd.Index, own: str, theirs: str) -> np.nda
         )
     order = names.get_indexer(wanted)
     return None if (order == np.arange(len(order))).all() else order  # Only the types differed.
-
-
-def listing(names: Any, most: int = 8) -> str:
-    shown = ", ".join(map(repr, pd.Index(names[:most], tupleize_cols=False).tolist()))
-    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 @dataclass(frozen=True, eq=False)

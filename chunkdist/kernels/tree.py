@@ -81,19 +81,26 @@ def build(points: np.ndarray, rows: np.ndarray, scale: np.ndarray, leaves: int) 
             keys[n] = points[rows[n], axes[node]]
         _partition(keys, rows, start, stop, middle)
         splits[node] = keys[middle] if middle < stop else np.inf
-    ordered, boxes = np.empty((count, size)), np.empty((2 * leaves, 2, size))
+    ordered = points[rows]
+    return Tree(ordered, rows, node_boxes(ordered, leaves), axes, splits)
+
+
+@jit
+def node_boxes(ordered: np.ndarray, leaves: int) -> np.ndarray:
+    """For points, or any numbers about them, in the order of the leaves."""
+    count, size = ordered.shape
+    boxes = np.empty((2 * leaves, 2, size))
     boxes[:, 0], boxes[:, 1] = np.inf, -np.inf
     for leaf in range(leaves):
         for n in range(_first_point(leaf, leaves, count), _first_point(leaf + 1, leaves, count)):
             for axis in range(size):
-                ordered[n, axis] = value = points[rows[n], axis]
-                boxes[leaves + leaf, 0, axis] = min(boxes[leaves + leaf, 0, axis], value)
-                boxes[leaves + leaf, 1, axis] = max(boxes[leaves + leaf, 1, axis], value)
+                boxes[leaves + leaf, 0, axis] = min(boxes[leaves + leaf, 0, axis], ordered[n, axis])
+                boxes[leaves + leaf, 1, axis] = max(boxes[leaves + leaf, 1, axis], ordered[n, axis])
     for node in range(leaves - 1, 0, -1):
         for axis in range(size):
             boxes[node, 0, axis] = min(boxes[2 * node, 0, axis], boxes[2 * node + 1, 0, axis])
             boxes[node, 1, axis] = max(boxes[2 * node, 1, axis], boxes[2 * node + 1, 1, axis])
-    return Tree(ordered, rows, boxes, axes, splits)
+    return boxes
 
 
 def leaves_for(points: int, leaf: int = LEAF) -> int:
@@ -135,6 +142,18 @@ def _to_box(boxes: np.ndarray, node: int, query: np.ndarray, scale: np.ndarray, 
     return total
 
 
+@jit_inline
+def _is_wholly_excluded(key_boxes: np.ndarray, node: int, allowed: Allowed, i: int) -> bool:
+    """`key_boxes` bound the two parts of each ``exclude=`` key."""
+    is_close = True
+    for key in range(len(allowed.windows)):
+        own = allowed.x_keys[i, key]
+        for end in range(2):
+            real, imaginary = key_boxes[node, end, 2 * key], key_boxes[node, end, 2 * key + 1]
+            is_close &= abs((own.real - real) + (own.imag - imaginary)) <= allowed.windows[key]
+    return is_close
+
+
 @jit
 def _any_norm(
     point: np.ndarray, query: np.ndarray, scale: np.ndarray, largest: float, p: float
@@ -158,6 +177,7 @@ def search(
     highs: np.ndarray,
     tightens: bool,
     allowed: Allowed,
+    key_boxes: np.ndarray,
     found: Candidates,
 ) -> tuple[int, int]:
     """Collect candidates for the rows in `order`, until `found` is half full.
@@ -179,12 +199,14 @@ def search(
             waiting -= 1
             node, gap = nodes[waiting], gaps[waiting]
             while node < leaves and gap <= limit:
+                if len(key_boxes) and _is_wholly_excluded(key_boxes, node, allowed, i):
+                    break
                 first = _to_box(boxes, 2 * node, query, scale, p)
                 second = _to_box(boxes, 2 * node + 1, query, scale, p)
                 node, gap = 2 * node + (second < first), min(first, second)
                 nodes[waiting], gaps[waiting] = node ^ 1, max(first, second)
                 waiting += gaps[waiting] <= limit
-            if not gap <= limit:
+            if node < leaves or not gap <= limit:
                 continue
             start = _first_point(node - leaves, leaves, len(points))
             size = _first_point(node - leaves + 1, leaves, len(points)) - start

@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 
-from chunkdist.containers.table import listing
+from chunkdist.containers.matching import listing
 from chunkdist.metrics import Settings
 from chunkdist.metrics.angular import Cosine
 from chunkdist.prepare.inputs import Input
@@ -99,7 +99,7 @@ def warn_of_rows_left_out(
         reasons.append(f"that are {kind} throughout")
     counts = [f"{incomplete + undefined} row(s) {', or '.join(reasons)}"] if reasons else []
     if keyless:
-        counts.append(f"{keyless} row(s) with a missing key")
+        counts.append(f"{keyless} row(s) with a missing key or label")
     if counts:
         warn(f"{' and '.join(counts)} are left out of the {use}.")
 

@@ -7,7 +7,8 @@ from typing import Generic, NamedTuple
 
 import numpy as np
 
-from chunkdist.containers import from_arrow, unwrap, unwrap_all
+from chunkdist.containers import unwrap, unwrap_all
+from chunkdist.containers.arrow import from_arrow
 from chunkdist.containers.table import Table
 from chunkdist.metrics import Settings
 from chunkdist.metrics.sparse import kernel_for
@@ -175,13 +176,14 @@ def _check(
 ) -> None:
     for each in inputs:
         checks.refuse_bad_values(request, settings, each, runner)
-    checks.refuse_no_complete_row(request, fit_inputs(request, inputs))
+    if not (request.fitted and request.verb.name == "outliers"):  # Its model stands for `other`.
+        checks.refuse_no_complete_row(request, fit_inputs(request, inputs))
     if request.verb.is_search:
         surveys = [each.survey for each in inputs if each.survey]
         checks.refuse_thin_overlaps(request, surveys, settings.size)
         keyless = sum(keys.count_missing(each, sizes, runner) for each in inputs)
         checks.warn_of_rows_left_out(request, surveys, request.verb.leaves_out_of, keyless)
-    elif statistics_needed(request, settings, sizes):
+    elif statistics_needed(request, settings, sizes) or "by" in inputs[-1].table.keys:
         surveys = [each.survey for each in fit_inputs(request, inputs) if each.survey]
         checks.warn_of_rows_left_out(request, surveys, "statistics")
 

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from chunkdist.containers.table import Table, listing
+from chunkdist.containers.matching import listing
+from chunkdist.containers.table import Table
 from chunkdist.prepare.survey import Survey
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.memo import Memo

@@ -5,9 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from chunkdist.containers.keys import Key, require_matching, window
-from chunkdist.containers.matching import positions_of
-from chunkdist.containers.table import Axis, Table, listing
+from chunkdist.containers.keys import require_matching, window
+from chunkdist.containers.table import Table
 from chunkdist.prepare.inputs import Input
 from chunkdist.prepare.request import Request
 from chunkdist.rows.rows import WORD, Rows
@@ -43,27 +42,7 @@ def refuse_unfit(request: Request, tables: list[Table]) -> None:
     for table in tables:
         for role, key in table.keys.items():
             if key.words is not None and table.samples.shape is not None:
-                _in_place(role, key, table.samples)
-
-
-def _in_place(role: str, key: Key, samples: Axis) -> np.ndarray:
-    """The words, in the order of the rows."""
-    assert key.words is not None
-    labels, own = samples.index, key.index
-    if labels is not None and own is not None and not labels.equals(own):
-        at = np.full(len(labels), -1) if own.has_duplicates else positions_of(labels, own)
-        if (at < 0).any():
-            raise ValueError(
-                f"{role}= is matched with the rows by label, and has no single value for "
-                f"{listing(labels[at < 0], 3)}. Give it the rows' index, or pass it as an array."
-            )
-        return key.words[at]
-    if len(key.words) != samples.size:
-        raise ValueError(
-            f"{role}= has the length {len(key.words):,}, and there are {samples.size:,} rows. "
-            "Give one value for each row."
-        )
-    return key.words
+                key.in_order_of(role, table.samples.index, table.samples.size)
 
 
 def sendable(values: np.ndarray, scratch: Scratch, budget: Budget) -> Rows:
@@ -83,7 +62,11 @@ def with_own_keys(each: Input, scratch: Scratch, budget: Budget) -> Input:
         if role in each.rows.keys:
             continue
         is_empty = key.words is None  # A dask DataFrame with no rows gave none.
-        words = np.empty((0, 1), WORD) if is_empty else _in_place(role, key, each.table.samples)
+        words = (
+            np.empty((0, 1), WORD)
+            if is_empty
+            else key.in_order_of(role, each.table.samples.index, len(each.rows))
+        )
         keys[role] = sendable(words, scratch, budget)
     return replace(each, keys=keys) if keys else each
 

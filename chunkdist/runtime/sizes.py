@@ -8,7 +8,7 @@ from dask.utils import format_bytes
 
 from chunkdist.runtime.budget import Budget
 
-TILE = 384  # Rows on each side of a tile; a multiple of every register tile.
+TILE = 576  # Rows on each side of a tile; a multiple of every register tile.
 PANEL = 8192  # Longer rows are summed a panel of features at a time.
 MATRIX_BLOCK = 4096  # Rows on each side of a matrix's block, at most.
 CACHE_CELLS = 2**18  # Values that a linear pass works on at a time.
@@ -79,7 +79,7 @@ class Sizes:
     @property
     def group_tile(self) -> int:
         """The same, where pairs lie along the diagonal, and a large tile would be mostly waste."""
-        return min(self.tile, TILE // 2)
+        return min(self.tile, TILE // 3)
 
     @cached_property
     def batch(self) -> int:

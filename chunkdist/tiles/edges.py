@@ -9,6 +9,7 @@ import pandas as pd
 
 from chunkdist.kernels.sorting import edge_order, ranks_in_runs
 from chunkdist.rows.parcels import Parcel
+from chunkdist.rows.rows import Rows
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
@@ -52,6 +53,9 @@ class Edges:
 
     def take(self, at: np.ndarray | slice) -> "Edges":
         return self._of(self.as_parcel().take(at))
+
+    def with_targets(self, corpus: Rows) -> "Edges":
+        return replace(self, target=corpus.labels_at(self.j))
 
     def renumbered(self, rows: Renumber, columns: Renumber) -> "Edges":
         return replace(

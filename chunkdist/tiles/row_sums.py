@@ -44,6 +44,9 @@ class RowSums:
     def end_to_end(cls, runs: Sequence["RowSums"]) -> "RowSums":
         return cls(**Parcel.join([run.as_parcel() for run in runs]).arrays)
 
+    def with_targets(self, corpus: Rows) -> "RowSums":
+        return self
+
     def renumbered(self, rows: Renumber, columns: Renumber) -> "RowSums":
         return RowSums(rows(self.i), self.sums)
 

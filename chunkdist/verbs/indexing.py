@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -77,6 +77,29 @@ class Index:
     def __repr__(self) -> str:
         return f"<Index of {len(self):,} rows, by {self.metric.name}>"
 
+    def _keys_of_queries(self, role: str, given: Any) -> Any:
+        own = self._corpus.input.table.keys.get(role)
+        if (given is None) != (own is None):
+            raise ValueError(
+                f"{role}= needs keys on both sides. Give those of the corpus to chunkdist.index, "
+                "and unless they are a column, those of the queries here."
+            )
+        if own is None or not own.is_named:
+            return [given] if np.isscalar(given) else given  # One query's.
+        names = list(given) if isinstance(given, Mapping | list | tuple) else [given]
+        if not all(map(np.isscalar, names)) or (
+            isinstance(given, list) and len(names) > len(own.names)
+        ):
+            return given
+        if set(names) != set(own.names):
+            raise ValueError(
+                f"The index was made with {role}={own.names}, and cannot be searched with "
+                f"{role}={names}. Rename the queries' columns, or pass their keys as an array."
+            )
+        return (
+            {name: given[name] for name in own.names} if isinstance(given, Mapping) else own.names
+        )
+
     def _search(self, verb: Verb[Result], queries: Data, options: dict[str, Any]) -> Result:
         for name in options.keys() & OF_THE_CORPUS:
             raise TypeError(f"{name}= is fixed when an index is made. Give it to chunkdist.index.")
@@ -86,11 +109,7 @@ class Index:
             raise TypeError(f"Index.{verb.name}() has no option {name!r}.")
         arguments = self._defaults | options | {"data": queries, "metric": self.metric}
         for role in ("by", "exclude"):
-            if (arguments.get(role) is not None) != (role in self._corpus.input.table.keys):
-                raise ValueError(
-                    f"{role}= needs keys on both sides. Give those of the corpus to "
-                    "chunkdist.index, and unless they are a column, those of the queries here."
-                )
+            arguments[role] = self._keys_of_queries(role, arguments.get(role))
         return run(replace(Request.of(verb, arguments), corpus=self._corpus)).result
 
     def nearest(self, queries: Data, k: int, **options: Any) -> NeighborsResult:

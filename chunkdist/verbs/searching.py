@@ -57,6 +57,9 @@ def searcher(
     queries, corpus = (job.x.rows, job.y.rows) if rows is None else (rows, rows)
     index = job.request.corpus
     is_indexed = index is not None and index.input.source_rows is job.y.source_rows
+    # Unnamed places follow the queries' names, which may not be how they were prepared.
+    is_named_later = job.settings.names is not None and job.y.table.features.index is None
+    is_indexed &= not (is_named_later and job.request.metric.family.columns == "places")
     schedule = Search(
         is_self=job.is_self,
         first_column=1 if is_triangle else None,

@@ -140,6 +140,7 @@ def count_within(
     out: PathLike | None = None,
     columns: Names = None,
     label: Hashable = None,
+    other_label: Hashable = None,
     numeric_only: bool = False,
     between: Between = "rows",
     dim: Names = None,

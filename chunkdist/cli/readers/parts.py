@@ -114,7 +114,7 @@ def _distinct(text: pa.ChunkedArray, floats: np.ndarray) -> np.ndarray:
 
 def _typed(text: pa.Array, kind: str, name: str, block: Block) -> pd.Series:
     if kind == "integer":
-        return pd.Series(text.cast(pa.int64()), dtype=pd.ArrowDtype(pa.int64())).astype("Int64")
+        return text.cast(pa.int64()).to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get)
     if kind == "boolean":
         return text.cast(pa.bool_()).to_pandas().astype("boolean")
     dates = as_dates(text.to_pandas())

@@ -71,6 +71,10 @@ class TreeScreen(Tiling):
         # Queries that follow each other then walk the same branches.
         order = in_order_of(tree.leaf_of(built, queries), len(built.axes))[0]
         order = order[x.batch.is_defined[order]] if len(built.rows) else order[:0]
+        key_boxes = np.empty((0, 2, 0))
+        if len(batches.allowed.windows):  # A missing key is close to none.
+            parts = np.nan_to_num(batches.allowed.y_keys[built.rows].view(float), nan=np.inf)
+            key_boxes = tree.node_boxes(parts, len(built.axes))
         room = 2 * max(len(built.rows), most // 4)
         found = Candidates(np.empty(room, np.int32), np.empty(room, np.int32), np.empty(room))
         highs, resolution = (
@@ -81,7 +85,7 @@ class TreeScreen(Tiling):
         while len(order):
             done, count = tree.search(
                 built, queries, order[:QUERIES_AT_ONCE], self.scale, float(self.frame.geometry.p),
-                resolution, highs, cutoffs.k is not None, batches.allowed, found,
+                resolution, highs, cutoffs.k is not None, batches.allowed, key_boxes, found,
             )  # fmt: skip
             for span in spans(count, most):
                 yield from listed(batches, cutoffs, found.i[span], found.j[span])

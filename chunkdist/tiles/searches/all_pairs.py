@@ -17,7 +17,6 @@ from chunkdist.tiles.batches import Batches
 from chunkdist.tiles.loop import TileLoop
 from chunkdist.tiles.row_sums import CountWithin
 from chunkdist.tiles.schedules import Search, passes_through
-from chunkdist.tiles.screens import tiling_for_search
 from chunkdist.tiles.searches.base import TITLE, Found, ResultBlocks, Searcher
 from chunkdist.tiles.tilings import ListedTiling, Tiling
 
@@ -30,18 +29,9 @@ LEAST_SAMPLE_STEP = 8
 class AllPairs(Searcher[Found]):
     @cached_property
     def tiling(self) -> Tiling:
-        evaluator, corpus, wanted = self.evaluator, self.corpus, self.reducer.wanted
-        sampled = self.queries if corpus.is_streamed and len(self.queries) else corpus
+        sampled = self.queries if self.corpus.is_streamed and len(self.queries) else self.corpus
         sample = partial(quick_sample, sampled, runner=self.runner)
-        if self.memo is None or wanted is None:
-            return tiling_for_search(evaluator, len(self.queries), len(corpus), wanted, sample)
-        # An index's serves any number of queries, and any threshold.
-        kernel = evaluator.kernel
-        any_limit = wanted._replace(limit=np.inf)
-        make = partial(tiling_for_search, evaluator, 2**31, len(corpus), any_limit, sample)
-        return self.memo.get(
-            ("tiling", kernel.dtype, self.sizes.is_sparse, evaluator.is_absolute), make
-        )
+        return self.tiling_for(len(self.corpus), self.reducer.wanted, sample)
 
     @cached_property
     def _indexed_corpus(self) -> Batches | None:

@@ -3,7 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Generic, Protocol, Self, TypeVar
+
+import numpy as np
 
 from chunkdist.rows.parcels import Parcel
 from chunkdist.rows.rows import Rows
@@ -16,9 +19,11 @@ from chunkdist.storage.scratch import Scratch
 from chunkdist.storage.store import Store
 from chunkdist.tiles.edges import Renumber
 from chunkdist.tiles.evaluators import Evaluator
-from chunkdist.tiles.reducers import Reducer
+from chunkdist.tiles.reducers import Reducer, Wanted
 from chunkdist.tiles.schedules import Search
+from chunkdist.tiles.screens import Sample, tiling_for_search
 from chunkdist.tiles.sinks import Gathered, fill
+from chunkdist.tiles.tilings import Tiling
 
 TITLE = "Neighbours"
 
@@ -29,6 +34,8 @@ class Findings(Protocol):
     def __len__(self) -> int: ...
 
     def renumbered(self, rows: Renumber, columns: Renumber) -> Self: ...
+
+    def with_targets(self, corpus: Rows) -> Self: ...
 
     def as_parcel(self) -> Parcel:
         """Its array "i" has the queries."""
@@ -87,6 +94,17 @@ class Searcher(ABC, Generic[Found]):
     def rows_that_fit(self) -> int:
         """Queries whose results fit in a task, if that follows from their number."""
         return max(1, self.most_entries // (self.reducer.entries_per_row or 1))
+
+    def tiling_for(self, corpus: int, wanted: Wanted | None, sample: Sample) -> Tiling:
+        """For a query that meets so many rows. An index's serves any queries and threshold."""
+        evaluator = self.evaluator
+        if self.memo is None or wanted is None:
+            return tiling_for_search(evaluator, len(self.queries), corpus, wanted, sample)
+        make = partial(
+            tiling_for_search, evaluator, 2**31, corpus, Wanted(wanted.k, np.inf), sample
+        )
+        key = "tiling", evaluator.kernel.dtype, self.sizes.is_sparse, evaluator.is_absolute
+        return self.memo.get(key, make)
 
     @abstractmethod
     def fill_memo(self) -> object:

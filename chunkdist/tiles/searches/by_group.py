@@ -1,19 +1,21 @@
 """``by=``: with rows in order of their keys, each query meets only the run that holds its group."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from chunkdist.rows.groups import Grouped, in_groups
+from chunkdist.rows.groups import LARGE_GROUP, Grouped, GroupRun, in_groups
 from chunkdist.rows.rows import Rows
 from chunkdist.rows.sampling import quick_sample
 from chunkdist.runtime.grid import spans
+from chunkdist.runtime.memo import Memo
+from chunkdist.tiles.batches import Batches
 from chunkdist.tiles.loop import TileLoop
 from chunkdist.tiles.reducers import Reducer
 from chunkdist.tiles.schedules import Search
-from chunkdist.tiles.screens import tiling_for_search, tiling_for_small_groups
+from chunkdist.tiles.screens import tiling_for_small_groups
 from chunkdist.tiles.searches.base import Found
 from chunkdist.tiles.searches.rearranged import Finder, Plan, Rearranged
 from chunkdist.tiles.tilings import ListedTiling, Tiling
@@ -27,6 +29,14 @@ class _GroupFinder(Finder[Found]):
     large: TileLoop[Any, Found]
     small: TileLoop[Any, Found]
     tiny: TileLoop[Any, Found]
+    memo: Memo | None
+    """An index's, in which its large groups stay prepared."""
+
+    def _prepared(self, loop: TileLoop, run: GroupRun, rows: Rows) -> Batches | None:
+        if self.memo is None or len(rows) < LARGE_GROUP or run.groups > 1:
+            return None
+        key = run.low, loop.y_batch, loop.evaluator.sizes.is_sparse
+        return self.memo.get(key, partial(loop.y_batches, rows, keep=len(rows)))
 
     def find(self, queries: Rows) -> Found:
         found, keys = [], queries.keys["by"].read()[:, 0]
@@ -36,9 +46,8 @@ class _GroupFinder(Finder[Found]):
             x = queries[own]
             if x.positions == partners.positions and loop.can_mirror:
                 loop = loop.mirrored()
-            found.append(
-                loop.run(x, partners).renumbered(x.first_positions, partners.first_positions)
-            )
+            part = loop.run(x, partners, self._prepared(loop, run, partners))
+            found.append(part.renumbered(x.first_positions, partners.first_positions))
         nothing = self.large.reducer.nothing(queries, self.corpus.rows)
         return type(nothing).end_to_end(found or [nothing])
 
@@ -48,9 +57,9 @@ class ByGroup(Rearranged[Found]):
     @cached_property
     def _corpus(self) -> Grouped:
         if self.memo is None:
-            return in_groups(self.corpus, self.sizes, self.runner, self.scratch)
+            return in_groups(self.corpus_to_sort, self.sizes, self.runner, self.scratch)
         return self.memo.get(
-            "groups", partial(in_groups, self.corpus, self.sizes, self.runner, None)
+            "groups", partial(in_groups, self.corpus_to_sort, self.sizes, self.runner, None)
         )
 
     def _plan(self) -> Plan:
@@ -73,15 +82,17 @@ class ByGroup(Rearranged[Found]):
         corpus, sizes, evaluator = self._corpus, self.sizes, self.evaluator
         longest = max((len(run.rows) for run in corpus.runs if run.groups == 1), default=1)
         sample = partial(quick_sample, corpus.rows, runner=self.runner)
-        queries = len(self.queries) if longest > TINY_GROUP else 0
-
-        def loop(tiling: Tiling) -> TileLoop:
-            batch = sizes.corpus_batch(longest) if tiling.visits_all_pairs else sizes.batch
-            batch = batch if tiling is large else sizes.batch
-            return TileLoop(schedule, reducer, evaluator, tiling, sizes.batch, batch)
-
-        large = tiling_for_search(evaluator, queries, longest, reducer.wanted, sample)
+        large: Tiling = ListedTiling()
         small: Tiling = ListedTiling()
+        if longest > TINY_GROUP:
+            large = self.tiling_for(longest, reducer.wanted, sample)
         if any(run.groups > 1 and run.group_size > TINY_GROUP for run in corpus.runs):
             small = tiling_for_small_groups(evaluator, reducer.wanted, sample)
-        return _GroupFinder(corpus, loop(large), loop(small), loop(ListedTiling()))
+        loop = TileLoop(schedule, reducer, evaluator, small, sizes.batch, sizes.batch)
+        batch = sizes.corpus_batch(longest) if large.visits_all_pairs else sizes.batch
+        loops = (
+            replace(loop, tiling=large, y_batch=batch),
+            loop,
+            replace(loop, tiling=ListedTiling()),
+        )
+        return _GroupFinder(corpus, *loops, self.memo)

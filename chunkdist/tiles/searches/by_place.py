@@ -140,7 +140,7 @@ class ByPlace(Rearranged[Found]):
 
     @cached_property
     def _corpus(self) -> Arranged[Cell]:
-        return arrange(self.corpus, self._order, self.sizes, self.runner, self.scratch)
+        return arrange(self.corpus_to_sort, self._order, self.sizes, self.runner, self.scratch)
 
     def _plan(self) -> Plan:
         queries = self._corpus

@@ -13,6 +13,7 @@ from typing import Generic, NamedTuple
 import numpy as np
 
 from chunkdist.rows.parcels import Parcel
+from chunkdist.rows.partitions import InMemory
 from chunkdist.rows.returning import Destination, Sorted, returned
 from chunkdist.rows.rows import POSITION, Rows
 from chunkdist.runtime.grid import Block, Grid, cuts_by_load, spans
@@ -57,6 +58,16 @@ class Rearranged(Searcher[Found]):
     @cached_property
     def plan(self) -> Plan:
         return self._plan()
+
+    @property
+    def _labels_stay(self) -> bool:
+        """Labels that are at hand are looked up in the end, which also keeps their types."""
+        are_here = all(isinstance(each, InMemory) for each in self.corpus.label_partitions)
+        return are_here and not self.runner.budget.is_remote
+
+    @property
+    def corpus_to_sort(self) -> Rows:
+        return self.corpus.with_labels(None) if self._labels_stay else self.corpus
 
     def fill_memo(self) -> object:
         return self.plan
@@ -124,11 +135,12 @@ class Rearranged(Searcher[Found]):
         ]
         sources = Call(_listed, *calls) if is_lazy else shared(self.runner.run(calls, TITLE))
         numbers = {block.number: number for number, block in enumerate(grid)}
-        empty = self._empty()
+        empty, labels = self._empty(), shared(self.corpus.only_labels())
 
         def result(block: Block, queries: Call[Rows]) -> Call[Found]:
             parcel = Call(returned, sources, numbers[block.number], handle, empty.as_parcel())
-            return Call(type(empty).from_parcel, parcel, work=len(block.rows))
+            found = Call(type(empty).from_parcel, parcel, work=len(block.rows))
+            return Call(type(empty).with_targets, found, labels) if self._labels_stay else found
 
         return ResultBlocks(grid, self.queries.only_labels(), result, lambda b: len(b.rows))
 
@@ -147,7 +159,8 @@ class Rearranged(Searcher[Found]):
 
         self.each_part(take)
         kind = type(parts[0])
-        return kind.from_parcel(kind.end_to_end(parts).as_parcel())
+        found = kind.from_parcel(kind.end_to_end(parts).as_parcel())
+        return found.with_targets(self.corpus) if self._labels_stay else found
 
 
 def _listed(*sources: Sorted) -> list[Sorted]:
