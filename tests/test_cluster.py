@@ -98,6 +98,18 @@ def test_groups_cells_and_summaries(client, memory, tmp_path):
     assert found["j"].tolist() == list(range(900))
 
 
+def test_scratch_goes_when_its_result_is_collected_on_the_client_s_own_thread(client, tmp_path):
+    results = [chunkdist.nearest(normal(3000, 4), 1, chunks=1500, memory="400kB", scratch=tmp_path)]
+    assert list(tmp_path.iterdir())
+
+    async def drop():
+        results.clear()
+        gc.collect()
+
+    client.sync(drop)
+    wait_until(lambda: not list(tmp_path.iterdir()))
+
+
 def test_sparse_rows(client, tmp_path):
     x = normal(200, 30) * (normal(200, 30, 1) > 1)
     expected = chunkdist.nearest(csr_array(x), 2).indices  # The workers then find it compiled.

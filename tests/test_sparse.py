@@ -181,6 +181,7 @@ def test_entries_mean_what_they_mean_to_scipy_and_stay_as_they_are():
     before = pickle.dumps((x.data, x.indices, x.indptr))
     assert_allclose(chunkdist.pairwise(x, "jaccard"), cdist(*[x.toarray() != 0] * 2, "jaccard"))
     assert_allclose(chunkdist.pairwise(x), cdist(x.toarray(), x.toarray()))
+    assert_allclose(chunkdist.pairwise(x, "canberra"), cdist(*[x.toarray()] * 2, "canberra"))
     assert pickle.dumps((x.data, x.indices, x.indptr)) == before
 
 

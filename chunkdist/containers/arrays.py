@@ -89,8 +89,10 @@ def _keys(selection: Selection) -> dict[str, Key]:
 
 
 def _sparse_rows(block: Any, exact_integers: bool) -> SparseRows:
+    if not exact_integers:
+        return SparseRows.untidied(block)
     rows = SparseRows.of(block)
-    return rows.with_values(distinct_floats(rows.values)) if exact_integers else rows
+    return rows.with_values(distinct_floats(rows.values))
 
 
 def _unwrap_sparse(data: Any, selection: Selection) -> Table:

@@ -1,7 +1,7 @@
 """`SparseRows`: compressed rows whose slices cost nothing, and that no step sizes by features."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,26 +25,33 @@ def _scipy() -> Any:
 
 @dataclass(frozen=True, eq=False)
 class SparseRows:
-    """Within a row, columns rise and none repeats. The arrays may be the user's own."""
+    """The arrays may be the user's own, and so are never written to."""
 
     starts: np.ndarray
     """Of each row's entries, from 0, and the end of the last one's."""
     columns: np.ndarray
     values: np.ndarray
     features: int
+    is_tidy: bool = True
+    """Whether columns rise within a row, and none repeats. `of` sees to that."""
 
     ndim = 2
 
     @classmethod
     def of(cls, data: Any) -> "SparseRows":
         """From anything two-dimensional, sparse or dense."""
-        if isinstance(data, cls):
-            return data
+        rows = data if isinstance(data, cls) else cls.untidied(data)
+        if rows.is_tidy:
+            return rows
+        (matrix := rows.as_scipy().copy()).sum_duplicates()
+        return cls.untidied(matrix)
+
+    @classmethod
+    def untidied(cls, data: Any) -> "SparseRows":
+        """Without a copy of compressed rows, which can be tidied a batch at a time instead."""
         matrix = _scipy().csr_array(data.tocsr() if is_sparse(data) else data)
-        if not matrix.has_canonical_format:
-            (matrix := matrix.copy()).sum_duplicates()
-        stored = slice(matrix.indptr[-1])
-        return cls(matrix.indptr, matrix.indices[stored], matrix.data[stored], matrix.shape[1])
+        entries = matrix.indices[: matrix.nnz], matrix.data[: matrix.nnz]
+        return cls(matrix.indptr, *entries, matrix.shape[1], bool(matrix.has_canonical_format))
 
     @classmethod
     def stacked(cls, pieces: Sequence["SparseRows"]) -> "SparseRows":
@@ -100,7 +107,7 @@ class SparseRows:
         return found
 
     def with_values(self, values: np.ndarray) -> "SparseRows":
-        return SparseRows(self.starts, self.columns, values, self.features)
+        return replace(self, values=values)
 
     def astype(self, dtype: np.dtype) -> "SparseRows":
         return self.with_values(self.values.astype(dtype, copy=False))
@@ -108,7 +115,9 @@ class SparseRows:
     def only(self, is_kept: np.ndarray) -> "SparseRows":
         """With just some of the entries."""
         starts = np.r_[0, np.cumsum(is_kept)][self.starts]
-        return SparseRows(starts, self.columns[is_kept], self.values[is_kept], self.features)
+        return replace(
+            self, starts=starts, columns=self.columns[is_kept], values=self.values[is_kept]
+        )
 
     def _rows(self, at: slice | np.ndarray) -> "SparseRows":
         if isinstance(at, slice) and at.step is None:
@@ -120,7 +129,9 @@ class SparseRows:
             lengths = self.lengths[at]
             starts = np.r_[0, np.cumsum(lengths)]
             entries = np.arange(starts[-1]) + np.repeat(self.starts[:-1][at] - starts[:-1], lengths)
-        return SparseRows(starts, self.columns[entries], self.values[entries], self.features)
+        return replace(
+            self, starts=starts, columns=self.columns[entries], values=self.values[entries]
+        )
 
     def __getitem__(self, key: Any) -> "SparseRows":
         down, across = key if isinstance(key, tuple) else (key, slice(None))
@@ -130,7 +141,7 @@ class SparseRows:
         if len(wanted := range(self.features)[across]) == self.features:
             return rows
         rows = rows.only((rows.columns >= wanted.start) & (rows.columns < wanted.stop))
-        return SparseRows(rows.starts, rows.columns - wanted.start, rows.values, len(wanted))
+        return replace(rows, columns=rows.columns - wanted.start, features=len(wanted))
 
     def as_scipy(self) -> "csr_array":
         return _scipy().csr_array((self.values, self.columns, self.starts), self.shape)
@@ -141,8 +152,8 @@ class SparseRows:
     T = property(transpose)
 
     def dense(self, dtype: np.dtype) -> np.ndarray:
-        values = np.zeros(self.shape, dtype)
-        values[self.row_of_entry, self.columns] = self.values
+        rows, values = self.of(self), np.zeros(self.shape, dtype)
+        values[rows.row_of_entry, rows.columns] = rows.values
         return values
 
 

@@ -153,6 +153,7 @@ def _place_and_survey(
     request: SurveyRequest | None,
     sizes: Sizes,
 ) -> tuple[PartitionReport, Survey | None]:
+    pa.default_memory_pool().release_unused()  # It would sit on what reading Parquet took.
     report = _place(contents, dtype, placement, partitions, sizes)
     return report, survey_rows(Rows.of(contents.values, dtype), request, sizes) if request else None
 
@@ -193,7 +194,7 @@ def _run(
         [tree(Survey.followed_by, [Call(itemgetter(1), step) for step in steps])] if surveys else []
     )
     results = runner.run(reports + merged, "Reading")
-    pa.default_memory_pool().release_unused()  # It would sit on what reading Parquet took.
+    pa.default_memory_pool().release_unused()
     return results[: len(steps)], results[-1] if surveys else None
 
 

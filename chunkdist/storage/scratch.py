@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import dask
-from distributed import Client, Scheduler
+from distributed import Client, Scheduler, default_client
 
 from chunkdist.runtime.cluster import active_client
 from chunkdist.storage.checksums import CheckedFile, checksum
@@ -112,7 +112,9 @@ class _Removal:
                 self.folder.remove()
 
     def soon(self) -> None:
-        client = active_client()
+        client = None
+        with suppress(ValueError):  # dask's own lookup raises on the thread of the client's loop.
+            client = default_client()
         futures = {*client.futures} - self.earlier_futures if client else set()
         if not futures and self.folder.is_local:
             self.now()

@@ -26,6 +26,7 @@ from chunkdist.tiles.searches.base import TITLE, Found, ResultBlocks, Searcher
 
 SAMPLE_STEPS = 16, 512  # One query in so many is sampled: the more, the less room a task has.
 HITS_IN_A_FULL_BLOCK = 1000
+SORTED_BACK_COPIES = 4  # Of a block's results: as read, joined and sorted, and what malloc keeps.
 
 
 class Finder(ABC, Generic[Found]):
@@ -106,7 +107,8 @@ class Rearranged(Searcher[Found]):
         return at, first_positions, hits * np.diff(at, append=len(queries))
 
     def block_rows(self) -> int:
-        return self.sizes.requested_rows or self.sizes.even(len(self.queries), self.rows_that_fit)
+        most = max(1, self.rows_that_fit // SORTED_BACK_COPIES)
+        return self.sizes.requested_rows or self.sizes.even(len(self.queries), most)
 
     def sampled_cuts(self) -> list[slice]:
         length = len(self.queries)
@@ -135,12 +137,12 @@ class Rearranged(Searcher[Found]):
         ]
         sources = Call(_listed, *calls) if is_lazy else shared(self.runner.run(calls, TITLE))
         numbers = {block.number: number for number, block in enumerate(grid)}
-        empty, labels = self._empty(), shared(self.corpus.only_labels())
+        empty = self._empty()
+        labels = shared(self.corpus.only_labels() if self._labels_stay else None)
 
         def result(block: Block, queries: Call[Rows]) -> Call[Found]:
-            parcel = Call(returned, sources, numbers[block.number], handle, empty.as_parcel())
-            found = Call(type(empty).from_parcel, parcel, work=len(block.rows))
-            return Call(type(empty).with_targets, found, labels) if self._labels_stay else found
+            arguments = sources, numbers[block.number], handle, empty, labels
+            return Call(_collected, *arguments, work=len(block.rows))
 
         return ResultBlocks(grid, self.queries.only_labels(), result, lambda b: len(b.rows))
 
@@ -165,6 +167,13 @@ class Rearranged(Searcher[Found]):
 
 def _listed(*sources: Sorted) -> list[Sorted]:
     return list(sources)
+
+
+def _collected(
+    sources: list[Sorted], block: int, destination: Destination, empty: Found, corpus: Rows | None
+) -> Found:
+    found = empty.from_parcel(returned(sources, block, destination, empty.as_parcel()))
+    return found if corpus is None else found.with_targets(corpus)
 
 
 def _find(finder: Finder[Found], queries: Rows) -> Found:
