@@ -36,6 +36,11 @@ def short_texts(rows, seed=0):
     random = np.random.default_rng(seed)
     tokens = (15_000 * np.random.default_rng(7).random((30_000, 5)) ** 3).astype(int)
     columns = tokens[(30_000 * random.random((rows, 4)) ** 4).astype(int)].ravel()
-    counts = sparse.csr_array((np.ones(len(columns)), (np.arange(len(columns)) // 20, columns)))
+    counts = sparse.csr_array(
+        (
+            np.ones(len(columns)),
+            (np.arange(len(columns), dtype="int32") // 20, columns.astype("int32")),
+        )
+    )
     x = sparse.csr_array(counts * np.log(rows / (1 + (counts > 0).sum(axis=0))))
-    return sparse.csr_array(x / np.sqrt((x * x).sum(axis=1))[:, None])
+    return sparse.csr_matrix(x / np.sqrt((x * x).sum(axis=1))[:, None])

@@ -174,3 +174,9 @@ def test_progress_goes_to_standard_error_only_when_asked(capsys):
     assert not shown.out
     assert "Reading: 100%" in shown.err
     assert "Distances: 100%" in shown.err
+
+
+def test_a_matrix_so_large_that_its_tiles_grow():
+    x = normal(3500, 3)
+    with dask.config.set(num_workers=1):
+        assert_allclose(chunkdist.pairwise(x)[::97], cdist(x[::97], x), rtol=1e-10)

@@ -8,7 +8,8 @@ from dask.utils import format_bytes
 
 from chunkdist.runtime.budget import Budget
 
-TILE = 576  # Rows on each side of a tile; a multiple of every register tile.
+TILE = 384  # Rows on each side of a tile; a multiple of every register tile.
+LARGE_TILE = 576  # For a large matrix in memory, where it leaves Python less of the time.
 PANEL = 8192  # Longer rows are summed a panel of features at a time.
 MATRIX_BLOCK = 4096  # Rows on each side of a matrix's block, at most.
 CACHE_CELLS = 2**18  # Values that a linear pass works on at a time.
@@ -79,7 +80,7 @@ class Sizes:
     @property
     def group_tile(self) -> int:
         """The same, where pairs lie along the diagonal, and a large tile would be mostly waste."""
-        return min(self.tile, TILE // 3)
+        return min(self.tile, TILE // 2)
 
     @cached_property
     def batch(self) -> int:
@@ -176,7 +177,9 @@ class Sizes:
 
     def shared_tile(self, rows: int) -> int:
         """For threads that fill one matrix, so that few, long rows still busy them all."""
-        size = self.tile
+        size, has_room = self.tile, self.budget.task_bytes >= PAIR_BYTES * LARGE_TILE**2
+        if has_room and self.batch >= LARGE_TILE and rows >= 6 * self.budget.threads * LARGE_TILE:
+            return LARGE_TILE
         while size % 64 == 0 and rows < 3 * self.budget.threads * size:
             if size * self.features <= 2**15:
                 break
