@@ -108,7 +108,9 @@ def _from_bytes(chunk: pa.Array, dtype: str, shape: list[int]) -> Values:
     kind, (_, ends, content) = _entry_type(dtype), chunk.buffers()
     starts = np.frombuffer(ends, np.int64, len(chunk) + 1) // kind.itemsize
     entries = np.frombuffer(content or b"", kind, starts[-1])[starts[0] :]
-    return SparseRows(starts - starts[0], entries["column"].copy(), entries["value"].copy(), *shape)
+    return SparseRows(
+        starts - starts[0], entries["column"].copy(), entries["value"].copy(), shape[0]
+    )
 
 
 @dataclass(frozen=True, eq=False)
