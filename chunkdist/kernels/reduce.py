@@ -11,8 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from chunkdist.kernels.buffers import borrow
+from chunkdist.kernels.elementwise import Finish, evaluate
+from chunkdist.kernels.endings import Ending, Trusted
 from chunkdist.kernels.formula import Formula, trace
 from chunkdist.kernels.numerics import FLOAT64
+from chunkdist.kernels.select import outside
 from chunkdist.kernels.vector import Code, Loop, Vectors, cache_loops, processor
 from chunkdist.runtime.progress import check_stop
 
@@ -68,10 +71,14 @@ def roundings(features: int) -> int:
 
 
 @cache_loops
-def _tile_loop(formula: Formula, reducer: str, dtype: np.dtype, extras: int) -> Loop:
+def _tile_loop(
+    formula: Formula, reducer: str, dtype: np.dtype, extras: int, passed_on: int
+) -> Loop:
+    """If it takes arguments to pass on, it calls `%ending` with each strip that is complete."""
+    for_ending = "".join(f", i64 %passed{n}" for n in range(passed_on))
     code = Code(
-        "ptr %x, i64 %row_step, i64 %feature_step, i64 %nx, ptr %y, i64 %ny, "
-        "i64 %d, i64 %depth, ptr %extras, ptr %out, i64 %plane"
+        "i64 %first, i64 %nx, ptr %x, i64 %row_step, i64 %feature_step, ptr %y, i64 %ny, "
+        f"i64 %d, i64 %depth, ptr %extras, ptr %out, i64 %plane, ptr %ending{for_ending}"
     )
     (vectors, lanes), results = _group(dtype), len(formula.results)
     wide, single = Vectors(code, dtype, lanes), Vectors(code, dtype, 1)
@@ -82,6 +89,8 @@ def _tile_loop(formula: Formula, reducer: str, dtype: np.dtype, extras: int) -> 
     cells = list(product(range(height), range(vectors)))
     spill = code(f"alloca {wide.type}, i32 {len(cells) * results}")
     plane, last = "%plane", code.add("%nx", -1)
+    # Strips that are complete at once can all use the same memory.
+    reuses_strip = code("icmp sle i64 %d, %depth") if passed_on else "false"
 
     if results == 1 and not any(step[0] == "multiply" for step in formula.steps):
         one, zero = (f"{wide.type} {wide.constant(number)}" for number in (1, 0))
@@ -113,16 +122,23 @@ def _tile_loop(formula: Formula, reducer: str, dtype: np.dtype, extras: int) -> 
             total = single.load(spill, code.add(b, code.add(a, r, height), width))
             join(single, total, code.add(code.add(code.add(corner, a, "%ny"), r, plane), b))
 
+    def end_strip() -> None:
+        strip = f"ptr {wide.at('%out', top)}, i64 {i}, i64 {code.add(i, rows)}, i64 {j0}, i64 {j1}"
+        code.lines.append(f"call void %ending({strip}, i64 %ny{for_ending})")
+
     with (
         code.loop(0, "%ny", slab) as j0,
         code.loop(0, "%d", "%depth") as k0,
-        code.loop(0, "%nx", height) as i,
+        code.loop("%first", "%nx", height) as i,
     ):
         # Rows past the end repeat the last one, and are not written.
         starts = [code.add(0, code.least(code.add(i, n), last), "%row_step") for n in range(height)]
         x_rows = [wide.at("%x", start) for start in starts]
         k1 = code.least(code.add(k0, "%depth"), "%d")
-        with code.loop(j0, code.least(code.add(j0, slab), "%ny"), width) as j:
+        j1 = code.least(code.add(j0, slab), "%ny")
+        rows = code.least(code.add("%nx", i, -1), height)
+        top = code.add(0, code(f"select i1 {reuses_strip}, i64 0, i64 {i}"), "%ny")
+        with code.loop(j0, j1, width) as j:
             group = wide.at("%y", code.add(0, j, "%d"))
             totals = [wide.constant(IDENTITY[reducer])] * (len(cells) * results)
             with code.loop(k0, k1, 1, wide.type, totals) as k:
@@ -135,11 +151,12 @@ def _tile_loop(formula: Formula, reducer: str, dtype: np.dtype, extras: int) -> 
                     totals[own] = wide.accumulate(
                         formula, reducer, totals[own], [u, v[vector], *more]
                     )
-            corner = code.add(j, i, "%ny")
-            rows = code.least(code.add("%nx", i, -1), height)
+            corner = code.add(top, j)
             columns = code.least(code.add("%ny", j, -1), width)
             whole = code(f"icmp eq i64 {code.add(0, rows, columns)}, {height * width}")
             code.branch(whole, write_whole, write_edge)
+        if passed_on:
+            code.branch(code(f"icmp eq i64 {k1}, %d"), end_strip)
     return code.compile()
 
 
@@ -189,25 +206,57 @@ def tile(
     formula: Formula, reducer: str, x: np.ndarray, y: Packed, *extras: np.ndarray
 ) -> np.ndarray:
     """Totals of shape (results, rows of x, rows of y), in the dtype that y was packed in."""
-    dtype, features = y.groups.dtype, y.groups.shape[1]
-    if y.groups.shape[2] == 1:
+    return Reduction(formula, reducer, x, y, extras).totals()
+
+
+class Reduction(NamedTuple):
+    """A tile that is yet to be summed."""
+
+    formula: Formula
+    reducer: str
+    x: np.ndarray
+    y: Packed
+    extras: tuple[np.ndarray, ...] = ()
+
+    def totals(self) -> np.ndarray:
+        formula, reducer, x, y, extras = self
+        if y.groups.shape[2] > 1:
+            return self._run()
         i, j = np.divmod(np.arange(len(x) * y.rows), y.rows)
         totals = pairs(formula, reducer, x, y.groups[:, :, 0], i, j, *extras)
-        return totals.reshape(-1, len(x), y.rows).astype(dtype)
-    x, table = np.require(x, dtype, "A"), _table(extras, dtype, features, x.shape[1])
-    out = borrow((len(formula.results), len(x), y.rows), dtype)
-    steps = [stride // dtype.itemsize for stride in x.strides]
-    depth = -(-features // -(-features // DEPTH))
-    loop = _tile_loop(formula, reducer, dtype, len(extras))
-    step = max(24, STEP_WORK // max(1, features * y.rows))
-    for start in range(0, len(x), step):
-        check_stop()
-        loop(
-            x.ctypes.data + start * x.strides[0], *steps, min(step, len(x) - start),
-            y.groups.ctypes.data, y.rows, features, depth, table.ctypes.data,
-            out.ctypes.data + start * out.strides[1], len(x) * y.rows,
-        )  # fmt: skip
-    return out
+        return totals.reshape(-1, len(x), y.rows).astype(y.groups.dtype)
+
+    def finish(
+        self, trusted: Trusted, finish: Finish, out: np.ndarray, *inputs: np.ndarray | np.floating
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """``out[...] = finish(totals, *inputs)``. Returns the pairs that cannot be trusted."""
+        assert out.shape == (len(self.x), self.y.rows) and len(self.formula.results) == 1
+        if self.y.groups.shape[2] == 1:
+            (totals,) = self.totals()
+            evaluate(finish, out, totals, *inputs)
+            return outside(totals, *trusted)
+        assert trusted.ceiling.dtype == self.y.groups.dtype
+        ending = Ending(trusted, finish, out, *inputs)
+        self._run(ending.loop.address, *ending.arguments)
+        return ending.doubtful()
+
+    def _run(self, ending: int = 0, *passed_on: int) -> np.ndarray:
+        formula, reducer, x, y, extras = self
+        dtype, features = y.groups.dtype, y.groups.shape[1]
+        x, table = np.require(x, dtype, "A"), _table(extras, dtype, features, x.shape[1])
+        out = borrow((len(formula.results), len(x), y.rows), dtype)
+        steps = [stride // dtype.itemsize for stride in x.strides]
+        depth = -(-features // -(-features // DEPTH))
+        loop = _tile_loop(formula, reducer, dtype, len(extras), len(passed_on))
+        step = max(24, STEP_WORK // max(1, features * y.rows))
+        for start in range(0, len(x), step):
+            check_stop()
+            loop(
+                start, min(start + step, len(x)), x.ctypes.data, *steps,
+                y.groups.ctypes.data, y.rows, features, depth, table.ctypes.data,
+                out.ctypes.data, len(x) * y.rows, ending, *passed_on,
+            )  # fmt: skip
+        return out
 
 
 def pairs(

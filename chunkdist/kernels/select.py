@@ -9,7 +9,7 @@ from chunkdist.kernels.jit import jit, jit_inline, lowest_bit
 
 @jit
 def outside(
-    tile: np.ndarray, x_floor: np.ndarray, y_floor: np.ndarray, ceiling: float
+    tile: np.ndarray, x_floor: np.ndarray, y_floor: np.ndarray, ceiling: float | np.floating
 ) -> tuple[np.ndarray, np.ndarray]:
     """Where a value is not between its two floors' sum and `ceiling`. A NaN floor is exempt."""
     found = np.empty((2, tile.size + 1), np.int64)

@@ -110,7 +110,9 @@ class Code:
         if carried:
             carried[:] = current
 
-    def branch(self, condition: str, then: Callable[[], None], orelse: Callable[[], None]) -> None:
+    def branch(
+        self, condition: str, then: Callable[[], None], orelse: Callable[[], None] = lambda: None
+    ) -> None:
         name = f"if{len(self.lines)}"
         self.lines.append(f"br i1 {condition}, label %{name}.0, label %{name}.1")
         for number, body in enumerate((then, orelse)):

@@ -12,7 +12,7 @@ from typing import ClassVar, Literal, NamedTuple
 import numpy as np
 
 from chunkdist.kernels import reduce
-from chunkdist.kernels.elementwise import evaluate
+from chunkdist.kernels.elementwise import Finish, evaluate
 from chunkdist.kernels.formula import Formula, Operand, trace
 from chunkdist.kernels.numerics import FLOAT64, ratio
 from chunkdist.kernels.ranks import Ties, average_ranks, shared_rank_sums
@@ -96,6 +96,7 @@ class Cosine(Kernel[Angle]):
         super().__init__(metric, settings)
         plain = Settings(self.size, dtype=self.dtype, is_direct=settings.is_direct)
         self._unit_distance = SquaredEuclidean(metric, plain)
+        self._finish = Finish(metric.finish or half_square, metric.bounds)
 
     def geometry(self) -> Geometry | None:
         limits = np.finfo(self.dtype)
@@ -189,10 +190,17 @@ class Cosine(Kernel[Angle]):
         return Angle(square + sum((one - other) ** 2 for one, other in zip(u, v)), *sides)
 
     def write_values(self, sums: Sums[Angle], out: np.ndarray) -> None:
-        (square, u, v), finish = sums.totals, self.metric.finish or half_square
-        evaluate(
-            finish, self.metric.bounds, out, square, u.spread, v.spread, np.float64(sums.weight)
-        )
+        square, u, v = sums.totals
+        evaluate(self._finish, out, square, u.spread, v.spread, np.float64(sums.weight))
+
+    def write_tile(self, x: Batch, y: Batch, out: np.ndarray) -> None:
+        if self.has_gaps_to_omit(x, y):
+            super().write_tile(x, y, out)
+            return
+        spreads = _side(x.summary).spread[:, None], _side(y.summary).spread
+        weight = np.float64(self.complete_sums(None, x, y, None).weight)
+        doubtful = self._unit_distance.write_roughly(x, y, self._finish, out, *spreads, weight)
+        self.mend(x, y, doubtful, out)
 
 
 class Pearson(Cosine):

@@ -1,8 +1,9 @@
 """`Kernel`: a metric made ready to compute, and the stages that the tile loop takes it through.
 
-    values → prepare → Batch → tile or pairs → Sums → merge, across panels → finish → values
+    values → prepare → Batch → sum_features → Sums → merge, across panels → finish → values
 
-A family of metrics is a subclass. It fills in the methods under "Hooks".
+`write_tile` does the middle three at once for whole rows. A family of metrics is a subclass.
+It fills in the methods under "Hooks".
 """
 
 import copy
@@ -14,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from chunkdist.kernels import reduce
-from chunkdist.kernels.elementwise import evaluate
+from chunkdist.kernels.elementwise import Finish, evaluate
 from chunkdist.kernels.formula import Formula, Operand, Term, trace
 from chunkdist.kernels.numerics import FLOAT64, incomplete_rows
 from chunkdist.metrics.batch import Batch, Pairs, Sums, Totals, picks
@@ -126,9 +127,9 @@ class Kernel(Generic[Totals]):
         values = np.ascontiguousarray(values)
         return self.transform(Batch(values, values, incomplete))
 
-    def tile(self, x: Batch, y: Batch) -> Sums[Totals]:
-        """Sums for every row of `x` against every row of `y`."""
-        return self.sum_features(x, y, None)
+    def write_tile(self, x: Batch, y: Batch, out: np.ndarray) -> None:
+        """The values for every row of `x` against every row of `y`. A family may fuse the steps."""
+        self.finish(self.sum_features(x, y, None), out)
 
     def pairs(self, x: Batch, y: Batch, i: np.ndarray, j: np.ndarray) -> Sums[Totals]:
         """Sums for rows ``x[i]`` against rows ``y[j]``."""
@@ -149,10 +150,7 @@ class Kernel(Generic[Totals]):
             shape = np.broadcast_shapes(sums.x_incomplete.shape, sums.y_incomplete.shape)
             out = np.empty(shape, self.dtype)
         self.write_values(sums, out)
-        too_few = np.less(sums.count, self.min_periods or 0)
-        for undefined in [too_few] if self.omits else [sums.x_incomplete, sums.y_incomplete]:
-            if undefined.any():
-                np.copyto(out, np.nan, where=undefined)
+        self._blank_undefined(sums, out)
         return out
 
     def for_panel(self, features: range) -> Self:
@@ -171,6 +169,18 @@ class Kernel(Generic[Totals]):
     def has_gaps_to_omit(self, x: Batch, y: Batch) -> bool:
         return self.omits and bool(x.incomplete.any() or y.incomplete.any())
 
+    def _blank_undefined(self, sums: Sums, out: np.ndarray) -> None:
+        too_few = np.less(sums.count, self.min_periods or 0)
+        for undefined in [too_few] if self.omits else [sums.x_incomplete, sums.y_incomplete]:
+            if undefined.any():
+                np.copyto(out, np.nan, where=undefined)
+
+    def mend(self, x: Batch, y: Batch, doubtful: Pairs, out: np.ndarray) -> None:
+        """Complete a tile of rough values with no gaps to omit, by computing some pairs again."""
+        if len(doubtful[0]):
+            out[doubtful] = self.finish(self.pairs(x, y, *doubtful))
+        self._blank_undefined(self.complete_sums(None, x, y, None), out)
+
     @property
     def _term_arguments(self) -> list[np.ndarray]:
         return [each for each in (self.scale, self.w) if each is not None]
@@ -183,6 +193,18 @@ class Kernel(Generic[Totals]):
             return np.result_type(x.raw, y.raw, self.dtype)
         return FLOAT64
 
+    def _packed(self, x: Batch, y: Batch) -> reduce.Packed:
+        dtype = self.arithmetic(x, y)
+        if dtype not in y.cache:
+            y.cache[dtype] = reduce.pack(y.rows, dtype)
+        return y.cache[dtype]
+
+    def reduction(self, term: Term, reducer: np.ufunc, x: Batch, y: Batch) -> reduce.Reduction:
+        """What `sum_term` sums for a tile with no gaps to omit."""
+        name, arguments = reducer.__name__, tuple(self._term_arguments)
+        formula = _full_formula(term, self.scale is not None, self.w is not None, name, False)
+        return reduce.Reduction(formula, name, x.rows, self._packed(x, y), arguments)
+
     def sum_term(
         self, term: Term, reducer: np.ufunc, x: Batch, y: Batch, at: Pairs | None
     ) -> Sums[list[np.ndarray]]:
@@ -191,10 +213,7 @@ class Kernel(Generic[Totals]):
         def run(formula: Formula, reducer: str, *arguments: np.ndarray) -> list[np.ndarray]:
             if at is not None:
                 return list(reduce.pairs(formula, reducer, x.rows, y.rows, *at, *arguments))
-            dtype = self.arithmetic(x, y)
-            if dtype not in y.cache:
-                y.cache[dtype] = reduce.pack(y.rows, dtype)
-            return list(reduce.tile(formula, reducer, x.rows, y.cache[dtype], *arguments))
+            return list(reduce.tile(formula, reducer, x.rows, self._packed(x, y), *arguments))
 
         gaps, weights = self.has_gaps_to_omit(x, y), [] if self.w is None else [self.w]
         formula = _full_formula(term, self.scale is not None, bool(weights), reducer.__name__, gaps)
@@ -246,7 +265,7 @@ class TermKernel(Kernel[list[np.ndarray]]):
         if is_users and metric.finish is not None:  # It may be any NumPy code, so is not compiled.
             out[...] = np.clip(metric.finish(*totals), *metric.bounds or (-np.inf, np.inf))
         else:
-            evaluate(metric.finish or np.positive, metric.bounds, out, *totals)
+            evaluate(Finish(metric.finish or np.positive, metric.bounds), out, *totals)
 
 
 @lru_cache(maxsize=256)

@@ -7,7 +7,9 @@ from typing import ClassVar
 import numpy as np
 
 from chunkdist.kernels import reduce
-from chunkdist.kernels.elementwise import evaluate
+from chunkdist.kernels.buffers import borrow
+from chunkdist.kernels.elementwise import Finish, evaluate
+from chunkdist.kernels.endings import Trusted
 from chunkdist.kernels.formula import Operand, Term, trace
 from chunkdist.kernels.numerics import FLOAT32, FLOAT64, inverse, ratio
 from chunkdist.kernels.select import outside
@@ -88,21 +90,52 @@ class Minkowski(Kernel[PowerSum]):
 
     def _fast_tile(self, x: Batch, y: Batch) -> Sums[PowerSum]:
         """All pairs by the fastest way; then again, directly, those that may be wrong."""
-        dtype = self.arithmetic(x, y)
-        if self.uses_product and not self.has_gaps_to_omit(x, y):
-            total, *errors = rough_squares(x, y, self.embed, dtype)
-            sums = self.complete_sums(PowerSum(total), x, y, None)
-            floors = [error / (TOLERANCE[dtype] * (1 + self.takes_root)) for error in errors]
-        else:
+        if self.has_gaps_to_omit(x, y):
             sums = self._sum_powers(x, y, None)
-            if self.p == np.inf:
-                return sums
-            exempt = [side.incomplete & (not self.omits) for side in (x, y)]
-            floors = [np.where(each, np.nan, self._floor(dtype)).astype(dtype) for each in exempt]
-        i, j = outside(sums.totals.total, floors[0], floors[1], dtype.type(1 / SAFE[dtype]))
+            i, j = outside(sums.totals.total, *self._trusted_powers(x, y))
+        else:
+            total = borrow((len(x), len(y)), self.arithmetic(x, y))
+            sums = self.complete_sums(PowerSum(total), x, y, None)
+            i, j = self.write_roughly(x, y, Finish(np.positive), total)
         if len(i):
             sums.totals[i, j] = self._exact_pairs(x, y, i, j).totals
         return sums
+
+    def write_tile(self, x: Batch, y: Batch, out: np.ndarray) -> None:
+        if self.has_gaps_to_omit(x, y) or self._root is None:
+            super().write_tile(x, y, out)
+        else:
+            self.mend(x, y, self.write_roughly(x, y, self._root, out), out)
+
+    def write_roughly(
+        self, x: Batch, y: Batch, finish: Finish, out: np.ndarray, *inputs: np.ndarray | np.floating
+    ) -> Pairs:
+        """Write ``finish(totals, *inputs)``, and return the pairs that may be wrong."""
+        if not self.uses_product:
+            reduction = self.reduction(_power_term(self.p), self.reducer, x, y)
+            return reduction.finish(self._trusted_powers(x, y), finish, out, *inputs)
+        dtype = self.arithmetic(x, y)
+        reduction, x_error, y_error = rough_squares(x, y, self.embed, dtype)
+        tolerance = TOLERANCE[dtype] * (1 + self.takes_root)
+        trusted = Trusted(x_error / tolerance, y_error / tolerance, dtype.type(1 / SAFE[dtype]))
+        return reduction.finish(trusted, finish, out, *inputs)
+
+    def _trusted_powers(self, x: Batch, y: Batch) -> Trusted:
+        """A maximum can lose nothing, and a row that is undefined has nothing to lose."""
+        dtype = self.arithmetic(x, y)
+        floor = np.nan if self.p == np.inf else self._floor(dtype)
+        x_floor, y_floor = (
+            np.where(side.incomplete & (not self.omits), np.nan, floor).astype(dtype)
+            for side in (x, y)
+        )
+        return Trusted(x_floor, y_floor, dtype.type(1 / SAFE[dtype]))
+
+    @property
+    def _root(self) -> Finish | None:
+        """From a total to its value, where machine code does that as exactly as NumPy."""
+        if not self.takes_root or self.p in (1, np.inf):
+            return Finish(np.positive)
+        return Finish(np.sqrt, self.metric.bounds) if self.p == 2 else None
 
     def _floor(self, dtype: np.dtype) -> float:
         """Below this, a total may have lost terms to underflow."""
@@ -149,7 +182,7 @@ class Minkowski(Kernel[PowerSum]):
         if not self.takes_root or self.p in (1, np.inf):
             into[...] = total
         elif self.p == 2:
-            evaluate(np.sqrt, None if unit is not None else self.metric.bounds, into, total)
+            evaluate(Finish(np.sqrt, self.metric.bounds if unit is None else None), into, total)
         else:
             np.power(total, 1 / self.p, out=into)
         if unit is not None:

@@ -6,7 +6,6 @@ of −2u·v exceeds |u|² + |v|². SLACK covers centring, scaling and the norms.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,14 +15,6 @@ from chunkdist.metrics.batch import Batch
 
 SLACK = 24
 LinearMap = Callable[[np.ndarray], np.ndarray]
-
-
-class Estimates(NamedTuple):
-    """Each is within its two rows' margins of the truth. A NaN margin marks an undefined row."""
-
-    values: np.ndarray
-    x_margin: np.ndarray
-    y_margin: np.ndarray
 
 
 def _operand(
@@ -47,9 +38,14 @@ def _operand(
     return ready, error
 
 
-def rough_squares(x: Batch, y: Batch, embed: LinearMap, dtype: np.dtype) -> Estimates:
-    """Squared distances between the rows after a linear map."""
+def rough_squares(
+    x: Batch, y: Batch, embed: LinearMap, dtype: np.dtype
+) -> tuple[reduce.Reduction, np.ndarray, np.ndarray]:
+    """Squared distances between the rows after a linear map, and a margin for each row.
+
+    Each is within its two rows' margins of the truth. A NaN margin marks an undefined row.
+    """
     left, x_error = _operand(x, y.centre, embed, dtype, left=True)
     right, y_error = _operand(y, y.centre, embed, dtype, left=False)
     assert isinstance(left, np.ndarray) and isinstance(right, reduce.Packed)
-    return Estimates(reduce.tile(reduce.PRODUCT, "add", left, right)[0], x_error, y_error)
+    return reduce.Reduction(reduce.PRODUCT, "add", left, right), x_error, y_error

@@ -9,7 +9,7 @@ from dask.utils import format_bytes
 from chunkdist.runtime.budget import Budget
 
 TILE = 384  # Rows on each side of a tile; a multiple of every register tile.
-LARGE_TILE = 576  # For a large matrix in memory, where it leaves Python less of the time.
+LARGEST_TILE = 960  # For a large matrix in memory, where it leaves Python less of the time.
 PANEL = 8192  # Longer rows are summed a panel of features at a time.
 MATRIX_BLOCK = 4096  # Rows on each side of a matrix's block, at most.
 CACHE_CELLS = 2**18  # Values that a linear pass works on at a time.
@@ -175,11 +175,14 @@ class Sizes:
         """Rows of a streamed input, against all of the other in one block."""
         return max(1, min(self.matrix_side**2 // short_side, self.batch, longest_partition))
 
-    def shared_tile(self, rows: int) -> int:
-        """For threads that fill one matrix, so that few, long rows still busy them all."""
-        size, has_room = self.tile, self.budget.task_bytes >= PAIR_BYTES * LARGE_TILE**2
-        if has_room and self.batch >= LARGE_TILE and rows >= 6 * self.budget.threads * LARGE_TILE:
-            return LARGE_TILE
+    def shared_tile(self, rows: int, is_triangle: bool) -> int:
+        """For threads that fill one matrix: large if it is, and small for few, long rows."""
+        size, threads = self.tile, self.budget.threads
+        largest = min(LARGEST_TILE, self.batch, math.isqrt(self.budget.task_bytes // PAIR_BYTES))
+        # Each thread gets as many rows of tiles. Half of a tile on the diagonal is waste.
+        turns = max(8 if is_triangle else 5, _divide_up(rows, threads * largest))
+        if (evenly := _divide_up(rows, threads * turns)) > size:
+            return min(_divide_up(evenly, 32) * 32, largest)
         while size % 64 == 0 and rows < 3 * self.budget.threads * size:
             if size * self.features <= 2**15:
                 break

@@ -41,6 +41,12 @@ class Evaluator:
     def finish(self, sums: Sums, out: np.ndarray | None = None) -> np.ndarray:
         return self.kernel.finish(sums, out)
 
+    @quietly
+    def write_tile(self, x: Any, y: Any, work: float, out: np.ndarray) -> None:
+        """The values of all pairs."""
+        self.kernel.write_tile(x, y, out)
+        advance(work)
+
 
 class InPanels(Evaluator):
     """Rows stay where they are, and each tile reads them anew."""
@@ -61,6 +67,9 @@ class InPanels(Evaluator):
             return sums
 
         return fold(self.kernel.merge, map(sum_panel, panels))
+
+    def write_tile(self, x: Rows, y: Rows, work: float, out: np.ndarray) -> None:
+        self.finish(self.sums(x, y, None, work), out)
 
 
 @quietly

@@ -110,7 +110,10 @@ class TileLoop(Generic[State, Result]):
         if isinstance(self.schedule, RowByRow):
             self.reducer.update(state, ListedTile(batches, sums, *[np.arange(len(x))] * 2))
         else:
-            self.reducer.update(state, DenseTile(batches, sums, slice(0, len(x)), slice(0, len(y))))
+            write = partial(self.evaluator.finish, sums)
+            self.reducer.update(
+                state, DenseTile(batches, write, slice(0, len(x)), slice(0, len(y)))
+            )
         return self.reducer.finish(state, x, y)
 
     # All blocks, on threads that share one state

@@ -43,7 +43,7 @@ def matrix_in_memory(kernel: Kernel, sizes: Sizes, x: Rows, y: Rows, runner: Run
         tasks = MatrixTasks(kernel, sizes, x, y, Matrix.of(grids, is_symmetric))
         return tasks.fill(SquareArray((len(x), len(y)), kernel.dtype, is_symmetric), runner)
     # Threads write a row of tiles each, straight into the result.
-    tile = min(sizes.shared_tile(len(x)), kernel.largest_tile or sizes.batch)
+    tile = min(sizes.shared_tile(len(x), is_symmetric), kernel.largest_tile or sizes.batch)
     batch = sizes.batch // tile * tile
     height = min(tile * (1 if is_symmetric else max(1, tile // len(y))), batch)
     schedule = Matrix.of(

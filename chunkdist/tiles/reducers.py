@@ -91,7 +91,8 @@ class KeepMatrix(Reducer[Values, np.ndarray]):
         assert isinstance(tile, DenseTile)
         rows, columns = tile.batches.x.rows[tile.rows], tile.batches.y.rows[tile.columns]
         down, across = inside(rows, state.rows), inside(columns, state.columns)
-        values = tile.values(state.values[down, across])
+        values = state.values[down, across]
+        tile.write_values(values)
         if tile.batches.is_mirrored and rows == columns:  # So that it is symmetric bit for bit.
             np.copyto(values, values.T.copy(), where=np.tri(len(values), k=-1, dtype=bool))
         elif tile.batches.is_mirrored and state.rows == state.columns:

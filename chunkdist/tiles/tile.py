@@ -5,6 +5,7 @@ and a similarity's score is minus it, or with ``absolute=True`` minus its magnit
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -41,7 +42,6 @@ class ScoredPairs(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Tile(ABC):
     batches: BatchPair
-    sums: Sums
 
     @abstractmethod
     def pairs_within(self, limit: float) -> ScoredPairs:
@@ -51,12 +51,7 @@ class Tile(ABC):
     def offer_to(self, x_heaps: Heaps, y_heaps: Heaps) -> None:
         """Offer the allowed pairs to the heaps of x's rows, and of y's unless those are empty."""
 
-    def values(self, out: np.ndarray | None = None) -> np.ndarray:
-        """It may be asked only once, since finishing spends the sums."""
-        return self.batches.evaluator.finish(self.sums, out)
-
-    def _scores(self, out: np.ndarray | None = None) -> np.ndarray:
-        values = self.values(out)
+    def _as_scores(self, values: np.ndarray) -> np.ndarray:
         evaluator = self.batches.evaluator
         if evaluator.is_absolute:
             np.abs(values, out=values)
@@ -67,14 +62,17 @@ class Tile(ABC):
 class DenseTile(Tile):
     """Some rows of x against some of y."""
 
+    write_values: Callable[[np.ndarray], object]
+    """Computes them into an array. It may be called only once."""
     rows: slice
     columns: slice
 
     def all_scores(self) -> tuple[np.ndarray, tuple[int, int]]:
         """With where they start in the batches. Some of the pairs may not be allowed."""
         shape = self.rows.stop - self.rows.start, self.columns.stop - self.columns.start
-        scores = self._scores(borrow(shape, self.batches.evaluator.kernel.dtype))
-        return scores, (self.rows.start, self.columns.start)
+        values = borrow(shape, self.batches.evaluator.kernel.dtype)
+        self.write_values(values)
+        return self._as_scores(values), (self.rows.start, self.columns.start)
 
     def pairs_within(self, limit: float) -> ScoredPairs:
         scores, (top, left) = self.all_scores()
@@ -90,6 +88,7 @@ class DenseTile(Tile):
 class ListedTile(Tile):
     """Allowed pairs, one by one: those that a screen could not rule out, say."""
 
+    sums: Sums
     i: np.ndarray
     j: np.ndarray
 
@@ -100,13 +99,17 @@ class ListedTile(Tile):
             batches, batches.evaluator.sums(batches.x.data, batches.y.data, (i, j), work), i, j
         )
 
+    def values(self) -> np.ndarray:
+        """It may be asked only once, since finishing spends the sums."""
+        return self.batches.evaluator.finish(self.sums)
+
     def pairs_within(self, limit: float) -> ScoredPairs:
-        scores = self._scores()
+        scores = self._as_scores(self.values())
         close = np.flatnonzero(scores <= scores.dtype.type(limit))
         return ScoredPairs(self.i[close], self.j[close], scores[close])
 
     def offer_to(self, x_heaps: Heaps, y_heaps: Heaps) -> None:
-        scores = self._scores().astype(float, copy=False)
+        scores = self._as_scores(self.values()).astype(float, copy=False)
         offer_pairs(x_heaps, self.i, self.batches.y.positions[self.j], scores)
         if len(y_heaps.scores):
             offer_pairs(y_heaps, self.j, self.batches.x.positions[self.i], scores)

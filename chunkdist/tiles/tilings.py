@@ -6,6 +6,7 @@ The two here cover every pair. Those in `screens` leave out pairs that a bound r
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -69,11 +70,10 @@ class DenseTiling(Tiling):
             for columns, across in self._columns(y):
                 if first < columns.stop and columns.start < stop:
                     is_diagonal = batches.is_mirrored and down.rows == across.rows
-                    own, work = across if is_diagonal else down, len(down) * len(across)
-                    sums = batches.evaluator.sums(
-                        own.data, across.data, None, work / (1 + is_diagonal)
-                    )
-                    yield DenseTile(batches, sums, rows, columns)
+                    own = across if is_diagonal else down
+                    work = len(down) * len(across) / (1 + is_diagonal)
+                    write = partial(batches.evaluator.write_tile, own.data, across.data, work)
+                    yield DenseTile(batches, write, rows, columns)
 
     def _columns(self, y: Prepared) -> list[tuple[slice, Prepared]]:
         """Kept, since each gets packed on first use."""

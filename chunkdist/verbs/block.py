@@ -44,10 +44,11 @@ def block(metric: Metric, x: Data, y: Data) -> np.ndarray:
         refuse_bad_values(
             request, settings, Input(name, table, rows, survey_rows(rows, asked, sizes)), runner
         )
-    if not all(map(len, values)):
-        return np.empty((len(values[0]), len(values[1])), settings.dtype)
-    kernel = kernel_for(request.metric, settings)
-    return kernel.finish(kernel.tile(*map(kernel.prepare, values)))
+    out = np.empty((len(values[0]), len(values[1])), settings.dtype)
+    if out.size:
+        kernel = kernel_for(request.metric, settings)
+        kernel.write_tile(kernel.prepare(values[0]), kernel.prepare(values[1]), out)
+    return out
 
 
 def _computed(data: Data) -> Data:
