@@ -19,7 +19,8 @@ def documents(rows, features=384, seed=0):
 
 def settlements(rows, seed=0):
     """Latitudes and longitudes, in 300 towns whose sizes fall off as real ones do."""
-    random, centres = np.random.default_rng(seed), np.random.default_rng(7).uniform(-1, 1, (300, 2))
+    random = np.random.default_rng(seed)
+    centres = np.random.default_rng(7).uniform(-1, 1, (300, 2))
     shares = 1 / np.arange(5, 305)
     town = random.choice(300, rows, p=shares / shares.sum())
     return centres[town] * [65, 175] + random.normal(0, 0.15, (rows, 2))

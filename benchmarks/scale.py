@@ -148,7 +148,8 @@ def disk():
         "Computing alone, s",
         "Ours / slower",
     )
-    x, block = np.random.default_rng(2).random((20_000, 64)), np.ones(4_000_000)
+    x = np.random.default_rng(2).random((20_000, 64))
+    block = np.ones(4_000_000)
     with tempfile.TemporaryDirectory() as name:
         out = Path(name) / "d.zarr"
 

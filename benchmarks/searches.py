@@ -23,10 +23,8 @@ INNER_PRODUCT = faiss.METRIC_INNER_PRODUCT
 
 def neighbors():
     """Many features: 30,000 Gaussian rows of 128 in float32, and k=10, unless stated"""
-    x, queries = (
-        random.standard_normal((30_000, 128), "float32"),
-        random.standard_normal((8000, 128), "float32"),
-    )
+    x = random.standard_normal((30_000, 128), "float32")
+    queries = random.standard_normal((8000, 128), "float32")
     ours = partial(chunkdist.nearest, queries, 10, other=x)
     compare("8,000 separate queries", ours, faiss=partial(faiss.knn, queries, x, 10))
     for k in (10, 100):
@@ -54,7 +52,9 @@ def neighbors():
 
 def serving():
     """A prepared corpus of 200,000 rows of 384, cosine, k=10"""
-    corpus, queries, flat = documents(200_000), documents(100, seed=1), faiss.IndexFlatIP(384)
+    corpus = documents(200_000)
+    queries = documents(100, seed=1)
+    flat = faiss.IndexFlatIP(384)
     flat.add(corpus)
     index = chunkdist.index(corpus, "cosine")
     for count in (1, 100):
@@ -132,7 +132,8 @@ def approximate():
         "Exact search against faiss's HNSW (M=32): 50,000 rows of 384, cosine, k=10",
         "Queries", "Ours, s", "HNSW, s to build", "HNSW, s to search", "HNSW's recall", "Our speed",
     )  # fmt: skip
-    corpus, graph = documents(50_000), faiss.IndexHNSWFlat(384, 32, INNER_PRODUCT)
+    corpus = documents(50_000)
+    graph = faiss.IndexHNSWFlat(384, 32, INNER_PRODUCT)
     graph.hnsw.efSearch = 64
     building = best_times({"build": partial(graph.add, corpus)}, rounds=1)["build"]
     for count in (1000, 50_000):

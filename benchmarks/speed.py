@@ -51,7 +51,8 @@ def matrix():
         "tight clusters": centres + np.array([x, y]),
     }
     for case, (a, b) in cases.items():
-        ours, peer = partial(chunkdist.pairwise, a, other=b), partial(pairwise_distances, a, b)
+        ours = partial(chunkdist.pairwise, a, other=b)
+        peer = partial(pairwise_distances, a, b)
         compare(f"euclidean, {case}, 8,000 rows", ours, sklearn=peer)
     rows = {"minkowski": 1000, "mahalanobis": 400, "jensenshannon": 700}
     runs = [(each, {}) for each in METRICS if each.name not in ("minkowski", "euclidean")]

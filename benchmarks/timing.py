@@ -14,7 +14,8 @@ SETTLE = 0.2  # Seconds for the last job's BLAS threads to stop spinning.
 
 def best_times(jobs, rounds=5, seconds=3):
     """Each job's fastest run. They take turns, so that a busy spell hurts all alike."""
-    best, deadline = dict.fromkeys(jobs, float("inf")), time.monotonic() + seconds
+    best = dict.fromkeys(jobs, float("inf"))
+    deadline = time.monotonic() + seconds
     for turn in range(rounds):
         for name, job in jobs.items():
             # A peer that is far behind the others will not catch up.

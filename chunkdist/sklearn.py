@@ -83,7 +83,8 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
 
     def fit(self, X: Data, y: object = None) -> Self:
         """Keep the training rows, and learn the metric's statistics from them."""
-        training, options = self._validate(X, reset=True), {"nan_policy": self._nan_policy}
+        training = self._validate(X, reset=True)
+        options = {"nan_policy": self._nan_policy}
         options |= self.metric_params or {}
         if options["nan_policy"] == "raise" and issubclass(lookup(self.metric).family, Cosine):
             options["nan_policy"] = "propagate"  # "raise" would refuse a zero row too.
@@ -97,21 +98,21 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
     def transform(self, X: Data) -> scipy.sparse.csr_matrix:
         """The distances from each row of `X` to its neighbours among the training rows."""
         check_is_fitted(self)
-        queries, k = (
-            self._validate(X, reset=False),
-            self.n_neighbors + 1 if self.radius is None else None,
-        )
+        queries = self._validate(X, reset=False)
+        k = self.n_neighbors + 1 if self.radius is None else None
         is_undefined = self._has_no_direction(queries)
         if self._index and not is_undefined.any() and not self._is_undefined.any():
             return self._index.graph(queries, k=k, threshold=self.radius)
         if k is not None and k > self.n_samples_fit_:
             raise ValueError(f"n_neighbors must be below the {self.n_samples_fit_} training rows.")
-        rows, columns = np.flatnonzero(~is_undefined), np.flatnonzero(~self._is_undefined)
+        rows = np.flatnonzero(~is_undefined)
+        columns = np.flatnonzero(~self._is_undefined)
         found, dtype = [Edges.none()], self.metric_.settings.dtype
         if self._index:
             most = k and min(k, len(columns))
             graph = self._index.graph(queries[~is_undefined], k=most, threshold=self.radius).tocoo()
-            found, dtype = [Edges(rows[graph.row], columns[graph.col], graph.data)], graph.dtype
+            found = [Edges(rows[graph.row], columns[graph.col], graph.data)]
+            dtype = graph.dtype
         # As in scikit-learn, a row with no direction is at distance 1 from every row.
         if self.radius is None or self.radius >= 1:
             found.append(_at_distance_one(rows, np.flatnonzero(self._is_undefined)[:k]))

@@ -163,7 +163,7 @@ def test_progress_shows_inside_a_block_and_ctrl_c_ends_every_thread(verb, monkey
     def interrupt():
         while not (
             bars
-            and bars[-1].desc in ("Distances", "Neighbours")
+            and bars[-1].desc in ("Distances", "Searching")
             and 0 < bars[-1].n < bars[-1].total
         ):
             time.sleep(0.01)

@@ -143,10 +143,8 @@ def _matrix(result: Any, progress: bool | None) -> pd.DataFrame:
         result = xr.DataArray(result, dims=("row", "row_other"))
     (values,) = _arrays([result.data], progress)
     across = [dim for dim in result.dims[1:] if str(dim).endswith("_other")]
-    rows, columns = (
-        _labels(result, result.dims[: result.ndim - len(across)]),
-        _labels(result, across),
-    )
+    rows = _labels(result, result.dims[: result.ndim - len(across)])
+    columns = _labels(result, across)
     names = [label if label[1:] else label[0] for label in columns] if across else [result.name]
     table = pd.DataFrame(values.reshape(len(rows), -1), rows, pd.Index(names, tupleize_cols=False))
     return table.reset_index(allow_duplicates=True)

@@ -18,10 +18,8 @@ def matched(data: Xarray, other: Xarray, selection: Selection) -> tuple[Xarray, 
             other = other.reindex({dim: own})
     if not (selection.row_by_row or selection.between_columns):
         return data, other
-    data, other = (
-        with_label(data, selection),
-        with_label(other, replace(selection, may_be_for_other=True)),
-    )
+    data = with_label(data, selection)
+    other = with_label(other, replace(selection, may_be_for_other=True))
     if selection.columns is not None:  # Other variables may bring dimensions of their own.
         data, other = (_only_columns(each, as_list(selection.columns)) for each in (data, other))
     named = named_dims(data, selection)

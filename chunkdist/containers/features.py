@@ -185,7 +185,8 @@ def _lists(column: Column, values: pd.Series) -> np.ndarray:
     cells = values if present.all() else values[present]
     if isinstance(values.dtype, pd.ArrowDtype):
         arrow = pa.array(cells)
-        lengths, items = np.asarray(pc.list_value_length(arrow)), pc.list_flatten(arrow)
+        lengths = np.asarray(pc.list_value_length(arrow))
+        items = pc.list_flatten(arrow)
         would_round = column.exact_integers and items.null_count
         flat = np.array(items.to_pylist(), object) if would_round else np.asarray(items)
     else:

@@ -130,7 +130,8 @@ def _label_position(frame: Frame, selection: Selection) -> int | None:
 def _describe(frame: Frame, positions: list[int], selection: Selection) -> list[features.Column]:
     """From their types, and from their values where types do not say enough."""
     dtypes, names = frame.dtypes.tolist(), frame.columns.tolist()
-    in_memory, known = isinstance(frame, pd.DataFrame), selection.encoding or {}
+    in_memory = isinstance(frame, pd.DataFrame)
+    known = selection.encoding or {}
     by_type = {n: features.describe(names[n], dtypes[n]) for n in positions}
 
     def is_unclear(n: int) -> bool:
@@ -194,7 +195,8 @@ def _key(frame: Frame, role: str, selection: Selection, samples: Axis) -> Key:
 
 
 def _layout(frame: Frame, selection: Selection) -> Layout:
-    label, positions = _label_position(frame, selection), list(range(len(frame.columns)))
+    label = _label_position(frame, selection)
+    positions = list(range(len(frame.columns)))
     keys = {} if selection.between_columns else _named_keys(frame, selection)
     only_keys = [n for role in keys for n in keys[role] if selection.is_only_a_key(role, n)]
     taken = {label, *_positions(frame.columns, [n for n in only_keys if n in frame.columns], "")}

@@ -154,7 +154,8 @@ def _stack(
 
 def with_label(data: Xarray, selection: Selection) -> Xarray:
     """With ``label=`` as the index of its dimension."""
-    label, available = selection.label, [*data.coords, *getattr(data, "data_vars", ())]
+    label = selection.label
+    available = [*data.coords, *getattr(data, "data_vars", ())]
     if label is None or (selection.may_be_for_other and label not in available):
         return data
     require_names([label], available, "label=")

@@ -66,7 +66,8 @@ class Layout:
                 numbers = encode(column, own)[:, 0]
                 rows.append(np.flatnonzero(numbers))
                 values.append(numbers[rows[-1]])
-        starts, stored = np.cumsum([0, *map(len, rows)]), np.concatenate(values, dtype=self.dtype)
+        starts = np.cumsum([0, *map(len, rows)])
+        stored = np.concatenate(values, dtype=self.dtype)
         return SparseRows(starts, np.concatenate(rows), stored, len(frame)).transpose()
 
     def _numbers(self, frame: pd.DataFrame, features: slice) -> np.ndarray:

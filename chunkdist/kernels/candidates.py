@@ -114,11 +114,9 @@ def run_sweep(
     depth, word, both = x.codes.shape[1], x_terms.itemsize, len(y_highs) > 0
     products = np.empty(height * sweep.slab, x_terms.dtype)
     masks = np.empty(height * sweep.slab // width, np.uint64)
-    count, doubtful, pause = (
-        progress[COUNT],
-        progress[DOUBTFUL],
-        progress[PAIRS] + sweep.pause_after,
-    )
+    count = progress[COUNT]
+    doubtful = progress[DOUBTFUL]
+    pause = progress[PAIRS] + sweep.pause_after
     while progress[COLUMN] < sweep.columns:
         # The first slabs are narrow, since nearly all of their pairs pass.
         left = progress[COLUMN]
@@ -193,12 +191,10 @@ def run_sweep(
                     found.i[count], found.j[count], found.low[count] = i, j, low
                     count += is_wanted
                     doubtful += is_wanted and not is_sure
-        progress[COLUMN], progress[ROW], progress[COUNT], progress[DOUBTFUL] = (
-            right,
-            0,
-            count,
-            doubtful,
-        )
+        progress[COLUMN] = right
+        progress[ROW] = 0
+        progress[COUNT] = count
+        progress[DOUBTFUL] = doubtful
         is_coarse = doubtful > sweep.doubtful_share * progress[PAIRS] + sweep.doubtful_allowance
         if is_coarse and right < sweep.columns:
             return COARSE

@@ -152,7 +152,8 @@ def earlier_copies(words: np.ndarray, groups: np.ndarray, factors: np.ndarray) -
     """For each row of floats' bits, how many earlier rows of its group have the same values."""
     minus_zero = np.uint64(1) << np.uint64(8 * words.itemsize - 1)
     bits = max(4, int(math.log2(max(len(words), 1))) + 2)
-    latest, copies = np.full(1 << bits, -1, np.int32), np.zeros(len(words), np.int32)
+    latest = np.full(1 << bits, -1, np.int32)
+    copies = np.zeros(len(words), np.int32)
     hashes = np.empty(len(words), np.uint64)
     for i in range(len(words)):
         mixed = np.uint64(groups[i])

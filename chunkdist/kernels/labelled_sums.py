@@ -64,12 +64,10 @@ def add_tile(
     y_labels: np.ndarray,
 ) -> None:
     """To the sums of its rows, and of its columns unless `y_sums` is empty. It spends the tile."""
-    totals, gaps, top, ends = (
-        np.zeros(len(y_labels)),
-        np.zeros(len(y_labels)),
-        0,
-        _run_ends(y_labels),
-    )
+    totals = np.zeros(len(y_labels))
+    gaps = np.zeros(len(y_labels))
+    top = 0
+    ends = _run_ends(y_labels)
     for bottom in _run_ends(x_labels):
         totals[:], gaps[:] = 0, 0
         for row in range(top, bottom):

@@ -28,7 +28,8 @@ class Postings(NamedTuple):
     def of(cls, rows: SparseRows) -> "Postings":
         if rows.features <= 4 * len(rows.columns):  # Counting is faster than sorting.
             is_stored = np.bincount(rows.columns, minlength=1) > 0
-            columns, slots = np.flatnonzero(is_stored), (np.cumsum(is_stored) - 1)[rows.columns]
+            columns = np.flatnonzero(is_stored)
+            slots = (np.cumsum(is_stored) - 1)[rows.columns]
         else:
             columns, slots = np.unique(rows.columns, return_inverse=True)
         order, starts = in_order_of(slots, len(columns))

@@ -57,11 +57,9 @@ def _shared_ranks(
 
     Returns how many are shared, and the sum of their squares. `lost` is zeros, before and after.
     """
-    groups, sizes, gaps = (
-        own.groups[i],
-        own.sizes[i],
-        other.gaps[other.gap_starts[j] : other.gap_starts[j + 1]],
-    )
+    groups = own.groups[i]
+    sizes = own.sizes[i]
+    gaps = other.gaps[other.gap_starts[j] : other.gap_starts[j + 1]]
     for feature in gaps:
         lost[groups[feature]] += 1
     shared = len(groups) - sizes[0] - (len(gaps) - lost[0])
@@ -82,7 +80,9 @@ def shared_rank_sums(x: Ties, y: Ties, i: np.ndarray, j: np.ndarray) -> np.ndarr
     They are whole numbers, and so exact up to 200,000 features.
     """
     found, features = np.empty((4, len(i))), x.groups.shape[1]
-    lost, u, v = np.zeros(features + 1, np.int32), np.empty(features + 1), np.empty(features + 1)
+    lost = np.zeros(features + 1, np.int32)
+    u = np.empty(features + 1)
+    v = np.empty(features + 1)
     for n in range(len(i)):
         found[0, n], found[1, n] = _shared_ranks(x, i[n], y, j[n], lost, u)
         found[0, n], found[2, n] = _shared_ranks(y, j[n], x, i[n], lost, v)

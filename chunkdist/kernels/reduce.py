@@ -52,7 +52,8 @@ def pack(rows: np.ndarray, dtype: np.dtype) -> Packed:
 
 def in_groups(rows: np.ndarray, width: int, dtype: np.dtype | None = None) -> np.ndarray:
     """Shape (groups, features, width), aligned for vectors, and with zeros after the last row."""
-    (count, features), dtype = rows.shape, rows.dtype if dtype is None else dtype
+    (count, features) = rows.shape
+    dtype = rows.dtype if dtype is None else dtype
     whole, rest = divmod(count, width)
     size = (whole + bool(rest)) * features * width
     spare = np.empty(size + 64 // dtype.itemsize, dtype)

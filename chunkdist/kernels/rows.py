@@ -50,7 +50,9 @@ def _plain_unit_row(raw: np.ndarray, centre: bool, row: np.ndarray, summary: np.
     factor = 1 / length
     for k in range(len(raw)):
         row[k] = (raw[k] - mean) * factor
-    summary[0], summary[1], summary[3] = len(raw), mean, length / math.sqrt(len(raw))
+    summary[0] = len(raw)
+    summary[1] = mean
+    summary[3] = length / math.sqrt(len(raw))
     return True
 
 

@@ -119,7 +119,8 @@ def screen_loop(test: Formula, codes: np.dtype, terms: int, shape: Shape) -> Loo
         "ptr %y, i64 %columns, ptr %y_terms, i64 %y_step, ptr %products, ptr %masks"
     )
     (height, vectors, lanes), width = shape, shape.width
-    work, cells = Vectors(code, test_type(codes), lanes), [*product(range(height), range(vectors))]
+    work = Vectors(code, test_type(codes), lanes)
+    cells = [*product(range(height), range(vectors))]
     x_rows = [work.at("%x", code.add(0, row, "%depth")) for row in range(height)]
 
     def add_products(totals: list[str], start: object, stop: object) -> list[str]:
@@ -135,10 +136,8 @@ def screen_loop(test: Formula, codes: np.dtype, terms: int, shape: Shape) -> Loo
         return totals
 
     def narrow_products() -> list[str]:
-        totals, stretches = (
-            [work.constant(0)] * len(cells),
-            code(f"udiv i64 %depth, {NARROW_WORDS}"),
-        )
+        totals = [work.constant(0)] * len(cells)
+        stretches = code(f"udiv i64 %depth, {NARROW_WORDS}")
         with code.loop(0, stretches, 1, work.type, totals) as stretch:
             first = code.add(0, stretch, NARROW_WORDS)
             starts = [work.broadcast("%starts", code.add(stretch, r, stretches)) for r, _ in cells]

@@ -145,7 +145,8 @@ def offer_tile(
     `corner` is where the tile starts in its two batches, which all the rest is about.
     """
     (top, left), width, both = corner, tile.shape[1], len(y_heaps.scores) > 0
-    flags, y_worst = np.zeros(-(-width // 8) * 8, np.uint8), np.full(width, -np.inf, tile.dtype)
+    flags = np.zeros(-(-width // 8) * 8, np.uint8)
+    y_worst = np.full(width, -np.inf, tile.dtype)
     words, worst = flags.view(np.uint64), np.empty(1, tile.dtype)
     if both:
         y_worst[:] = y_heaps.scores[left : left + width, 0]

@@ -10,7 +10,8 @@ SHORT_RUN = 48
 @jit
 def in_order_of(keys: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """A stable argsort of whole numbers below `count`, and where each number's run starts."""
-    starts, order = np.zeros(count + 1, np.int64), np.empty(len(keys), np.int64)
+    starts = np.zeros(count + 1, np.int64)
+    order = np.empty(len(keys), np.int64)
     for key in keys:
         starts[key + 1] += 1
     starts = np.cumsum(starts)

@@ -102,7 +102,8 @@ class SparseRows:
         return self.reduce_by_row(np.add, values, 0)
 
     def reduce_by_row(self, reducer: np.ufunc, values: np.ndarray, empty: float) -> np.ndarray:
-        found, filled = np.full(len(self), float(empty)), np.flatnonzero(self.lengths)
+        found = np.full(len(self), float(empty))
+        filled = np.flatnonzero(self.lengths)
         found[filled] = reducer.reduceat(values, self.starts[filled], dtype=float)
         return found
 

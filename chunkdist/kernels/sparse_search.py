@@ -79,10 +79,8 @@ def _reach(rules: Rules, x: Queries, y: Corpus, i: int) -> float:
 def _offer(
     rules: Rules, x: Queries, y: Corpus, i: int, j: int, common: float, found: Candidates, at: int
 ) -> int:
-    gap, error = (
-        _gap(rules, x.offsets[i], x.factors[i], y.sizes[j], common),
-        x.errors[i] + y.errors[j],
-    )
+    gap = _gap(rules, x.offsets[i], x.factors[i], y.sizes[j], common)
+    error = x.errors[i] + y.errors[j]
     if gap - error > loosened(x.highs[i, 0], rules.resolution):
         return at
     if rules.k and gap + error < x.highs[i, 0]:
@@ -215,7 +213,8 @@ def search(
             walked, met = walked + 1, _walk_list(rules, y, walk, slots[walked], met)
         offset, factor, reach = x.offsets[i], x.factors[i], _reach(rules, x, y, i)
         for j in walk.met[seeds:met]:
-            common, rest = walk.sums[j], _most(rules, most[walked], norms[walked], y.norms[j])
+            common = walk.sums[j]
+            rest = _most(rules, most[walked], norms[walked], y.norms[j])
             if _gap(rules, offset, factor, y.sizes[j], common + rest) > reach:
                 continue
             if _counts(allowed, is_open, i, j):

@@ -66,11 +66,10 @@ def build(points: np.ndarray, rows: np.ndarray, scale: np.ndarray, leaves: int) 
     axes, splits = np.zeros(leaves, np.int64), np.zeros(leaves)
     for node in range(1, leaves):
         level = 1 << int(math.log2(node))
-        start, stop = (
-            _first_point(node - level, level, count),
-            _first_point(node - level + 1, level, count),
-        )
-        middle, widest = _first_point(2 * (node - level) + 1, 2 * level, count), -1.0
+        start = _first_point(node - level, level, count)
+        stop = _first_point(node - level + 1, level, count)
+        middle = _first_point(2 * (node - level) + 1, 2 * level, count)
+        widest = -1.0
         for axis in range(size):
             low, high = np.inf, -np.inf
             for n in range(start, stop, 1 + (stop - start) // 32):
@@ -184,8 +183,13 @@ def search(
 
     It must have room for twice the tree's points. Returns the numbers of rows and candidates.
     """
-    points, rows, boxes, leaves = tree.points, tree.rows, tree.boxes, len(tree.axes)
-    nodes, gaps, query = np.empty(64, np.int64), np.empty(64), np.empty(queries.shape[1])
+    points = tree.points
+    rows = tree.rows
+    boxes = tree.boxes
+    leaves = len(tree.axes)
+    nodes = np.empty(64, np.int64)
+    gaps = np.empty(64)
+    query = np.empty(queries.shape[1])
     totals, count = np.empty(len(points) // leaves + 1), 0
     for done in range(len(order)):
         if 2 * count > len(found.i):
@@ -220,7 +224,8 @@ def search(
             for n in range(size):
                 if not totals[n] <= limit:
                     continue
-                j, distance = rows[start + n], math.sqrt(totals[n]) if p == 2 else totals[n]
+                j = rows[start + n]
+                distance = math.sqrt(totals[n]) if p == 2 else totals[n]
                 if not allowed.first[i] <= j < allowed.stop[i] or is_excluded(allowed, i, j):
                     continue
                 if p != 1 and p != 2 and p < np.inf:
@@ -254,7 +259,8 @@ def within_reach(
     points: np.ndarray, box: np.ndarray, scale: np.ndarray, p: float, reaches: np.ndarray
 ) -> np.ndarray:
     """Which points may lie within their reaches of something in a box."""
-    boxes, is_near = box.reshape((1, 2, points.shape[1])), np.empty(len(points), np.bool_)
+    boxes = box.reshape((1, 2, points.shape[1]))
+    is_near = np.empty(len(points), np.bool_)
     for n in range(len(points)):
         is_near[n] = _to_box(boxes, 0, points[n], scale, p) <= _cheap_limit(reaches[n], 0.0, p)
     return is_near

@@ -51,7 +51,8 @@ def processor() -> Processor:
     llvm.initialize_native_asmprinter()
     name, has = llvm.get_host_cpu_name(), llvm.get_host_cpu_features()
     if "NUMBA_CPU_NAME" in os.environ:
-        name, allowed = os.environ["NUMBA_CPU_NAME"], os.environ.get("NUMBA_CPU_FEATURES")
+        name = os.environ["NUMBA_CPU_NAME"]
+        allowed = os.environ.get("NUMBA_CPU_FEATURES")
         if allowed is not None or name == "generic":
             enabled = {*(allowed or "").split(","), "+sse", "+sse2", "+64bit", "+neon"}
             has.update({each: has[each] and f"+{each}" in enabled for each in has})

@@ -167,7 +167,8 @@ class Cosine(Kernel[Angle]):
         for span, u, v in shared_features(x.raw, y.raw, i, j):
             count[span] = (~np.isnan(u) & (True if self.w is None else self.w > 0)).sum(axis=1)
             (u, u_summary), (v, v_summary) = map(self._unit_rows, (u, v))
-            weight[span], square[span] = u_summary.weight, np.nansum((u - v) ** 2, axis=1)
+            weight[span] = u_summary.weight
+            square[span] = np.nansum((u - v) ** 2, axis=1)
             u_side[:, span], v_side[:, span] = _side(u_summary), _side(v_summary)
         angle = Angle(square, Side(*u_side), Side(*v_side))
         return Sums(angle, x.incomplete[i], y.incomplete[j], count, weight)
@@ -240,7 +241,8 @@ class Spearman(Pearson):
                 np.broadcast_to(s, square.shape).copy()
                 for s in (_side(x.summary, down).spread, _side(y.summary).spread)
             )
-            count, square = np.full(square.shape, float(self.size)), square.astype(float)
+            count = np.full(square.shape, float(self.size))
+            square = square.astype(float)
             i, j = np.nonzero(x.incomplete[down] | y.incomplete)
             count[i, j], square[i, j], u[i, j], v[i, j] = self._ranked_anew(x, y, i, j)
         angle = Angle(square, Side(u, u, u), Side(v, v, v))

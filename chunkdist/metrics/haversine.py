@@ -42,7 +42,7 @@ class Haversine(Kernel[Chords]):
 
     def __init__(self, metric: Metric, settings: Settings) -> None:
         super().__init__(metric, settings)
-        self.latitude = _latitude_position(settings)
+        self.latitude = self.preparation = _latitude_position(settings)
 
     @classmethod
     def domain(cls, settings: Settings) -> Domain:

@@ -7,6 +7,7 @@ It fills in the methods under "Hooks".
 """
 
 import copy
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
@@ -90,6 +91,8 @@ class Kernel(Generic[Totals]):
         self.allows_float32: bool = getattr(metric, "float32", False) and not settings.is_direct
         self.largest_tile: int | None = None
         """Rows on a tile's side, for a kernel so slow that progress would stall."""
+        self.preparation: Hashable = None
+        """What `prepare` takes from the call, and so may differ between searches of one index."""
 
     @classmethod
     def domain(cls, settings: Settings) -> Domain | None:
@@ -215,7 +218,8 @@ class Kernel(Generic[Totals]):
                 return list(reduce.pairs(formula, reducer, x.rows, y.rows, *at, *arguments))
             return list(reduce.tile(formula, reducer, x.rows, self._packed(x, y), *arguments))
 
-        gaps, weights = self.has_gaps_to_omit(x, y), [] if self.w is None else [self.w]
+        gaps = self.has_gaps_to_omit(x, y)
+        weights = [] if self.w is None else [self.w]
         formula = _full_formula(term, self.scale is not None, bool(weights), reducer.__name__, gaps)
         sums = self.complete_sums(run(formula, reducer.__name__, *self._term_arguments), x, y, at)
         if gaps:

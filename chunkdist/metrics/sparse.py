@@ -171,9 +171,11 @@ class SparseKernel(Kernel[Patched]):
                 u, v = (np.c_[each, np.zeros(len(each))] for each in (u, v))
             least = 0 if self.omits else None
             settings = replace(self._settings, size=u.shape[1], w=w, min_periods=least)
-            kernel, each = self.metric.family(self.metric, settings), np.arange(len(u))
+            kernel = self.metric.family(self.metric, settings)
+            each = np.arange(len(u))
             sums = kernel.pairs(kernel.prepare(u), kernel.prepare(v), each, each)
-            counts[at], values[at] = sums.count + (self._used - u.shape[1]), kernel.finish(sums)
+            counts[at] = sums.count + (self._used - u.shape[1])
+            values[at] = kernel.finish(sums)
         values[counts < (self.min_periods or 0)] = np.nan
         return values, counts
 
@@ -198,7 +200,8 @@ class SparseKernel(Kernel[Patched]):
         exponents = np.frexp(np.maximum(lengths, LEAST_WIDTH) - 1)[1]
         arrays = [(each.starts, each.columns, each.values) for each in (x, y)]
         for exponent in np.flatnonzero(np.bincount(exponents)).tolist():
-            width, own = min(2**exponent, self.size), np.flatnonzero(exponents == exponent)
+            width = min(2**exponent, self.size)
+            own = np.flatnonzero(exponents == exponent)
             for span in spans(len(own), max(1, GATHERED_CELLS // width)):
                 at = own[span]
                 yield at, *aligned(arrays[0], arrays[1], i[at], j[at], width), None

@@ -106,7 +106,8 @@ class Angles(Form):
 
     def entries(self, rows: SparseRows, weights: np.ndarray | None) -> tuple[SparseRows, RowTerms]:
         assert isinstance(self.dense, Cosine)
-        lengths, w = rows.lengths, np.ones(len(rows.values)) if weights is None else weights
+        lengths = rows.lengths
+        w = np.ones(len(rows.values)) if weights is None else weights
         largest = rows.reduce_by_row(np.maximum, np.abs(rows.values), 0)
         values = ratio(rows.values, np.repeat(largest, lengths))
         means, stored = np.zeros(len(rows)), values
@@ -116,7 +117,8 @@ class Angles(Form):
         absent = np.maximum(self.total_weight - rows.sum_by_row(w), 0)
         norms = np.sqrt(rows.sum_by_row(stored * stored * w) + absent * means * means)
         rows = rows.with_values(ratio(values * np.sqrt(w), np.repeat(norms, lengths)))
-        terms, shifts = self._terms(rows), ratio(means, norms) * self.total_weight**0.5
+        terms = self._terms(rows)
+        shifts = ratio(means, norms) * self.total_weight**0.5
         # A row that is nearly constant is all mean, and may prove to be undefined.
         errors = np.where(np.abs(shifts) < 1000, 2 * terms.errors, np.inf)
         offsets = np.full(len(rows), 2.0)

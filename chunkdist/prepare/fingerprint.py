@@ -85,7 +85,8 @@ def _hash_sparse(rows: Rows, step: int) -> int:
     total = 0
     for span in spans(len(rows), -(-step // RUN_LABELS) * RUN_LABELS):
         own = rows[span].read_sparse()
-        own, first = own.only(own.values != 0), rows.positions[span].start // RUN_LABELS
+        own = own.only(own.values != 0)
+        first = rows.positions[span].start // RUN_LABELS
         for number, run in enumerate(spans(len(own), RUN_LABELS), first):
             part = own[run]
             cells = comparable(
@@ -138,10 +139,8 @@ def fingerprint(each: Input, runner: Runner, values: bool = True) -> Fingerprint
     sizes = Sizes(runner.budget, rows.width, bool(rows.entries), is_sparse=bool(rows.entries))
     run = max(1, RUN_CELLS // features)
     has_labels = not is_row_number(index) and (index is not None or rows.label_type is not None)
-    is_shuffled, step = (
-        values and each.table.source.is_shuffled,
-        sizes.labels_block(rows.label_bytes),
-    )
+    is_shuffled = values and each.table.source.is_shuffled
+    step = sizes.labels_block(rows.label_bytes)
     down, bare = rows.task_cuts(sizes), rows.with_labels(None)
     windows: list[tuple[Callable[..., int], Rows, tuple[int, ...]]] = []
     if values and rows.entries:

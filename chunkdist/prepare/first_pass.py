@@ -135,7 +135,8 @@ def read_inputs(
     request: Request, tables: list[Table], loader: Loader
 ) -> tuple[list[Input], Settings]:
     """Load, align, survey and check the inputs. The settings lack only what is yet to be learnt."""
-    runner, are_transposed = loader.runner, any(table.is_transposed for table in tables)
+    runner = loader.runner
+    are_transposed = any(table.is_transposed for table in tables)
     if are_transposed:  # The features are the sources' rows, which only reading them shows.
         inputs = loader.load_all(tables, [None] * len(tables))
     else:
@@ -176,7 +177,7 @@ def _check(
 ) -> None:
     for each in inputs:
         checks.refuse_bad_values(request, settings, each, runner)
-    if not (request.fitted and request.verb.name == "outliers"):  # Its model stands for `other`.
+    if not (request.fitted and request.verb.scores_against_fit):  # The model stands for `other`.
         checks.refuse_no_complete_row(request, fit_inputs(request, inputs))
     if request.verb.is_search:
         surveys = [each.survey for each in inputs if each.survey]

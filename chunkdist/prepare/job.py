@@ -1,5 +1,6 @@
 """`Job`: all that pass 2 needs. Pass 1 makes it, complete, and nothing changes it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,6 +47,14 @@ class Job:
         if self.options.block_rows or len(shape) != 1 or not shape[0]:
             return Grid.regular(shape, self.options.block_rows or rows)
         return Grid.of_spans(self.x.rows.cuts(rows))
+
+    def result_blocks(self, plan: "Callable[[Job], Grid]", entries_per_row: int = 1) -> Grid:
+        """Blocks of x as planned. A stored job begins now, and keeps those of an earlier run."""
+        if self.store is None:
+            return plan(self)
+        new_plan = {} if self.store.manifest else {"block_rows": plan(self).chunks[0]}
+        size = len(self.x.rows) * entries_per_row * self.kernel.dtype.itemsize
+        return Grid((tuple(self.begin_storing(new_plan, [], size)[1]["block_rows"]),))
 
     def begin_storing(
         self, plan: dict[str, Any], entries: list[str], size: int

@@ -20,10 +20,8 @@ from chunkdist.storage.scratch import Scratch
 
 def windows(request: Request, tables: list[Table]) -> tuple[float, ...]:
     """For each key of ``exclude=``, how close two rows have to be in it to be kept apart."""
-    given, keys = (
-        request.options.exclude,
-        [t.keys["exclude"] for t in tables if "exclude" in t.keys],
-    )
+    given = request.options.exclude
+    keys = [t.keys["exclude"] for t in tables if "exclude" in t.keys]
     if not isinstance(given, Mapping):
         return (0.0,) * len(keys[0].names) if keys else ()
     kinds = [max(both, key=lambda kind: kind != "any") for both in zip(*(k.kinds for k in keys))]

@@ -54,8 +54,8 @@ class Verb(Generic[Result]):
     """Whether statistics come from `other` alone, so that no row of `data` affects another."""
     wants_moments: bool = False
     """Whatever the metric needs."""
-    scores_new_directions: bool = False
-    """Whether a row that varies where the fit did not shows in the result, and needs no warning."""
+    scores_against_fit: bool = False
+    """Whether it compares no pairs, and measures each row against a centre and a covariance."""
     other_name: str = "other"
     leaves_out_of: str = "search for neighbours"
     """For a search's warning about rows with gaps."""
@@ -228,7 +228,7 @@ class Request(Generic[Result]):
             raise ValueError(
                 "shrinkage= is for the plain covariance of the data. Leave out VI= and robust=."
             )
-        has_covariance = metric.family.statistics == "covariance" or self.verb.name == "outliers"
+        has_covariance = metric.family.statistics == "covariance" or self.verb.scores_against_fit
         if options.robust and (not has_covariance or options.VI is not None or self.fitted):
             raise ValueError(
                 "robust=True estimates a covariance. Use it with 'mahalanobis', without VI=."
@@ -271,7 +271,8 @@ class Request(Generic[Result]):
 
     @property
     def selection(self) -> Selection:
-        options, loops = self.options, self.verb.schedule is Matrix and self.options.by is not None
+        options = self.options
+        loops = self.verb.schedule is Matrix and self.options.by is not None
         return Selection(
             columns=options.columns,
             label=options.label,

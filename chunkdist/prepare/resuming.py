@@ -34,7 +34,8 @@ def in_the_earlier_order(
     If a shuffle came out differently, its staged rows are taken up; and if those are lost or
     damaged, the job starts again.
     """
-    earlier, in_use = store.manifest and store.manifest.identity, {scratch.folder.name}
+    earlier = store.manifest and store.manifest.identity
+    in_use = {scratch.folder.name}
     if earlier and earlier.ordered != store.identity.ordered:
         try:
             note = json.loads(store.recall(STAGED) or b"null")

@@ -78,13 +78,12 @@ def robust_moments(
         moments = within(fit, np.partition(before, half)[half] * (1 + 1e-9))
         fit = checked(mcd.consistent(moments, moments.count[0] / complete, rank))
         after = fit.distances(sample)
-        change, before = np.median(np.abs(after - before)) / np.median(after), after
+        change = np.median(np.abs(after - before)) / np.median(after)
+        before = after
         if change < SETTLED:
             break
-    dropped, radius = (
-        reweighting.finally_dropped(complete, rank),
-        reweighting.first_radius(complete, rank),
-    )
+    dropped = reweighting.finally_dropped(complete, rank)
+    radius = reweighting.first_radius(complete, rank)
     kept = checked(mcd.consistent(within(fit, radius), 1 - dropped, rank))
     for _ in range(MOST_STEPS if dropped < reweighting.DROPPED else 0):
         count, fit = kept.moments.count[0], kept

@@ -37,7 +37,9 @@ def in_order_of_label(job: Job, rows: Rows) -> tuple[Rows, np.ndarray]:
 
 def are_usable(job: Job) -> np.ndarray:
     """Which rows have a group, and a value against other rows."""
-    rows, sizes, survey = job.x.rows.with_labels(None), job.sizes, job.x.survey
+    rows = job.x.rows.with_labels(None)
+    sizes = job.sizes
+    survey = job.x.survey
     usable = ~np.isnan(whole_key(job, "by")) if "by" in rows.keys else np.ones(len(rows), bool)
     if survey and (survey.incomplete or survey.undefined):
         (asked,) = survey_requests(job.request, job.settings, sizes, [job.x.table])

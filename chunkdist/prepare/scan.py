@@ -127,7 +127,8 @@ def _place(
     if labels is None:
         return report
     labels = _as_range(labels)
-    label_bytes, label_type = labels.memory_usage(deep=True) * partitions, LabelType.of(labels)
+    label_bytes = labels.memory_usage(deep=True) * partitions
+    label_type = LabelType.of(labels)
     if label_bytes <= placement.gather_up_to:
         report = report._replace(labels=labels)
     elif label_bytes > placement.stage_above or (

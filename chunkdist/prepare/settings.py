@@ -24,7 +24,7 @@ MOMENT_BYTES = 128  # For a feature's statistics, with the copies that merging m
 def _is_sparse_job(request: Request, tables: list[Table], features: int) -> bool:
     """Otherwise sparse rows are made dense, a batch at a time."""
     lengths = {t.source.is_sparse: t.samples.shape and t.samples.size for t in tables}
-    if True not in lengths or request.verb.wants_moments or request.verb.name == "outliers":
+    if True not in lengths or request.verb.wants_moments or request.verb.scores_against_fit:
         return False
     is_mostly_dense = (lengths.get(False) or 0) > (lengths[True] or np.inf)
     if features <= PANEL:
@@ -97,14 +97,14 @@ def survey_requests(
     request: Request, settings: Settings, sizes: Sizes, tables: list[Table]
 ) -> list[SurveyRequest | None]:
     """What to ask of each input's values; None if nothing calls for reading them."""
-    verb, family, need = (
-        request.verb,
-        request.metric.family,
-        statistics_needed(request, settings, sizes),
-    )
-    refuses_gaps, domain = request.options.nan_policy == "raise", family.domain(settings)
+    verb = request.verb
+    family = request.metric.family
+    need = statistics_needed(request, settings, sizes)
+    refuses_gaps = request.options.nan_policy == "raise"
+    domain = family.domain(settings)
     fit = settings.statistics
-    may_differ_from_fit = not verb.scores_new_directions and (
+    # A score shows by itself that a row varies where the fit did not.
+    may_differ_from_fit = not verb.scores_against_fit and (
         need or (fit and (family.columns == "mixed" or not fit.moments.varies.all()))
     )
     requests = []

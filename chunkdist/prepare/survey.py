@@ -96,8 +96,12 @@ class _Panel:
             if request.used is None
             else request.used[features.start : features.stop]
         )
-        is_incomplete, first_gap, outside, moments = incomplete_rows(values), None, None, None
-        counts, has_values = np.full(len(values), used.sum()), used & (len(values) > 0)
+        is_incomplete = incomplete_rows(values)
+        first_gap = None
+        outside = None
+        moments = None
+        counts = np.full(len(values), used.sum())
+        has_values = used & (len(values) > 0)
         if is_incomplete.any():
             is_present = np.isfinite(values)
             first_gap = _first(~is_present)
@@ -121,10 +125,12 @@ class _Panel:
         if is_gap.any():
             first_gap = int(is_incomplete.argmax()), int(rows.columns[is_gap.argmax()])
         if request.used is not None:
-            rows, features = rows.only(request.used[rows.columns]), int(request.used.sum())
+            rows = rows.only(request.used[rows.columns])
+            features = int(request.used.sum())
             is_gap = ~np.isfinite(rows.values)
         if request.undefined_rows:
-            values, has_zeros = np.where(is_gap, np.nan, rows.values), rows.lengths < features
+            values = np.where(is_gap, np.nan, rows.values)
+            has_zeros = rows.lengths < features
             ends = [(np.fmin, np.inf), (np.fmax, -np.inf)]
             extremes = np.array([
                 pick(rows.reduce_by_row(pick, values, none), np.where(has_zeros, 0, none))

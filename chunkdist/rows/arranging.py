@@ -69,7 +69,8 @@ def arrange(
     sources: Sources = runner.reading(rows.streamed_partition_bytes).run(calls, TITLE)
 
     counts = np.reshape([np.diff(each.starts) for each in sources], (-1, order.buckets))
-    everything, most = shared(sources), sizes.sorted_block(None, rows.row_bytes)
+    everything = shared(sources)
+    most = sizes.sorted_block(None, rows.row_bytes)
     collecting = [
         Call(_Sorter.collect, handle, everything, bucket, span, work=1)
         for bucket in np.flatnonzero(counts.sum(axis=0)).tolist()

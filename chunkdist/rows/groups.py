@@ -102,7 +102,8 @@ class Grouped:
     def partners_of(self, keys: np.ndarray) -> Iterator[tuple[GroupRun, slice, Rows]]:
         """For keys in order: each run that they meet, which keys do, and its rows among those."""
         for run in self.runs_between(keys[0], keys[-1]):
-            own, rows = _between(keys, run.low, run.high), self.rows[run.rows.start : run.rows.stop]
+            own = _between(keys, run.low, run.high)
+            rows = self.rows[run.rows.start : run.rows.stop]
             if own.start < own.stop and run.groups > 1:
                 theirs = rows.keys["by"].read()[:, 0]
                 rows = rows[_between(theirs, keys[own.start], keys[own.stop - 1])]
@@ -122,10 +123,8 @@ def in_groups(
     if buckets > 1:
         count = min(len(rows), SAMPLE_ROWS_A_BUCKET * buckets)
         sample = spread_sample(rows.keys[role], count, Sizes(sizes.budget, 1), runner)[:, 0]
-    arranged, runs = (
-        arrange(rows, _KeyOrder.of(role, sample), sizes, runner, scratch),
-        list[GroupRun](),
-    )
+    arranged = arrange(rows, _KeyOrder.of(role, sample), sizes, runner, scratch)
+    runs = list[GroupRun]()
     for partition, outline in arranged.outlines:
         for run in outline:
             own = partition[run.rows.start : run.rows.stop]

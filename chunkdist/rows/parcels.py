@@ -130,7 +130,8 @@ class Buckets:
 
     def spill(self, file: Location) -> "SpilledBuckets":
         """The file is one Arrow stream a bucket, and then an index. It appears whole."""
-        table, index = self.parcel.as_table(), np.zeros((3, len(self.starts)), "<u8")
+        table = self.parcel.as_table()
+        index = np.zeros((3, len(self.starts)), "<u8")
         index[0] = self.starts
         with (unfinished := file.parent / uuid.uuid4().hex).writing() as out:
             for bucket, (start, stop) in enumerate(pairwise(self.starts.tolist())):

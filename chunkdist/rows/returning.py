@@ -51,7 +51,8 @@ class Destination:
             self.keeper.require_owner()
         return buckets.spill(file) if file else buckets
 
-
-def returned(sources: list[Sorted], block: int, destination: Destination, empty: Parcel) -> Parcel:
-    """One block's results. Taking `destination` keeps its folder there while they are wanted."""
-    return collect(sources, block, [] if empty.labels is None else empty.labels.names) or empty
+    def collect(self, sources: list[Sorted], rows: range, empty: Parcel) -> Parcel:
+        """The results of the block of these rows. While tasks hold this, its folder stays."""
+        number = int(np.searchsorted(self.starts, rows.start, "right")) - 1
+        label_names = [] if empty.labels is None else empty.labels.names
+        return (collect(sources, number, label_names) if rows else None) or empty

@@ -157,7 +157,8 @@ class Rows:
     @property
     def streamed_partition_bytes(self) -> int:
         """The size of the largest that has to be computed whole."""
-        cell, label = self._value_bytes / max(1, len(self.features)), self.label_bytes
+        cell = self._value_bytes / max(1, len(self.features))
+        label = self.label_bytes
         extents = (each.extent for each in self.partitions if isinstance(each, Streamed))
         return int(
             max((len(rows) * (len(across) * cell + label) for rows, across in extents), default=0)
@@ -206,7 +207,8 @@ class Rows:
         return values
 
     def read_sparse(self) -> SparseRows:
-        bands, extent = defaultdict[int, list[SparseRows]](list), (self.positions, self.features)
+        bands = defaultdict[int, list[SparseRows]](list)
+        extent = (self.positions, self.features)
         for partition in sorted(self.partitions, key=lambda each: each.extent[1].start):
             values = partition.read(window := partition.shared_with(extent))
             own = values if isinstance(values, SparseRows) else as_float(values, self.dtype)

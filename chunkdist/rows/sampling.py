@@ -52,8 +52,6 @@ def quick_sample(rows: Rows, count: int, runner: Runner) -> np.ndarray:
     if rows.is_in_memory and len(rows.partitions) == 1:
         values = rows.partitions[0].read((rows.positions, rows.features))
         return Rows.of(values[:: max(1, len(rows) // count)][:count], rows.dtype).read()
-    starts, length = (
-        np.unique(stretches(len(rows), RUNS)[:-1]),
-        max(1, min(count, len(rows)) // RUNS),
-    )
+    starts = np.unique(stretches(len(rows), RUNS)[:-1])
+    length = max(1, min(count, len(rows)) // RUNS)
     return np.concatenate([rows[start : start + length].read() for start in starts.tolist()])

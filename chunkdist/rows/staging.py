@@ -142,7 +142,8 @@ def staged_here(rows: Rows, scratch: Scratch) -> Rows:
     """Rows that are in memory, staged by this thread as one partition."""
     values = Partition((rows.positions, rows.features), stage(rows.read_as_stored(), scratch))
     keys = {role: staged_here(each, scratch) for role, each in rows.keys.items()}
-    staged, labels = replace(rows, partitions=[values], keys=keys), rows.labels()
+    staged = replace(rows, partitions=[values], keys=keys)
+    labels = rows.labels()
     return staged if labels is None else with_staged_labels(staged, labels, scratch, len(rows))
 
 
@@ -159,10 +160,8 @@ def staged_copy(rows: Rows, scratch: Scratch, runner: Runner) -> Rows:
             for p in partitions
         ]
 
-    values, labels = (
-        staged(rows.partitions, stage),
-        staged(rows.label_partitions, StagedLabels.write),
-    )
+    values = staged(rows.partitions, stage)
+    labels = staged(rows.label_partitions, StagedLabels.write)
     written = runner.run(values + labels, "Staging")
     rows = replace(rows, partitions=written[: len(values)], label_partitions=written[len(values) :])
     return holding_on_to(scratch, rows)

@@ -88,7 +88,9 @@ class Runner:
     @contextmanager
     def _watching(self, title: str, work: float, work_done: float) -> Iterator[Run]:
         bar = progress.progress_bar(title, self.progress, work, work_done) if work else None
-        run, client, ended = Run(uuid.uuid4().hex, bar is not None), self.client, threading.Event()
+        run = Run(uuid.uuid4().hex, bar is not None)
+        client = self.client
+        ended = threading.Event()
 
         def on_workers(function: Callable[[Run], T]) -> Iterable[T]:
             with suppress(Exception):  # A lost cluster is for the tasks to report.

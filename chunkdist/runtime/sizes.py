@@ -248,6 +248,8 @@ class Sizes:
         if is_tree or self.in_panels:
             return corpus if is_tree else self.batch
         rows = self.even(corpus, self.batch, 2 * CORPUS_BATCH_CELLS // (self.features + 16) + 1)
+        if (batches := _divide_up(corpus, rows)) > (threads := self.budget.threads):
+            rows = _divide_up(corpus, _divide_up(batches, threads) * threads)  # As many for each.
         return _divide_up(rows, self.tile) * self.tile
 
     def holds_prepared(self, rows: int) -> bool:

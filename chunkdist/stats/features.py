@@ -38,7 +38,8 @@ class FeatureStatistics:
 
     def _oas_shrinkage(self) -> float:
         """Oracle approximating shrinkage (Chen et al., 2010), as scikit-learn estimates it."""
-        features, rows = int(self.moments.varies.sum()), float(self.moments.count[0])
+        features = int(self.moments.varies.sum())
+        rows = float(self.moments.count[0])
         squares = float((self.moments.correlation**2).sum())
         excess = (rows + 1) * (squares - features)
         return min((squares + features**2) / excess, 1) if excess > 0 else 1

@@ -83,7 +83,8 @@ def p_values(
     """The chance of a Gaussian row lying at least so far from a fit of rank r to so many rows."""
     if not r:
         return np.where(np.isnan(distances), np.nan, distances == 0)
-    p, inside = np.empty(len(distances)), np.broadcast_to(is_in_fit, len(distances))
+    p = np.empty(len(distances))
+    inside = np.broadcast_to(is_in_fit, len(distances))
 
     def rows_at(at: np.ndarray) -> np.ndarray | float:
         return rows[at] if isinstance(rows, np.ndarray) else rows

@@ -24,13 +24,15 @@ class Scorer:
     ) -> "Scorer":
         """For rows that were given with this `precision`."""
         coarser = np.maximum(precision, statistics.precision)
-        fit, bound = Gaussian(statistics.moments, statistics.whitening(), coarser), None
+        fit = Gaussian(statistics.moments, statistics.whitening(), coarser)
+        bound = None
         if statistics.inlier_bound and not are_new:
             bound = Gaussian.of(statistics.inlier_bound, statistics.precision)
         return cls(fit, bound, are_new, explains)
 
     def __call__(self, values: np.ndarray) -> Scores:
-        bound, distances = self.inlier_bound, self.fit.distances(values, self.are_new)
+        bound = self.inlier_bound
+        distances = self.fit.distances(values, self.are_new)
         is_in_fit = bound.distances(values) <= 1 if bound else not self.are_new
         scores = {"distance": distances, "p_value": self.fit.p_values(distances, is_in_fit)}
         if self.explains:

@@ -44,10 +44,8 @@ def _whitening(centred: np.ndarray, mean: np.ndarray, precision: np.ndarray) -> 
     scale = np.sqrt(len(centred) - 1) / lengths
     if not ((lengths > 1e-100) & (lengths < 1e100) & (np.abs(mean) * scale < 1e12)).all():
         return matrix[:0]
-    correlation, noise = (
-        products / np.outer(lengths, lengths),
-        rounding_noise(precision, mean * scale),
-    )
+    correlation = products / np.outer(lengths, lengths)
+    noise = rounding_noise(precision, mean * scale)
     add_columns(correlation, noise, ~is_kept, 0, size, matrix, is_kept)
     return matrix * scale if is_kept.all() else matrix[:0]
 
@@ -66,7 +64,9 @@ def distances_in_groups(
     Also returns how many rows each group's fit rests on, or 0 if it is not ordinary.
     """
     size = values.shape[1]
-    distances, counts, gaps = np.full(len(values), np.nan), np.zeros(len(firsts)), np.empty(size)
+    distances = np.full(len(values), np.nan)
+    counts = np.zeros(len(firsts))
+    gaps = np.empty(size)
     for group in range(len(firsts)):
         rows = _complete_rows(reference[firsts[group] : stops[group]])
         some = np.sort(rows[: 2 * size + 4, 0])

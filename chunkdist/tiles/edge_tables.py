@@ -82,7 +82,8 @@ class EdgeTable:
     def _p_values(self, values: np.ndarray, counts: np.ndarray | int) -> np.ndarray:
         """Two-sided, from Student's t. That two points correlate perfectly shows nothing."""
         distances = values if self.value_name == "distance" else 1 - np.abs(values)
-        unexplained, degrees = np.clip(distances * (2 - distances), 0, 1), np.subtract(counts, 2)
+        unexplained = np.clip(distances * (2 - distances), 0, 1)
+        degrees = np.subtract(counts, 2)
         return np.where(
             degrees > 0, special.betainc(np.maximum(degrees, 1) / 2, 0.5, unexplained), 1
         )

@@ -83,9 +83,7 @@ class Edges:
         starts = np.searchsorted(self.i, np.arange(shape[0] + 1))
         values, j = self.score.astype(dtype), self.j
         if with_self:
-            values, j = (
-                np.insert(values, starts[:-1], 0),
-                np.insert(j, starts[:-1], range(shape[0])),
-            )
+            values = np.insert(values, starts[:-1], 0)
+            j = np.insert(j, starts[:-1], range(shape[0]))
             starts += np.arange(shape[0] + 1)
         return csr_matrix((values, j, starts), shape=shape)

@@ -30,7 +30,8 @@ class Forest:
         i, j, scores = edges.i, edges.j, edges.score
         if i_is_core.all() and j_is_core.all():
             return join(self.parents, i, j)
-        changed, at = np.zeros(len(i), bool), np.flatnonzero(i_is_core & j_is_core)
+        changed = np.zeros(len(i), bool)
+        at = np.flatnonzero(i_is_core & j_is_core)
         changed[at] = join(self.parents, i[at], j[at])
         at = np.flatnonzero(i_is_core != j_is_core)
         border, core = np.where(i_is_core[at], [j[at], i[at]], [i[at], j[at]])
@@ -81,7 +82,9 @@ class Links(Reducer[Linked, Edges]):
         return cutoffs and cutoffs._replace(are_of_use=are_of_use)
 
     def update(self, state: Linked, tile: Tile) -> None:
-        (i, j, scores), x, y = tile.pairs_within(self.limit), tile.batches.x, tile.batches.y
+        (i, j, scores) = tile.pairs_within(self.limit)
+        x = tile.batches.x
+        y = tile.batches.y
         nodes = Edges(*state.nodes(tile.batches, i, j), scores)
         kept = np.flatnonzero(state.forest.add(nodes, x.keys[CORE][i, 0], y.keys[CORE][j, 0]))
         if len(kept):

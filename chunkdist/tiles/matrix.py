@@ -60,7 +60,8 @@ class MatrixTasks:
     """A task for each block; or for a few blocks of long rows, a tree over their features."""
 
     def __init__(self, kernel: Kernel, sizes: Sizes, x: Rows, y: Rows, schedule: Matrix) -> None:
-        self.loop, self.schedule = _loop(kernel, sizes, schedule, sizes.tile), schedule
+        self.loop = _loop(kernel, sizes, schedule, sizes.tile)
+        self.schedule = schedule
         self.handle, self.dtype = shared(self.loop), kernel.dtype
         self.x = x.with_labels(None)
         self.y = self.x if y is x else y.with_labels(None)
@@ -93,10 +94,8 @@ class MatrixTasks:
     def lazy(self) -> "da.Array":
         down, across = grids = self.schedule.grids
         if self.splits_features or self.schedule.group_dims:
-            calls, mirror = (
-                {k: self.block(k) for k in self.schedule.blocks()},
-                self.schedule.mirror_image,
-            )
+            calls = {k: self.block(k) for k in self.schedule.blocks()}
+            mirror = self.schedule.mirror_image
             blocks = []
             for a, b in self.schedule.all_blocks():
                 values = calls.get((a, b)) or Call(np.transpose, calls[mirror(a, b)])

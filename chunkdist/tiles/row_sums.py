@@ -80,7 +80,9 @@ class CountWithin(Reducer[Values, RowSums]):
         return Values(rows, columns, np.zeros(len(rows), float if self.is_weighted else np.int64))
 
     def update(self, state: Values, tile: Tile) -> None:
-        (i, j, _), x, y = tile.pairs_within(self.limit), tile.batches.x, tile.batches.y
+        (i, j, _) = tile.pairs_within(self.limit)
+        x = tile.batches.x
+        y = tile.batches.y
         for own, at, theirs, partners in [(x, i, y, j), (y, j, x, i)][
             : 1 + tile.batches.is_mirrored
         ]:

@@ -125,10 +125,8 @@ class Matrix(Schedule):
         return math.prod(map(len, self.grids)) <= FEW_BLOCKS
 
     def all_blocks(self) -> Iterator[tuple[Block, Block]]:
-        height, width = (
-            math.prod(self.grids[0].shape[self.group_dims :]),
-            math.prod(self.grids[1].shape),
-        )
+        height = math.prod(self.grids[0].shape[self.group_dims :])
+        width = math.prod(self.grids[1].shape)
         for down, across in product(*self.grids):
             shift = down.rows.start // height * width
             yield (

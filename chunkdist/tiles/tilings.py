@@ -66,7 +66,9 @@ class DenseTiling(Tiling):
         # Against a few rows, taller tiles keep Python's share of the time small.
         is_square = batches.is_mirrored or batches.evaluator.sizes.in_panels
         for rows in spans(len(x), self.size * (1 if is_square else max(1, self.size // len(y)))):
-            first, stop, down = allowed.first[rows].min(), allowed.stop[rows].max(), x[rows]
+            first = allowed.first[rows].min()
+            stop = allowed.stop[rows].max()
+            down = x[rows]
             for columns, across in self._columns(y):
                 if first < columns.stop and columns.start < stop:
                     is_diagonal = batches.is_mirrored and down.rows == across.rows

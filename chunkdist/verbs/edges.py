@@ -1,6 +1,7 @@
 """A job's search, as edges: in memory, lazy or stored."""
 
 from dataclasses import replace
+from functools import partial
 
 import pandas as pd
 
@@ -83,7 +84,8 @@ def edges_in_memory(job: Job, is_triangle: bool) -> Edges:
 
 
 def edge_tables(job: Job) -> BlockTables:
-    search, table = _search(job, job.is_self and job.options.k is None), _edge_table(job)
+    search = _search(job, job.is_self and job.options.k is None)
+    table = _edge_table(job)
     empty = table.make(search.reducer.nothing(job.x.rows, job.y.rows), job.x.rows)
     if job.is_lazy:
         blocks = search.blocks(result_grid(job, search), is_lazy=True)
@@ -94,11 +96,11 @@ def edge_tables(job: Job) -> BlockTables:
 
 
 def stored_edges(job: Job) -> Frame:
-    search, table = _search(job, job.is_self and job.options.k is None), _edge_table(job)
-    is_resumed = job.store is not None and job.store.manifest is not None
-    plan = {} if is_resumed else {"block_rows": result_grid(job, search).chunks[0]}
-    size = len(search.queries) * min(job.options.k or 0, len(job.y.rows)) * table.dtype.itemsize
-    store, plan = job.begin_storing(plan, [], size)
-    blocks = search.blocks(Grid((tuple(plan["block_rows"]),)), is_lazy=False, store=store)
-    sink = StoredTable(store, job.runner, with_index=False)
+    search = _search(job, job.is_self and job.options.k is None)
+    table = _edge_table(job)
+    assert job.store is not None
+    neighbors = min(job.options.k or 0, len(job.y.rows))
+    grid = job.result_blocks(partial(result_grid, search=search), neighbors)
+    blocks = search.blocks(grid, is_lazy=False, store=job.store)
+    sink = StoredTable(job.store, job.runner, with_index=False)
     return fill(sink, blocks.with_work, lambda b: _table(table, blocks, b), job.runner, TITLE)

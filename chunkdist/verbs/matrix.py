@@ -69,7 +69,8 @@ def _stored_matrix(job: Job, sides: tuple[Side, Side]) -> "xr.DataArray":
     from chunkdist.tiles.stored_matrix import StoredMatrix
 
     dims, labels = matrix_labels(job.value_name, sides, stored=True)
-    block_rows, dtype = Matrix.block_rows(job.x.rows, job.y.rows, job.sizes), job.kernel.dtype
+    block_rows = Matrix.block_rows(job.x.rows, job.y.rows, job.sizes)
+    dtype = job.kernel.dtype
     padded = [
         len(grid) * math.prod(grid.block_shape) for grid in _tasks(job, block_rows).schedule.grids
     ]

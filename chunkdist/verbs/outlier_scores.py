@@ -35,7 +35,6 @@ from chunkdist.tiles.schedules import RowByRow
 from chunkdist.verbs.outliers_by_group import scores_by_group
 from chunkdist.verbs.rowwise import (
     labelled_table,
-    result_blocks,
     row_grid,
     row_tables,
     stored_row_tables,
@@ -84,9 +83,11 @@ def _score(scorer: Scorer, rows: Rows, sizes: Sizes) -> Scores:
 
 
 def _outliers(job: Job) -> ScoresResult:
-    options, rows, explains = job.options, job.x.rows, bool(job.options.explain)
+    options = job.options
+    rows = job.x.rows
+    explains = bool(job.options.explain)
     assert options.alpha is not None
-    names, grid = _feature_names(job.settings), result_blocks(job, row_grid(job))
+    names, grid = _feature_names(job.settings), job.result_blocks(row_grid)
     maker = _ScoreTable(float(options.alpha), job.kernel.dtype, names, job.store is not None)
     handle = shared(maker)
     if statistics := job.settings.statistics:
@@ -138,7 +139,7 @@ def outlier_request(arguments: dict[str, Any]) -> Request[ScoresResult]:
 
 OUTLIERS = Verb(
     "outliers", RowByRow, _outliers, ".parquet", can_be_lazy=True, learns_from_other=True,
-    other_name="reference", default_metric="mahalanobis", scores_new_directions=True,
+    other_name="reference", default_metric="mahalanobis", scores_against_fit=True,
 )  # fmt: skip
 
 

@@ -14,7 +14,7 @@ from chunkdist.prepare.robust import robust_moments
 from chunkdist.prepare.survey import SurveyRequest, add_distinct, survey
 from chunkdist.rows.groups import Grouped, group_starts, in_groups
 from chunkdist.rows.parcels import Parcel
-from chunkdist.rows.returning import Destination, Sorted, returned
+from chunkdist.rows.returning import Destination, Sorted
 from chunkdist.rows.rows import POSITION, Rows
 from chunkdist.runtime.grid import Block, Grid
 from chunkdist.runtime.progress import advance
@@ -80,7 +80,8 @@ class _GroupScorer:
         self, values: np.ndarray, keys: np.ndarray, partners: Rows, into: Scores
     ) -> int:
         fitter, starts = self.fitter, np.r_[group_starts(keys), len(keys)]
-        theirs, their_keys = np.ascontiguousarray(partners.read()), partners.keys["by"].read()[:, 0]
+        theirs = np.ascontiguousarray(partners.read())
+        their_keys = partners.keys["by"].read()[:, 0]
         firsts, stops = (np.searchsorted(their_keys, keys[starts[:-1]], side) for side in SIDES)
         counts, lengths = np.zeros(len(firsts)), np.diff(starts)
         if not fitter.is_robust and not fitter.explains:
@@ -123,10 +124,10 @@ def _write(scorer: Scorer | None, values: np.ndarray, into: Scores, span: slice)
 
 
 def _scores_of(
-    sources: list[Sorted], destination: Destination, number: int, rows: range, explains: bool
+    sources: list[Sorted], destination: Destination, rows: range, explains: bool
 ) -> Scores:
     scores = unscored(len(rows), explains)
-    found = returned(sources, number, destination, Parcel({"i": np.empty(0, int)})).arrays
+    found = destination.collect(sources, rows, Parcel({"i": np.empty(0, int)})).arrays
     for name in scores.keys() & found.keys():
         scores[name][found["i"] - rows.start] = found[name]
     return scores
@@ -165,5 +166,4 @@ def scores_by_group(job: Job, grid: Grid) -> Callable[[Block], Call[Scores]]:
             "their group has too few different rows for a covariance."
         )
     common = shared([source for source, _ in results]), shared(destination)
-    numbers = {block.number: number for number, block in enumerate(grid)}
-    return lambda b: Call(_scores_of, *common, numbers[b.number], b.rows, fitter.explains)
+    return lambda block: Call(_scores_of, *common, block.rows, fitter.explains)

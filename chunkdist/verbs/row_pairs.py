@@ -30,7 +30,7 @@ from chunkdist.tiles.loop import TileLoop
 from chunkdist.tiles.reducers import KeepDiagonal
 from chunkdist.tiles.schedules import RowByRow
 from chunkdist.tiles.tilings import ListedTiling
-from chunkdist.verbs.rowwise import empty_index, index_of, row_grid, row_tables
+from chunkdist.verbs.rowwise import labelled_table, row_grid, row_tables
 from chunkdist.verbs.signatures import PairKeywords, documented
 
 if TYPE_CHECKING:  # Slow to import, and many jobs never need them.
@@ -47,19 +47,13 @@ def _table(name: str, values: np.ndarray, x: Rows, y: Rows) -> pd.DataFrame:
             f"has {differing[1]!r}, and there are too many to align. Put both in the same order "
             "(after a shuffle, with persist()), or drop the labels."
         )
-    return pd.DataFrame({name: values}, index_of(x))
+    return labelled_table({name: values}, x, is_stored=False)
 
 
 def _paired(job: Job) -> ColumnResult:
     sizes, dtype, batch = job.sizes, job.kernel.dtype, job.sizes.cached_batch
-    loop = TileLoop(
-        RowByRow(),
-        KeepDiagonal(dtype),
-        Evaluator.of(job.kernel, sizes),
-        ListedTiling(),
-        batch,
-        batch,
-    )
+    evaluator = Evaluator.of(job.kernel, sizes)
+    loop = TileLoop(RowByRow(), KeepDiagonal(dtype), evaluator, ListedTiling(), batch, batch)
     handle = shared(loop)
     # Labels that are in this process have been matched already.
     are_matched = job.x.table.samples.index is not None and job.y.table.samples.index is not None
@@ -69,17 +63,12 @@ def _paired(job: Job) -> ColumnResult:
         x, y = job.x.rows[block.span], other[block.span]
         if sizes.in_panels:
             values = loop.by_panels(handle, x.with_labels(None), y.with_labels(None))
-            return Call(
-                _table,
-                job.value_name,
-                values,
-                x.only_labels().deferred(),
-                y.only_labels().deferred(),
-            )
+            labels = x.only_labels().deferred(), y.only_labels().deferred()
+            return Call(_table, job.value_name, values, *labels)
         sides = x.deferred(), y.deferred()
         return Call(_table, job.value_name, Call(TileLoop.run, handle, *sides, work=len(x)), *sides)
 
-    empty = pd.DataFrame({job.value_name: np.empty(0, dtype)}, empty_index(job.x.rows))
+    empty = labelled_table({job.value_name: np.empty(0, dtype)}, job.x.rows[:0], is_stored=False)
     return job.x.table.column(
         row_tables(job, row_grid(job), table, empty, "Distances"), job.value_name
     )

@@ -46,15 +46,6 @@ def row_tables(
     return BlockTables(grid, fill(Gathered(), _with_work(grid), make, job.runner, title), empty)
 
 
-def result_blocks(job: Job, grid: Grid) -> Grid:
-    """These; or if the job is stored, which begins now, those of an earlier run of it."""
-    if job.store is None:
-        return grid
-    size = len(job.x.rows) * job.kernel.dtype.itemsize
-    _, plan = job.begin_storing({"block_rows": grid.chunks[0]}, [], size)
-    return Grid((tuple(plan["block_rows"]),))
-
-
 def stored_row_tables(job: Job, grid: Grid, make: MakeTable, title: str) -> Frame:
     assert job.store is not None
     sink = StoredTable(job.store, job.runner, with_index=empty_index(job.x.rows).nlevels == 1)
@@ -100,4 +91,4 @@ def column_of(job: Job, name: str, values: np.ndarray) -> "ColumnResult | Frame"
     def block_values(block: Block) -> tuple[Call[np.ndarray], Call[Rows]]:
         return Call(same, values[block.span], work=len(block.rows)), rows[block.span].deferred()
 
-    return column_result(job, name, values.dtype, result_blocks(job, row_grid(job)), block_values)
+    return column_result(job, name, values.dtype, job.result_blocks(row_grid), block_values)

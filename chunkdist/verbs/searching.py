@@ -10,6 +10,7 @@ from chunkdist.prepare.job import Job
 from chunkdist.prepare.keys import windows
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.grid import Grid
+from chunkdist.runtime.memo import Memo
 from chunkdist.tiles.evaluators import Evaluator
 from chunkdist.tiles.reducers import Reducer
 from chunkdist.tiles.schedules import Search
@@ -57,9 +58,6 @@ def searcher(
     queries, corpus = (job.x.rows, job.y.rows) if rows is None else (rows, rows)
     index = job.request.corpus
     is_indexed = index is not None and index.input.source_rows is job.y.source_rows
-    # Unnamed places follow the queries' names, which may not be how they were prepared.
-    is_named_later = job.settings.names is not None and job.y.table.features.index is None
-    is_indexed &= not (is_named_later and job.request.metric.family.columns == "places")
     schedule = Search(
         is_self=job.is_self,
         first_column=1 if is_triangle else None,
@@ -74,7 +72,7 @@ def searcher(
         "reducer": reducer,
         "most_entries": job.sizes.block_edges(label_bytes(job)),
         "scratch": job.scratch,
-        "memo": index.prepared if index and is_indexed else None,
+        "memo": index.prepared.get(job.kernel.preparation, Memo) if index and is_indexed else None,
     }
     if "by" in queries.keys:
         return ByGroup(**common)

@@ -53,7 +53,8 @@ def _covariance_with_gaps(job: Job) -> np.ndarray:
     """It is a metric between the columns, whose features are the rows, taken in panels."""
     columns, count = job.x.rows.transposed(), job.settings.size
     settings = Settings(len(columns.features), min_periods=max(2, job.settings.min_periods or 0))
-    sizes, whole = Sizes(job.sizes.budget, max(settings.size, PANEL + 1)), Grid(((count,),))
+    sizes = Sizes(job.sizes.budget, max(settings.size, PANEL + 1))
+    whole = Grid(((count,),))
     tasks = MatrixTasks(
         CentredSpreads(COVARIANCE, settings),
         sizes,

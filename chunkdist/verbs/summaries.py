@@ -1,6 +1,7 @@
 """One number a row, straight from the tiles: `count_within`, `clusters` and `silhouette`."""
 
 from collections.abc import Hashable
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -36,8 +37,8 @@ from chunkdist.tiles.links import CORE, Forest, Links
 from chunkdist.tiles.row_sums import LABEL, CountWithin, RowSums, SumByLabel
 from chunkdist.tiles.schedules import Search
 from chunkdist.verbs.neighbors import require_threshold
-from chunkdist.verbs.rowwise import column_of, column_result, result_blocks
-from chunkdist.verbs.searching import limit_of, searcher
+from chunkdist.verbs.rowwise import column_of, column_result
+from chunkdist.verbs.searching import limit_of, result_grid, searcher
 from chunkdist.verbs.signatures import documented
 
 
@@ -45,7 +46,7 @@ def _count_within(job: Job) -> "ColumnResult | Frame":
     search = searcher(job, CountWithin(limit_of(job), is_weighted=job.options.weights is not None))
     if not (job.is_lazy or job.store):
         return column_of(job, "count", search.in_memory().of_rows(job.x.rows.positions))
-    grid = result_blocks(job, job.row_blocks(search.block_rows()))
+    grid = job.result_blocks(partial(result_grid, search=search))
     blocks = search.blocks(grid, job.is_lazy, job.store)
 
     def counts(block: Block) -> tuple[Call[np.ndarray], Call[Rows]]:
@@ -58,7 +59,9 @@ def _count_within(job: Job) -> "ColumnResult | Frame":
 
 def _clusters(job: Job) -> "ColumnResult | Frame":
     require_symmetric(job)
-    limit, is_core, least = limit_of(job), are_usable(job), job.options.min_samples or 1
+    limit = limit_of(job)
+    is_core = are_usable(job)
+    least = job.options.min_samples or 1
     if least > 1:
         counts = searcher(job, CountWithin(limit)).in_memory().of_rows(job.x.rows.positions)
         is_core &= counts + 1 >= least
@@ -74,7 +77,8 @@ def _clusters(job: Job) -> "ColumnResult | Frame":
 def _label_numbers(job: Job) -> np.ndarray:
     """From 0 within each group, and −1 for a row that is left out."""
     words = whole_key(job, "labels")
-    at, numbers = np.flatnonzero(are_usable(job) & ~np.isnan(words)), np.full(len(words), -1)
+    at = np.flatnonzero(are_usable(job) & ~np.isnan(words))
+    numbers = np.full(len(words), -1)
     codes, distinct = pd.factorize(words[at])
     if len(distinct) < 2:
         raise ValueError(
@@ -96,7 +100,8 @@ def _silhouette(job: Job) -> "ColumnResult | Frame":
     def score(part: RowSums) -> None:
         is_scored = labels[first_positions[part.i]] >= 0
         at = first_positions[part.i[is_scored]]
-        (totals, counts), own = part.sums[is_scored].T, (labels[at], np.arange(len(at)))
+        (totals, counts) = part.sums[is_scored].T
+        own = (labels[at], np.arange(len(at)))
         with np.errstate(all="ignore"):
             means = totals / counts
             inside, means[own] = means[own], np.nan

@@ -87,7 +87,8 @@ class Cells:
         return self.text.take(pa.array(at.ravel(), mask=~self.fit(form)[columns].ravel()))
 
     def numbers(self, columns: list[int], decimal: str) -> np.ndarray:
-        cells, group = self.having(decimal, columns), "," if decimal == "." else "."
+        cells = self.having(decimal, columns)
+        group = "," if decimal == "." else "."
         characters = bytes(cells.buffers()[2] or b"")
         for old, new in [*((mark, "") for mark in group + GROUPING), (",", "."), ("−", "-")]:
             if old.encode() in characters:  # One search is cheaper than a replacement in each cell.

@@ -24,7 +24,9 @@ OWN_NOTES = "_chunkdist"
 
 class Listing:
     def __init__(self, fs: AbstractFileSystem, is_data: Callable[[str], object]) -> None:
-        self.fs, self.is_data, self.is_local = fs, is_data, isinstance(fs, LocalFileSystem)
+        self.fs = fs
+        self.is_data = is_data
+        self.is_local = isinstance(fs, LocalFileSystem)
         self._entries: dict[str, dict[str, bool]] = {}
 
     def entries(self, folder: str) -> dict[str, bool]:

@@ -26,7 +26,8 @@ class Survey:
     """Counts each column's cells of each form, and quotes the first that is not of that form."""
 
     def __init__(self, names: list[str], options: Options) -> None:
-        self.options, self.column = options, {name: n for n, name in enumerate(names)}
+        self.options = options
+        self.column = {name: n for n, name in enumerate(names)}
         self.counts = {form: np.zeros(len(names), int) for form in FORMS}
         self.misfits: dict[str, dict[str, str]] = {form: {} for form in FORMS}
         self.has_semicolons = False
@@ -71,7 +72,8 @@ class Survey:
         """The likeliest, by what has been seen."""
         kinds = {name: self._kind(name) for name in self.column}
         numeric = [name for name, kind in kinds.items() if kind == "number"]
-        columns, marks = [self.column[name] for name in numeric], self.options.decimal or ".,"
+        columns = [self.column[name] for name in numeric]
+        marks = self.options.decimal or ".,"
         fitting = [mark for mark in marks if self.misfits[mark].keys().isdisjoint(numeric)]
         likeliest = max(marks, key=lambda mark: self.counts[mark][columns].sum())
         return Schema(kinds, fitting[0] if fitting else likeliest, len(fitting) < 2)
@@ -85,7 +87,8 @@ class Survey:
         return not self.counts["anything"][self.column[name]]
 
     def _kind(self, name: str) -> str:
-        options, text = self.options, "skip" if self.options.numeric_only else "text"
+        options = self.options
+        text = "skip" if self.options.numeric_only else "text"
         if name in options.keys:
             return self._key_kind(name)
         if name in ("", options.label):

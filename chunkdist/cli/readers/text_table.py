@@ -20,7 +20,9 @@ class TextTable:
     """One pass over one file."""
 
     def __init__(self, fs: AbstractFileSystem, path: str, options: Options, size: int) -> None:
-        self.path, self.options, self.line = path, options, (options.skip_rows or 0) + 1
+        self.path = path
+        self.options = options
+        self.line = (options.skip_rows or 0) + 1
         pieces = read_text(fs, path, options, size)
         first = next(pieces, "")
         sample = [*islice(filter(str.strip, first.split("\n")), SAMPLE_LINES)]

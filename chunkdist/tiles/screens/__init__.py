@@ -50,7 +50,9 @@ def tiling_for_search(
     evaluator: Evaluator, queries: int, corpus: int, wanted: Wanted | None, sample: Sample
 ) -> Tiling:
     """The fastest way to find the wanted pairs."""
-    kernel, sizes, geometry = evaluator.kernel, evaluator.sizes, _geometry(evaluator, wanted)
+    kernel = evaluator.kernel
+    sizes = evaluator.sizes
+    geometry = _geometry(evaluator, wanted)
     dense = DenseTiling(min(sizes.tile, kernel.largest_tile or sizes.tile))
     if isinstance(kernel, SparseKernel) and kernel.form and wanted and not evaluator.is_absolute:
         return PostingsScreen(kernel, kernel.form, dense)

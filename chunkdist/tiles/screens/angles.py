@@ -52,7 +52,8 @@ class AngleScreen(Tiling):
         margin = 256 * (values.shape[1] + 16) * EPSILON
         for i in np.flatnonzero(x.batch.is_defined).tolist():
             j = list_allowed(batches.allowed, i, i + 1)[1]
-            squares, score = self._squares(x.batch.rows[i], values, j), cutoffs.x[i, :1]
+            squares = self._squares(x.batch.rows[i], values, j)
+            score = cutoffs.x[i, :1]
             reach = np.inf if score == np.inf else self.geometry.distance_of(self.sign * score)[0]
             if cutoffs.k is not None and len(j) > cutoffs.k:
                 kth = np.partition(squares, cutoffs.k - 1)[cutoffs.k - 1]

@@ -21,7 +21,8 @@ def leading_directions(
     points: np.ndarray, threshold: float, pairs_per_row: float
 ) -> np.ndarray | None:
     """As many as cost the least on a sample of the points; None if all features do as well."""
-    features, points = points.shape[1], points[np.abs(points).max(axis=1) < 1e6]
+    features = points.shape[1]
+    points = points[np.abs(points).max(axis=1) < 1e6]
     choices = [count for count in CHOICES if 2 * count <= features]
     # Directions fit the rows that they were found from too well to be judged on those.
     held_out, fitted = points[::5], np.delete(points, np.s_[::5], axis=0)

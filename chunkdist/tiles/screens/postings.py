@@ -42,16 +42,20 @@ class PostingsScreen(Tiling):
 
     def _suits(self, batch: SparseBatch) -> bool:
         if "suits" not in batch.cache:
-            (rows, terms), omits = batch.in_form, self.kernel.omits and batch.incomplete.any()
+            (rows, terms) = batch.in_form
+            omits = self.kernel.omits and batch.incomplete.any()
             is_sound = np.isfinite(terms.errors).all() and self.form.is_exact_for(rows)
             batch.cache["suits"] = is_sound and not omits
         return batch.cache["suits"]
 
     def _corpus(self, batch: SparseBatch) -> Corpus:
         if "corpus" not in batch.cache:
-            (rows, terms), lists, errors = batch.in_form, batch.postings, self._errors(batch)
+            (rows, terms) = batch.in_form
+            lists = batch.postings
+            errors = self._errors(batch)
             classes = terms.sizes > 0 if self.form.is_ratio else terms.sizes
-            by_size, norms = np.argsort(classes, kind="stable"), np.sqrt(terms.magnitudes)
+            by_size = np.argsort(classes, kind="stable")
+            norms = np.sqrt(terms.magnitudes)
             changes = classes[by_size[1:]] != classes[by_size[:-1]]
             batch.cache["corpus"] = Corpus(
                 postings=lists,

@@ -200,11 +200,10 @@ class ProductScreen(Tiling):
         types: list[np.dtype] = [INT8, FLOAT32, FLOAT64] if byte_products() else [FLOAT32, FLOAT64]
         levels = [Level(frame, dtype) for dtype in types]
         if seeks_directions:
-            batch, threshold = kernel.prepare(rows), float(frame.distances_of(np.array(limit)))
-            points, pairs_per_row = (
-                frame.points(batch.rows[batch.is_defined]),
-                queries * corpus / (queries + corpus),
-            )
+            batch = kernel.prepare(rows)
+            threshold = float(frame.distances_of(np.array(limit)))
+            points = frame.points(batch.rows[batch.is_defined])
+            pairs_per_row = queries * corpus / (queries + corpus)
             if (
                 leading := directions.leading_directions(points, threshold, pairs_per_row)
             ) is not None:

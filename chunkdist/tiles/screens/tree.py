@@ -51,7 +51,8 @@ class TreeScreen(Tiling):
         key = self, int(is_neighbor.sum())  # Most k leave the same rows in.
         with corpus.cache.setdefault("lock", threading.Lock()):
             if key not in corpus.cache:
-                (points, error), rows = self.points(corpus.batch), np.flatnonzero(is_neighbor)
+                (points, error) = self.points(corpus.batch)
+                rows = np.flatnonzero(is_neighbor)
                 corpus.cache[key] = (
                     tree.build(points, rows, self.scale, tree.leaves_for(len(rows))),
                     error,
@@ -64,10 +65,8 @@ class TreeScreen(Tiling):
     def tiles(self, batches: BatchPair, cutoffs: Cutoffs | None) -> Iterator[Tile]:
         assert cutoffs is not None and not batches.is_mirrored
         x, most = batches.x, batches.evaluator.sizes.listed_pairs
-        (built, y_error), (queries, x_error) = (
-            self._tree(batches.y, cutoffs.k),
-            self.points(x.batch),
-        )
+        (built, y_error) = self._tree(batches.y, cutoffs.k)
+        (queries, x_error) = self.points(x.batch)
         # Queries that follow each other then walk the same branches.
         order = in_order_of(tree.leaf_of(built, queries), len(built.axes))[0]
         order = order[x.batch.is_defined[order]] if len(built.rows) else order[:0]
@@ -77,10 +76,8 @@ class TreeScreen(Tiling):
             key_boxes = tree.node_boxes(parts, len(built.axes))
         room = 2 * max(len(built.rows), most // 4)
         found = Candidates(np.empty(room, np.int32), np.empty(room, np.int32), np.empty(room))
-        highs, resolution = (
-            self.frame.distances_of(cutoffs.x),
-            self.frame.resolution + 2 * (x_error + y_error),
-        )
+        highs = self.frame.distances_of(cutoffs.x)
+        resolution = self.frame.resolution + 2 * (x_error + y_error)
         pairs_of_a_query = np.maximum(batches.allowed.stop - batches.allowed.first, 0).mean()
         while len(order):
             done, count = tree.search(

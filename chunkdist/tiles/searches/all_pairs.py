@@ -65,7 +65,8 @@ class AllPairs(Searcher[Found]):
         return min(len(self.corpus), TREE_VISITS * -(-len(self.corpus) // self.loop.y_batch))
 
     def block_rows(self) -> int:
-        queries, is_triangle = len(self.queries), self.schedule.first_column is not None
+        queries = len(self.queries)
+        is_triangle = self.schedule.first_column is not None
         most = self.rows_that_fit if self.reducer.entries_per_row else max(queries, 1)
         if passes_through(self.corpus, self.sizes) and queries <= most:
             return max(1, queries)

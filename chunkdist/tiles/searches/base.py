@@ -25,7 +25,7 @@ from chunkdist.tiles.screens import Sample, tiling_for_search
 from chunkdist.tiles.sinks import Gathered, fill
 from chunkdist.tiles.tilings import Tiling
 
-TITLE = "Neighbours"
+TITLE = "Searching"
 
 
 class Findings(Protocol):

@@ -92,9 +92,12 @@ class _PlaceFinder(Finder[Found]):
 
     @quietly
     def find(self, queries: Rows) -> Found:
-        own, reducer = Parcel.of_rows(queries.with_labels(None)), self.loop.reducer
+        own = Parcel.of_rows(queries.with_labels(None))
+        reducer = self.loop.reducer
         assert reducer.wanted is not None
-        (k, limit), frame, (box, error, _) = reducer.wanted, self.screen.frame, _cell_of(own)
+        (k, limit) = reducer.wanted
+        frame = self.screen.frame
+        (box, error, _) = _cell_of(own)
         points, first_positions = _points(own), own.arrays[POSITION][:, 0]
         slack = frame.resolution + 2 * (error + self.error)
         cutoffs = np.full(len(own), max(float(frame.distances_of(np.array(limit))), 0))
@@ -116,7 +119,8 @@ class _PlaceFinder(Finder[Found]):
             found = reducer.merge(found, part) if len(found) else part
             if k is not None:
                 last = found.take(found.rank == k - 1)
-                cutoffs[last.i], last_neighbors[last.i] = frame.distances_of(last.score), last.j
+                cutoffs[last.i] = frame.distances_of(last.score)
+                last_neighbors[last.i] = last.j
         return found.renumbered(first_positions.take, np.asarray)
 
 
@@ -134,7 +138,8 @@ class ByPlace(Rearranged[Found]):
         count = tree.leaves_for(len(corpus), sizes.bucket(len(corpus), corpus.row_bytes))
         wanted = min(len(corpus), SAMPLE_ROWS_A_CELL * count)
         batch = quietly(kernel.prepare)(spread_sample(corpus, wanted, sizes, self.runner))
-        points, rows = self.screen.points(batch)[0], np.flatnonzero(batch.is_defined)
+        points = self.screen.points(batch)[0]
+        rows = np.flatnonzero(batch.is_defined)
         cells = tree.build(points, rows, self.screen.scale, count)
         return _PlaceOrder(kernel, self.screen, cells, count)
 
@@ -147,7 +152,8 @@ class ByPlace(Rearranged[Found]):
         if not self.schedule.is_self:
             bare = self.queries.with_labels(None)
             queries = arrange(bare, self._order, self.sizes, self.runner, self.scratch)
-        length, starts = len(queries.rows), [rows.start for rows, _ in queries.outlines]
+        length = len(queries.rows)
+        starts = [rows.start for rows, _ in queries.outlines]
         pairs = np.array([0.0, length * len(self.corpus)])
         return Plan(queries.rows, starts, np.array([0, length]), pairs)
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from chunkdist.rows.parcels import Parcel
 from chunkdist.rows.partitions import InMemory
-from chunkdist.rows.returning import Destination, Sorted, returned
+from chunkdist.rows.returning import Destination, Sorted
 from chunkdist.rows.rows import POSITION, Rows
 from chunkdist.runtime.grid import Block, Grid, cuts_by_load, spans
 from chunkdist.runtime.tasks import Call, shared
@@ -78,7 +78,8 @@ class Rearranged(Searcher[Found]):
         return float(ends[1] - ends[0]) + cut.stop - cut.start
 
     def _cuts(self, more: list[slice]) -> list[slice]:
-        length, starts = len(self.plan.queries), [*self.plan.starts, *(cut.start for cut in more)]
+        length = len(self.plan.queries)
+        starts = [*self.plan.starts, *(cut.start for cut in more)]
         return [block.span for block in Grid.of_starts(starts, length) if block.rows]
 
     def _search_cuts(self, are_kept_apart: bool) -> list[slice]:
@@ -100,7 +101,8 @@ class Rearranged(Searcher[Found]):
             return None
         step = int(np.clip(self.most_entries // HITS_IN_A_FULL_BLOCK, *SAMPLE_STEPS))
         schedule = Search(windows=self.schedule.windows)
-        finder, cuts = shared(self.finder(schedule, CountWithin(wanted.limit))), self._cuts([])
+        finder = shared(self.finder(schedule, CountWithin(wanted.limit)))
+        cuts = self._cuts([])
         calls = [Call(_count, finder, queries[cut], step, work=self._work(cut)) for cut in cuts]
         first_positions, hits = np.hstack(self.runner.run(calls, "Sampling"))
         at = np.concatenate([np.arange(cut.start, cut.stop, step) for cut in cuts])
@@ -116,7 +118,8 @@ class Rearranged(Searcher[Found]):
             return [slice(0, length)]
         _, first_positions, entries = self._sample
         order = np.argsort(first_positions)
-        at, so_far = np.r_[0, first_positions[order] + 1, length], np.cumsum(entries[order])
+        at = np.r_[0, first_positions[order] + 1, length]
+        so_far = np.cumsum(entries[order])
         return cuts_by_load(at, np.r_[0, so_far, so_far[-1]], self.most_entries, length)
 
     def _entries(self) -> float:
@@ -130,24 +133,25 @@ class Rearranged(Searcher[Found]):
     def blocks(self, grid: Grid, is_lazy: bool, store: Store | None = None) -> ResultBlocks[Found]:
         fits = self._entries() <= self.most_entries
         destination = Destination.of(grid, None if fits else self.scratch, store)
-        finder, handle = shared(self.finder(self.schedule, self.reducer)), shared(destination)
+        finder = shared(self.finder(self.schedule, self.reducer))
+        handle = shared(destination)
         calls = [
             Call(_find_and_sort, finder, self.plan.queries[cut], handle, work=self._work(cut))
             for cut in self._search_cuts(are_kept_apart=True)
         ]
         sources = Call(_listed, *calls) if is_lazy else shared(self.runner.run(calls, TITLE))
-        numbers = {block.number: number for number, block in enumerate(grid)}
         empty = self._empty()
         labels = shared(self.corpus.only_labels() if self._labels_stay else None)
 
         def result(block: Block, queries: Call[Rows]) -> Call[Found]:
-            arguments = sources, numbers[block.number], handle, empty, labels
+            arguments = sources, block.rows, handle, empty, labels
             return Call(_collected, *arguments, work=len(block.rows))
 
         return ResultBlocks(grid, self.queries.only_labels(), result, lambda b: len(b.rows))
 
     def each_part(self, take: Callable[[Found], None]) -> None:
-        finder, cuts = shared(self.finder(self.schedule, self.reducer)), self._search_cuts(False)
+        finder = shared(self.finder(self.schedule, self.reducer))
+        cuts = self._search_cuts(False)
         calls = (Call(_find, finder, self.plan.queries[cut], work=self._work(cut)) for cut in cuts)
         waves, work = self.runner.waves(calls, 8), sum(map(self._work, cuts))
         self.runner.run_waves(waves, lambda _, part: take(part), TITLE, work)
@@ -170,9 +174,9 @@ def _listed(*sources: Sorted) -> list[Sorted]:
 
 
 def _collected(
-    sources: list[Sorted], block: int, destination: Destination, empty: Found, corpus: Rows | None
+    sources: list[Sorted], rows: range, destination: Destination, empty: Found, corpus: Rows | None
 ) -> Found:
-    found = empty.from_parcel(returned(sources, block, destination, empty.as_parcel()))
+    found = empty.from_parcel(destination.collect(sources, rows, empty.as_parcel()))
     return found if corpus is None else found.with_targets(corpus)
 
 
@@ -187,7 +191,8 @@ def _find_and_sort(finder: Finder, queries: Rows, destination: Destination) -> S
 def _count(finder: Finder[RowSums], queries: Rows, step: int) -> np.ndarray:
     """For every so many queries, its first position and how many pairs it has."""
     some = Parcel.of_rows(queries.with_labels(None)).take(slice(None, None, step))
-    found, first_positions = finder.find(some.as_rows()), some.arrays[POSITION][:, 0]
+    found = finder.find(some.as_rows())
+    first_positions = some.arrays[POSITION][:, 0]
     order, hits = np.argsort(first_positions), np.zeros(len(some), np.int64)
     hits[order[np.searchsorted(first_positions[order], found.i)]] = found.sums
     return np.array([first_positions, hits])
