@@ -21,7 +21,7 @@ VALUES = np.arange(60.0).reshape(20, 3) ** 1.5
 
 
 def read(path, **options):
-    return readers.read(str(path), readers.Options(**options), ExitStack())
+    return readers.read(str(path), readers.ReadOptions(**options), ExitStack())
 
 
 @pytest.mark.parametrize(

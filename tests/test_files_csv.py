@@ -22,7 +22,7 @@ EXPECTED = {"id": ["Zoë", "007", "NA"], "x": [0.25, -3.5, 1234.5], "y": [1200, 
 
 def load(path, **options):
     with ExitStack() as cleanup:
-        return readers.read(str(path), readers.Options(**options), cleanup).compute()
+        return readers.read(str(path), readers.ReadOptions(**options), cleanup).compute()
 
 
 @pytest.fixture
@@ -197,7 +197,7 @@ def test_staged_rows_are_private_and_removed(tmp_path, small_batches):
     home = tmp_path / "results [1]"
     source = tmp_path / "t [1].csv"
     source.write_text("x,y\n" + "1,2\n" * 500)
-    options = readers.Options(out=str(home / "d.zarr"))
+    options = readers.ReadOptions(out=str(home / "d.zarr"))
     with ExitStack() as cleanup:
         table = readers.read(str(source), options, cleanup)
         (folder,) = home.iterdir()

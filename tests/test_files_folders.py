@@ -12,7 +12,7 @@ from chunkdist.cli import readers
 
 
 def read(path, **options):
-    return readers.read(str(path), readers.Options(**options), ExitStack()).compute()
+    return readers.read(str(path), readers.ReadOptions(**options), ExitStack()).compute()
 
 
 @pytest.fixture

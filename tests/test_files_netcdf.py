@@ -15,7 +15,7 @@ NAN = np.nan
 
 
 def read(path, **options):
-    return readers.read(str(path), readers.Options(**options), ExitStack())
+    return readers.read(str(path), readers.ReadOptions(**options), ExitStack())
 
 
 def write(path, values, attributes=(), times=None, **time):

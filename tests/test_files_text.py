@@ -23,7 +23,7 @@ def read(request, tmp_path, monkeypatch):
     def read(content, name="t.txt", **options):
         (tmp_path / name).write_bytes(content.encode())
         with ExitStack() as cleanup:
-            table = readers.read(str(tmp_path / name), readers.Options(**options), cleanup)
+            table = readers.read(str(tmp_path / name), readers.ReadOptions(**options), cleanup)
             return table.compute()
 
     return read
@@ -41,7 +41,7 @@ def test_every_file_has_its_header_checked(tmp_path):
     (tmp_path / "a.csv").write_text("x,y\n1,2\n")
     (tmp_path / "b.csv").write_text("3,4\n5,6\n")
     with pytest.raises(ValueError, match=r"b\.csv: the header looks like data"):
-        readers.read(str(tmp_path), readers.Options(), ExitStack())
+        readers.read(str(tmp_path), readers.ReadOptions(), ExitStack())
 
 
 @pytest.mark.parametrize(
@@ -175,7 +175,7 @@ def test_later_rows_overrule_the_first(read):
 def test_memory_bounds_blocks_and_what_is_held(tmp_path):
     values = np.random.default_rng(0).normal(size=(20_000, 3))
     pd.DataFrame(values, columns=list("xyz")).to_csv(tmp_path / "t.csv", index=False)
-    options = readers.Options(memory="1MB", scratch=str(tmp_path / "scratch"))
+    options = readers.ReadOptions(memory="1MB", scratch=str(tmp_path / "scratch"))
     with ExitStack() as cleanup:
         table = readers.read(str(tmp_path / "t.csv"), options, cleanup)
         staged = sum(path.stat().st_size for path in tmp_path.glob("scratch/*/*"))

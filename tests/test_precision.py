@@ -3,6 +3,8 @@
 import dask.array as da
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import ORACLES, assert_true_values
 from samples import NAMES, normal, suited
@@ -110,6 +112,26 @@ def test_long_float32_rows_of_equal_magnitudes(name):
     expected = 1 - expected if REGISTRY[name].similarity else expected
     for data in (x, da.from_array(x, (2, 9000))):
         assert_allclose(chunkdist.pairwise(data, name), expected, rtol=1e-4, atol=1e-6)
+
+
+@given(
+    rows=st.integers(1, 60),
+    columns=st.sampled_from([1, 2, 7, 33, 257, 530]),
+    features=st.sampled_from([2, 13, 134, 135, 300]),
+    name=st.sampled_from(["euclidean", "cosine", "cityblock"]),
+    dtypes=st.sampled_from([("f8", "f8"), ("f4", "f4"), ("f8", "f4")]),
+)
+def test_near_pairs_are_found_anywhere_in_a_tile(rows, columns, features, name, dtypes):
+    rng = np.random.default_rng(rows)
+    y = rng.standard_normal((columns, features)).astype(dtypes[0])
+    twins = rng.integers(0, columns, rows)
+    x = y[twins] + (1e-5 * rng.standard_normal((rows, features))).astype(y.dtype)
+    x[::3] = y[twins[::3]]
+    got = chunkdist.pairwise(x, name, other=y, dtype=dtypes[1])
+    expected = cdist(x.astype(float), y.astype(float), name)
+    relative, absolute = (1e-10, 1e-13) if dtypes[1] == "f8" else (1e-4, 1e-6)
+    assert_allclose(got, expected, rtol=relative, atol=absolute * (name == "cosine"))
+    assert not got[np.arange(0, rows, 3), twins[::3]].any()
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])

@@ -162,9 +162,7 @@ def test_progress_shows_inside_a_block_and_ctrl_c_ends_every_thread(verb, monkey
 
     def interrupt():
         while not (
-            bars
-            and bars[-1].desc in ("Distances", "Searching")
-            and 0 < bars[-1].n < bars[-1].total
+            bars and bars[-1].desc in ("Distances", "Searching") and 0 < bars[-1].n < bars[-1].total
         ):
             time.sleep(0.01)
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)

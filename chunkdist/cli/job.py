@@ -35,9 +35,9 @@ def run(verb: str, given: dict[str, Any]) -> None:
         metric = lookup(given.get("metric", "mahalanobis"))
         cluster.connect(given["scheduler"], given["workers"], cleanup)
 
-        reading = {field.name for field in fields(readers.Options)} & set(given)
+        reading = {field.name for field in fields(readers.ReadOptions)} & set(given)
         keys = [name for role in KEY_ROLES for name in _as_names(given.get(role))]
-        options = readers.Options(
+        options = readers.ReadOptions(
             **{name: given[name] for name in reading},
             mixed=metric.family.columns == "mixed",
             exact_integers=metric.family.columns == "identifiers",

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from chunkdist.containers.table import Side
+from chunkdist.containers.table import MatrixSide
 from chunkdist.containers.types import Array
 from chunkdist.rows import labels as row_labels
 from chunkdist.rows.labels import as_array, is_row_number
@@ -22,7 +22,7 @@ def _read_labels(rows: Rows) -> np.ndarray:
     return as_array(rows.labels())
 
 
-def _lazy_labels(side: Side) -> "Array":
+def _lazy_labels(side: MatrixSide) -> "Array":
     rows = side.rows
     assert rows is not None and rows.label_type is not None
     cuts = spans(len(rows), side.labels_block)
@@ -47,7 +47,9 @@ def _levels(index: pd.Index, dim: str) -> list[str]:
     return names[1:]
 
 
-def _coordinates(side: Side, rename: Callable[[Hashable], str], stored: bool) -> xr.Coordinates:
+def _coordinates(
+    side: MatrixSide, rename: Callable[[Hashable], str], stored: bool
+) -> xr.Coordinates:
     axis, rows = side.axis, side.rows
     dims, index = tuple(map(rename, axis.dims)), axis.index
     if axis.coords or len(dims) != 1:
@@ -87,7 +89,7 @@ def _values(variable: xr.Variable, stored: bool) -> Any:
 
 
 def matrix_labels(
-    name: str, sides: tuple[Side, Side], stored: bool
+    name: str, sides: tuple[MatrixSide, MatrixSide], stored: bool
 ) -> tuple[tuple[str, ...], xr.Dataset]:
     """The dimensions and coordinates of a matrix called `name`."""
 
@@ -110,7 +112,7 @@ def matrix_labels(
     return dims, coordinates.assign_coords(_coordinates(sides[1], other, stored))
 
 
-def data_array(values: Array, name: str, sides: tuple[Side, Side]) -> xr.DataArray:
+def data_array(values: Array, name: str, sides: tuple[MatrixSide, MatrixSide]) -> xr.DataArray:
     dims, coordinates = matrix_labels(name, sides, stored=False)
     shaped = values.reshape(sides[0].axis.known_shape + sides[1].axis.known_shape)
     return xr.DataArray(shaped, coordinates.coords, dims, name)

@@ -12,11 +12,11 @@ import pandas as pd
 from dask.base import is_dask_collection
 
 from chunkdist.containers import features
-from chunkdist.containers.keys import Key, Kind, kind_of
+from chunkdist.containers.keys import Key, KeyKind, kind_of
 from chunkdist.containers.layout import Layout, key_columns
 from chunkdist.containers.results import BlockTables
 from chunkdist.containers.selection import Selection, key_names, names_in, require_names
-from chunkdist.containers.table import Axis, Side, Table
+from chunkdist.containers.table import Axis, MatrixSide, Table
 from chunkdist.containers.types import Array, ColumnResult, Frame, MatrixResult, StatisticResult
 from chunkdist.rows.source import Source
 from chunkdist.runtime.collections import partitions_of
@@ -33,7 +33,9 @@ class FrameTable(Table):
             return replace(source, data=replace(data, layout=replace(data.layout, order=order)))
         return super()._source_with_columns_in(order)
 
-    def matrix(self, values: Array, name: str, sides: tuple[Side, Side]) -> MatrixResult:
+    def matrix(
+        self, values: Array, name: str, sides: tuple[MatrixSide, MatrixSide]
+    ) -> MatrixResult:
         if not isinstance(values, np.ndarray):
             from chunkdist.containers.coordinates import data_array  # xarray is slow to import.
 
@@ -156,7 +158,7 @@ def _named_keys(frame: Frame, selection: Selection) -> dict[str, list[Hashable]]
     return {role: names for role, names in named.items() if names is not None}
 
 
-def _key_kind(frame: Frame, name: Hashable) -> Kind:
+def _key_kind(frame: Frame, name: Hashable) -> KeyKind:
     """Of a dask DataFrame's column or index."""
     if name not in frame.columns:
         frame = frame.index.to_frame()

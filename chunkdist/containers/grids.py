@@ -17,7 +17,7 @@ from chunkdist.containers.keys import Key
 from chunkdist.containers.parameters import broadcast
 from chunkdist.containers.results import BlockTables
 from chunkdist.containers.selection import Selection, as_list, key_names, names_in, require_names
-from chunkdist.containers.table import Axis, Side, Table, float_type
+from chunkdist.containers.table import Axis, MatrixSide, Table, float_type
 from chunkdist.containers.types import Array, Xarray
 from chunkdist.rows.source import Source
 
@@ -33,7 +33,9 @@ def _with_blank(labels: np.ndarray) -> np.ndarray:
 
 
 class GridTable(Table):
-    def matrix(self, values: Array, name: str, sides: tuple[Side, Side]) -> xr.DataArray:
+    def matrix(
+        self, values: Array, name: str, sides: tuple[MatrixSide, MatrixSide]
+    ) -> xr.DataArray:
         return data_array(values, name, sides)
 
     def _free(self, name: str) -> str:
@@ -78,7 +80,9 @@ class GridTable(Table):
             return xr.DataArray(
                 values.reshape(self.features.known_shape), self.features.coords, self.features.dims
             )
-        return data_array(values, "covariance", (Side(self.features), Side(self.features)))
+        return data_array(
+            values, "covariance", (MatrixSide(self.features), MatrixSide(self.features))
+        )
 
 
 def _axis(array: xr.DataArray, dims: list[Hashable], are_features: bool) -> Axis:

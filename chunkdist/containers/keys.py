@@ -25,7 +25,7 @@ from chunkdist.containers.arrow import from_arrow
 from chunkdist.containers.features import OBJECT_KINDS, REAL, spelling
 from chunkdist.containers.matching import listing, positions_of
 
-Kind = str
+KeyKind = str
 """As messages put it: "numbers", "text", "dates" and so on; or "any" if that is not known."""
 STANDARD_CALENDARS = (None, "standard", "gregorian", "proleptic_gregorian")
 COMPOSITE_ROLES = ("by", "labels")
@@ -40,7 +40,7 @@ class Key:
     """The columns that one option names or gives, for one input."""
 
     names: list[Hashable]
-    kinds: list[Kind]
+    kinds: list[KeyKind]
     words: np.ndarray | None = None
     """Shape (rows, words). None if they come with a dask DataFrame's partitions."""
     index: pd.Index | None = None
@@ -121,7 +121,7 @@ def _distinct(values: pd.Series) -> tuple[np.ndarray, pd.Index]:
     return at, distinct.to_flat_index()
 
 
-def _kind(distinct: pd.Index) -> Kind:
+def _kind(distinct: pd.Index) -> KeyKind:
     if not len(distinct):
         return "any"
     kind = OBJECT_KINDS.get(infer_dtype(distinct))
@@ -134,7 +134,7 @@ def _kind(distinct: pd.Index) -> Kind:
     return "numbers" if kind in ("number", "flag") else "text" if kind == "text" else "any"
 
 
-def kind_of(values: pd.Series) -> Kind:
+def kind_of(values: pd.Series) -> KeyKind:
     """`values` need be only some of a column's, or none if its type says enough."""
     if values.dtype.kind in "biuf":
         return "any" if len(values) and values.isna().all() else "numbers"
@@ -152,7 +152,7 @@ def _number_words(values: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(words), words + 0, MISSING)  # −0 is 0.
 
 
-def _time_words(distinct: pd.Index, kind: Kind) -> np.ndarray:
+def _time_words(distinct: pd.Index, kind: KeyKind) -> np.ndarray:
     if kind == "durations":
         elapsed = pd.to_timedelta(distinct)
     elif hasattr(first := distinct[0], "calendar"):  # A climate model's, with months of its own.
@@ -217,7 +217,7 @@ def require_matching(role: str, own: Key, theirs: Key) -> None:
             )
 
 
-def window(name: Hashable, kind: Kind, size: Any) -> float:
+def window(name: Hashable, kind: KeyKind, size: Any) -> float:
     """How far apart the words of two keys may lie, for ``exclude={name: size}``."""
     is_number = isinstance(size, Real) and not isinstance(size, bool | np.timedelta64)
     if is_number and size == 0:

@@ -64,7 +64,7 @@ class Axis:
         return repr(int(position) if self.index is None else self.index[[position]].tolist()[0])
 
 
-class Side(NamedTuple):
+class MatrixSide(NamedTuple):
     """The rows or the columns of a matrix."""
 
     axis: Axis
@@ -153,7 +153,9 @@ class Table:
 
     # Results
 
-    def matrix(self, values: Array, name: str, sides: tuple[Side, Side]) -> MatrixResult:
+    def matrix(
+        self, values: Array, name: str, sides: tuple[MatrixSide, MatrixSide]
+    ) -> MatrixResult:
         return values.reshape(sides[0].axis.size, sides[1].axis.size)
 
     def neighbors(self, edges: BlockTables, name: str, k: int, corpus: Axis) -> NeighborsResult:

@@ -21,7 +21,7 @@ COLUMN, ROW, COUNT, PAIRS, DOUBTFUL = range(5)
 """The entries of a sweep's progress."""
 
 
-class Side(NamedTuple):
+class CodedRows(NamedTuple):
     codes: np.ndarray
     """Words: a row for each point of x, and packed groups for y."""
     starts: np.ndarray
@@ -84,7 +84,7 @@ def _reach(high: float, error: float, resolution: float, is_product: bool) -> fl
 
 
 @jit
-def set_reaches(side: Side, sweep: Sweep) -> None:
+def set_reaches(side: CodedRows, sweep: Sweep) -> None:
     for row in range(len(side.highs)):
         high, error = side.highs[row, 0], side.terms[ERROR, row]
         side.terms[REACH, row] = _reach(high, error, sweep.resolution, sweep.is_product)
@@ -106,7 +106,12 @@ def drop_passed(
 
 @jit
 def run_sweep(
-    sweep: Sweep, x: Side, y: Side, allowed: Allowed, found: Candidates, progress: np.ndarray
+    sweep: Sweep,
+    x: CodedRows,
+    y: CodedRows,
+    allowed: Allowed,
+    found: Candidates,
+    progress: np.ndarray,
 ) -> int:
     """Go on from `progress` until there is a reason to stop, which is returned."""
     height, width, resolution = sweep.height, sweep.width, sweep.resolution

@@ -1,6 +1,7 @@
 """Evaluate a NumPy expression over a tile in one pass, with no temporary arrays."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,8 @@ Bounds = tuple[float, float] | None
 Span = tuple[object, object]  # A start and a stop, in compiled code.
 
 
-class Finish(NamedTuple):
+@dataclass(frozen=True)
+class Finish:
     """A function whose results are clipped to `bounds`. Equal ones share their machine code."""
 
     function: Term
@@ -23,8 +25,8 @@ class Finish(NamedTuple):
         return np.clip(value, *self.bounds) if self.bounds else value
 
 
-class Layout(NamedTuple):
-    """The part of `Operands` that machine code depends on."""
+class Signature(NamedTuple):
+    """The types of `Operands`, which their machine code depends on."""
 
     result: np.dtype
     inputs: tuple[tuple[np.dtype, bool], ...]
@@ -46,13 +48,13 @@ class Layout(NamedTuple):
         lanes, (first, stop) = processor().vector_bytes // dtype.itemsize, columns
         split = code.add(first, code(f"and i64 {code.add(stop, first, -1)}, {-lanes}"))
         varying = [n for n, (_, varies) in enumerate(self.inputs) if varies]
-        with code.loop(*rows, 1) as i:
+        with code.loop(rows[0], rows[1], 1) as i:
             for width, span in ((lanes, (first, split)), (1, (split, stop))):
                 work = Vectors(code, dtype, width)
                 values = [
                     "" if n in varying else self._read(work, n, i) for n in range(len(self.inputs))
                 ]
-                with code.loop(*span, width) as j:
+                with code.loop(span[0], span[1], width) as j:
                     for n in varying:
                         values[n] = self._read(work, n, i, j)
                     yield work, i, j, values
@@ -81,10 +83,10 @@ class Operands:
         assert np.broadcast(out, *self.inputs).shape == out.shape
         assert out.shape[1] <= 1 or out.strides[1] == out.itemsize
         kinds = tuple((each.dtype, each.shape[1] > 1) for each in self.inputs)
-        self.layout = Layout(out.dtype, kinds)
+        self.signature = Signature(out.dtype, kinds)
 
     def arguments(self) -> list[int]:
-        """For `Layout.parameters`."""
+        """For `Signature.parameters`."""
         places = [self.out.ctypes.data, self.out.strides[0] // self.out.itemsize]
         for each in self.inputs:
             places += each.ctypes.data, each.shape[1] if len(each) > 1 else 0
@@ -92,15 +94,15 @@ class Operands:
 
 
 @cache_loops
-def _loop(finish: Finish, layout: Layout) -> Loop:
-    code = Code(f"i64 %rows, i64 %columns, {layout.parameters}")
-    formula = trace(finish, len(layout.inputs))
-    for work, i, j, values in layout.cells(code, (0, "%rows"), (0, "%columns")):
-        layout.write(work, i, j, work.evaluate(formula, values)[formula.results[0]])
+def _loop(finish: Finish, signature: Signature) -> Loop:
+    code = Code(f"i64 %rows, i64 %columns, {signature.parameters}")
+    formula = trace(finish, len(signature.inputs))
+    for work, i, j, values in signature.cells(code, (0, "%rows"), (0, "%columns")):
+        signature.write(work, i, j, work.evaluate(formula, values)[formula.results[0]])
     return code.compile()
 
 
 def evaluate(finish: Finish, out: np.ndarray, *inputs: np.ndarray | np.floating) -> None:
     """``out[...] = finish(*inputs)``."""
     operands = Operands(out, inputs)
-    _loop(finish, operands.layout)(*operands.out.shape, *operands.arguments())
+    _loop(finish, operands.signature)(*operands.out.shape, *operands.arguments())

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from chunkdist.kernels.buffers import borrow
-from chunkdist.kernels.elementwise import Finish, Layout, Operands
+from chunkdist.kernels.elementwise import Finish, Operands, Signature
 from chunkdist.kernels.formula import Operand, trace
 from chunkdist.kernels.vector import Code, Loop, Vectors, cache_loops
 
@@ -37,7 +37,7 @@ class Ending:
         self._operands = Operands(out, [trusted.x_floor[:, None], *trusted[1:], *inputs])
         self._listed = borrow((1 + out.size,), np.dtype(np.int64))
         self._listed[0] = 0
-        self.loop = _loop(finish, trusted.ceiling.dtype, self._operands.layout)
+        self.loop = _loop(finish, trusted.ceiling.dtype, self._operands.signature)
         self.arguments = [self._listed.ctypes.data, *self._operands.arguments()]
         """For `loop`, after those of `STRIP`."""
 
@@ -47,7 +47,7 @@ class Ending:
 
 
 @cache_loops
-def _loop(finish: Finish, dtype: np.dtype, layout: Layout) -> Loop:
+def _loop(finish: Finish, dtype: np.dtype, signature: Signature) -> Loop:
     def checked(
         total: Operand, x_floor: Operand, y_floor: Operand, ceiling: Operand, *inputs: Operand
     ) -> tuple[Operand, Operand]:
@@ -55,14 +55,14 @@ def _loop(finish: Finish, dtype: np.dtype, layout: Layout) -> Loop:
         is_doubtful = (floor == floor) & ~((floor < total) & (total < ceiling))
         return finish(total, *inputs), is_doubtful
 
-    code = Code(f"{STRIP}, ptr %listed, {layout.parameters}")
-    formula = trace(checked, 1 + len(layout.inputs))
-    for work, i, j, values in layout.cells(code, ("%top", "%bottom"), ("%left", "%right")):
+    code = Code(f"{STRIP}, ptr %listed, {signature.parameters}")
+    formula = trace(checked, 1 + len(signature.inputs))
+    for work, i, j, values in signature.cells(code, ("%top", "%bottom"), ("%left", "%right")):
         stored, row = Vectors(code, dtype, work.lanes), code.add(i, "%top", -1)
         total = work.cast(stored.load("%totals", code.add(j, row, "%columns")), stored)
         steps = work.evaluate(formula, [total, *values])
         value, is_doubtful = (steps[n] for n in formula.results)
-        layout.write(work, i, j, value)
+        signature.write(work, i, j, value)
         _list_pairs(work, is_doubtful, code.add(j, i, 2**32))
     return code.compile()
 

@@ -31,7 +31,7 @@ class Queries(NamedTuple):
     """A heap for each, with the greatest first."""
 
 
-class Corpus(NamedTuple):
+class IndexedRows(NamedTuple):
     postings: Postings
     peaks: np.ndarray
     """The greatest magnitude in each slot."""
@@ -71,13 +71,20 @@ def _gap(rules: Rules, offset: float, factor: float, size: float, common: float)
 
 
 @jit_inline
-def _reach(rules: Rules, x: Queries, y: Corpus, i: int) -> float:
+def _reach(rules: Rules, x: Queries, y: IndexedRows, i: int) -> float:
     return loosened(x.highs[i, 0], rules.resolution) + x.errors[i] + y.extremes[3]
 
 
 @jit_inline
 def _offer(
-    rules: Rules, x: Queries, y: Corpus, i: int, j: int, common: float, found: Candidates, at: int
+    rules: Rules,
+    x: Queries,
+    y: IndexedRows,
+    i: int,
+    j: int,
+    common: float,
+    found: Candidates,
+    at: int,
 ) -> int:
     gap = _gap(rules, x.offsets[i], x.factors[i], y.sizes[j], common)
     error = x.errors[i] + y.errors[j]
@@ -95,7 +102,7 @@ def _counts(allowed: Allowed, is_open: np.ndarray, i: int, j: int) -> bool:
 
 
 @jit_inline
-def _all_in_common(rules: Rules, y: Corpus, walk: _Walk, j: int) -> float:
+def _all_in_common(rules: Rules, y: IndexedRows, walk: _Walk, j: int) -> float:
     common = 0.0
     for entry in range(np.uint64(y.starts[j]), np.uint64(y.starts[j + 1])):
         common += in_common(
@@ -105,7 +112,7 @@ def _all_in_common(rules: Rules, y: Corpus, walk: _Walk, j: int) -> float:
 
 
 @jit_inline
-def _walk_list(rules: Rules, y: Corpus, walk: _Walk, slot: int, met: int) -> int:
+def _walk_list(rules: Rules, y: IndexedRows, walk: _Walk, slot: int, met: int) -> int:
     lists, u, count = y.postings, walk.by_slot[slot], np.uint64(met)
     for entry in range(np.uint64(lists.starts[slot]), np.uint64(lists.starts[slot + 1])):
         j = lists.rows[entry]
@@ -117,7 +124,9 @@ def _walk_list(rules: Rules, y: Corpus, walk: _Walk, slot: int, met: int) -> int
 
 
 @jit
-def _look_up(rules: Rules, x: Queries, y: Corpus, walk: _Walk, i: int) -> tuple[np.ndarray, ...]:
+def _look_up(
+    rules: Rules, x: Queries, y: IndexedRows, walk: _Walk, i: int
+) -> tuple[np.ndarray, ...]:
     """The query's slots, rarest first; and from each on, the most they give, and their norm."""
     lists, own = y.postings, slice(x.starts[i], x.starts[i + 1])
     slots, count = np.searchsorted(lists.columns, x.columns[own]), 0
@@ -142,7 +151,7 @@ def _most(rules: Rules, most: float, norm: float, their_norm: float) -> float:
 
 @jit_inline
 def _offer_strangers(
-    rules: Rules, x: Queries, y: Corpus, walk: _Walk, allowed: Allowed, is_open: np.ndarray,
+    rules: Rules, x: Queries, y: IndexedRows, walk: _Walk, allowed: Allowed, is_open: np.ndarray,
     i: int, found: Candidates, at: int,
 ) -> int:  # fmt: skip
     """The rows that share nothing, the closest class first. Of a class, only k can be wanted."""
@@ -162,7 +171,7 @@ def _offer_strangers(
 
 
 @jit_inline
-def _can_stop(rules: Rules, x: Queries, y: Corpus, i: int, most: float) -> bool:
+def _can_stop(rules: Rules, x: Queries, y: IndexedRows, i: int, most: float) -> bool:
     """Whether a row with only so much in common is too far, whatever its size."""
     offset, factor, (least, greatest, _, _) = x.offsets[i], x.factors[i], y.extremes
     gap = min(_gap(rules, offset, factor, least, most), _gap(rules, offset, factor, greatest, most))
@@ -181,8 +190,8 @@ def _drop_passed(found: Candidates, first: int, stop: int, cutoff: float) -> int
 
 @jit
 def search(
-    rules: Rules, x: Queries, y: Corpus, order: np.ndarray, allowed: Allowed, is_open: np.ndarray,
-    found: Candidates,
+    rules: Rules, x: Queries, y: IndexedRows, order: np.ndarray, allowed: Allowed,
+    is_open: np.ndarray, found: Candidates,
 ) -> tuple[int, int]:  # fmt: skip
     """Collect candidates for the queries in `order`, while `found` has room for all of the corpus.
 

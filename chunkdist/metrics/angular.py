@@ -29,7 +29,7 @@ ROUNDING = 2.0**-48  # Of a squared distance near 2.
 RANKED_CELLS = 2**26  # Between two looks at whether the job was stopped.
 
 
-class Side(NamedTuple):
+class RowMoments(NamedTuple):
     """One row of a pair, over the features so far. Its mean is origin + offset."""
 
     origin: np.ndarray
@@ -40,8 +40,8 @@ class Side(NamedTuple):
 class Angle(NamedTuple):
     square: np.ndarray
     """The squared distance between the unit rows."""
-    u: Side
-    v: Side
+    u: RowMoments
+    v: RowMoments
 
     @property
     def arrays(self) -> tuple[np.ndarray, ...]:
@@ -83,9 +83,9 @@ def _sums_over_shared_features(weighted: bool) -> Formula:
     return trace(term, 2 + weighted)
 
 
-def _side(summary: RowSummary | None, at: object = np.s_[:]) -> Side:
+def _moments(summary: RowSummary | None, at: object = np.s_[:]) -> RowMoments:
     assert summary is not None
-    return Side(summary.origin[at], summary.offset[at], summary.spread[at])  # type: ignore[call-overload]
+    return RowMoments(summary.origin[at], summary.offset[at], summary.spread[at])  # type: ignore[call-overload]
 
 
 class Cosine(Kernel[Angle]):
@@ -123,7 +123,7 @@ class Cosine(Kernel[Angle]):
             powers = self._unit_distance.sum_features(x, y, at).totals
             square = powers.total if powers.unit is None else powers.total * powers.unit**2
             i, j = picks(at)
-            angle = Angle(square, _side(x.summary, i), _side(y.summary, j))
+            angle = Angle(square, _moments(x.summary, i), _moments(y.summary, j))
             return self.complete_sums(angle, x, y, at)
         if at is not None:
             return self._pairs_with_gaps(x, y, *at)
@@ -156,21 +156,21 @@ class Cosine(Kernel[Angle]):
             size = own.spread * np.sqrt(own.weight)
             origin = np.broadcast_to(own.origin, mean.shape).copy()
             spread = ratio(lengths[-1], np.sqrt(weight)) * size
-            sides.append(Side(origin, own.offset + mean * size, spread))
+            sides.append(RowMoments(origin, own.offset + mean * size, spread))
         square = 2 - 2 * ratio(uv - ratio(u * v, weight) * self.centred, lengths[0] * lengths[1])
         sums = Sums(Angle(square, *sides), x.incomplete[:, None], y.incomplete, count, weight)
         return sums, (sound & (square > 1e-3)) | (count == 0)
 
     def _pairs_with_gaps(self, x: Batch, y: Batch, i: np.ndarray, j: np.ndarray) -> Sums[Angle]:
         count, weight, square = np.empty((3, len(i)))
-        u_side, v_side = np.empty((2, len(Side._fields), len(i)))
+        u_side, v_side = np.empty((2, len(RowMoments._fields), len(i)))
         for span, u, v in shared_features(x.raw, y.raw, i, j):
             count[span] = (~np.isnan(u) & (True if self.w is None else self.w > 0)).sum(axis=1)
             (u, u_summary), (v, v_summary) = map(self._unit_rows, (u, v))
             weight[span] = u_summary.weight
             square[span] = np.nansum((u - v) ** 2, axis=1)
-            u_side[:, span], v_side[:, span] = _side(u_summary), _side(v_summary)
-        angle = Angle(square, Side(*u_side), Side(*v_side))
+            u_side[:, span], v_side[:, span] = _moments(u_summary), _moments(v_summary)
+        angle = Angle(square, RowMoments(*u_side), RowMoments(*v_side))
         return Sums(angle, x.incomplete[i], y.incomplete[j], count, weight)
 
     def merge_totals(self, a: Sums[Angle], b: Sums[Angle]) -> Angle:
@@ -185,7 +185,7 @@ class Cosine(Kernel[Angle]):
                      shift * np.sqrt(a_share * b_share)]  # fmt: skip
             spread = np.hypot(np.hypot(along[0], along[1]), along[2])
             directions.append([ratio(each, spread) for each in along])
-            sides.append(Side(origin, offset + shift * b_share, spread))
+            sides.append(RowMoments(origin, offset + shift * b_share, spread))
         u, v = directions
         square = u[0] * v[0] * a.totals.square + u[1] * v[1] * b.totals.square
         return Angle(square + sum((one - other) ** 2 for one, other in zip(u, v)), *sides)
@@ -198,7 +198,7 @@ class Cosine(Kernel[Angle]):
         if self.has_gaps_to_omit(x, y):
             super().write_tile(x, y, out)
             return
-        spreads = _side(x.summary).spread[:, None], _side(y.summary).spread
+        spreads = _moments(x.summary).spread[:, None], _moments(y.summary).spread
         weight = np.float64(self.complete_sums(None, x, y, None).weight)
         doubtful = self._unit_distance.write_roughly(x, y, self._finish, out, *spreads, weight)
         self.mend(x, y, doubtful, out)
@@ -239,13 +239,13 @@ class Spearman(Pearson):
             square = self._unit_distance.sum_features(x, y, None).totals.total
             u, v = (
                 np.broadcast_to(s, square.shape).copy()
-                for s in (_side(x.summary, down).spread, _side(y.summary).spread)
+                for s in (_moments(x.summary, down).spread, _moments(y.summary).spread)
             )
             count = np.full(square.shape, float(self.size))
             square = square.astype(float)
             i, j = np.nonzero(x.incomplete[down] | y.incomplete)
             count[i, j], square[i, j], u[i, j], v[i, j] = self._ranked_anew(x, y, i, j)
-        angle = Angle(square, Side(u, u, u), Side(v, v, v))
+        angle = Angle(square, RowMoments(u, u, u), RowMoments(v, v, v))
         return Sums(angle, x.incomplete[down], y.incomplete[across], count, count)
 
     def _ranked_anew(self, x: Batch, y: Batch, i: np.ndarray, j: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ import numpy as np
 from chunkdist.kernels.codes import EPSILON
 from chunkdist.kernels.numerics import ratio
 from chunkdist.kernels.sparse_rows import SparseRows
-from chunkdist.metrics.angular import Angle, Cosine, Side
+from chunkdist.metrics.angular import Angle, Cosine, RowMoments
 from chunkdist.metrics.kernel import Kernel
 from chunkdist.metrics.minkowski import Minkowski, PowerSum
 
@@ -81,11 +81,11 @@ class Form:
         return True
 
 
-class Cityblock(Form):
+class CityblockForm(Form):
     is_product = False
 
 
-class Dot(Form):
+class DotForm(Form):
     cancels = False
 
     def _terms(self, rows: SparseRows) -> RowTerms:
@@ -99,7 +99,7 @@ class Dot(Form):
         return -2 * values
 
 
-class Angles(Form):
+class AnglesForm(Form):
     """Centring would fill the rows. It takes the product of their means out of s instead."""
 
     is_bounded = True
@@ -125,14 +125,16 @@ class Angles(Form):
         return rows, RowTerms(offsets, 2 * shifts, shifts, terms.magnitudes, errors, norms > 0)
 
     def totals(self, gaps: Gaps, x: RowTerms, y: RowTerms) -> Angle:
-        u, v = (Side(*[each.astype(float)] * 3) for each in (x.is_defined[:, None], y.is_defined))
+        u, v = (
+            RowMoments(*[each.astype(float)] * 3) for each in (x.is_defined[:, None], y.is_defined)
+        )
         return Angle(gaps(1), u, v)
 
     def gap_of(self, values: np.ndarray) -> np.ndarray:
         return 2 * (1 - values if self.dense.metric.similarity else values)
 
 
-class BrayCurtis(Cityblock):
+class BrayCurtisForm(CityblockForm):
     is_ratio = is_bounded = True
 
     def totals(self, gaps: Gaps, x: RowTerms, y: RowTerms) -> list[np.ndarray]:
@@ -145,7 +147,7 @@ class BrayCurtis(Cityblock):
         return not (rows.values < 0).any()
 
 
-class Dice(Cityblock):
+class DiceForm(CityblockForm):
     is_ratio = is_bounded = True
 
     def entries(self, rows: SparseRows, weights: np.ndarray | None) -> tuple[SparseRows, RowTerms]:
@@ -160,7 +162,7 @@ class Dice(Cityblock):
         return values
 
 
-class Jaccard(Dice):
+class JaccardForm(DiceForm):
     def gap_of(self, values: np.ndarray) -> np.ndarray:
         distances = np.clip(1 - values if self.dense.metric.similarity else values, -1, 1)
         return distances / (2 - distances)
@@ -169,11 +171,11 @@ class Jaccard(Dice):
 FORMS: dict[str, type[Form]] = {
     "euclidean": Form,
     "sqeuclidean": Form,
-    "cityblock": Cityblock,
-    "dot": Dot,
-    **dict.fromkeys(["cosine", "cosine_similarity", "correlation", "pearson"], Angles),
-    "braycurtis": BrayCurtis,
-    "dice": Dice,
-    "jaccard": Jaccard,
-    "tanimoto": Jaccard,
+    "cityblock": CityblockForm,
+    "dot": DotForm,
+    **dict.fromkeys(["cosine", "cosine_similarity", "correlation", "pearson"], AnglesForm),
+    "braycurtis": BrayCurtisForm,
+    "dice": DiceForm,
+    "jaccard": JaccardForm,
+    "tanimoto": JaccardForm,
 }

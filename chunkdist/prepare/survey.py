@@ -18,7 +18,7 @@ from chunkdist.runtime.tasks import Call, fold, tree
 from chunkdist.stats.features import distinct_rows_to_count
 from chunkdist.stats.moments import Moments
 
-Cell = tuple[int, int]
+RowAndColumn = tuple[int, int]
 MOST_FEATURES = 2**62
 
 
@@ -40,8 +40,8 @@ class Survey:
     incomplete: int
     undefined: int
     """Rows that have no value against any row, besides those whose gaps propagate."""
-    first_gap: Cell | None
-    first_outside_domain: Cell | None
+    first_gap: RowAndColumn | None
+    first_outside_domain: RowAndColumn | None
     first_undefined: int | None
     moments: Moments | None
     has_values: np.ndarray
@@ -78,8 +78,8 @@ class _Panel:
     """Of values, in features that have weight."""
     two_values: np.ndarray | None
     has_values: np.ndarray
-    first_gap: Cell | None
-    first_outside_domain: Cell | None
+    first_gap: RowAndColumn | None
+    first_outside_domain: RowAndColumn | None
     moments: Moments | None
 
     @classmethod
@@ -185,11 +185,13 @@ class _Panel:
         )
 
 
-def _first(cells: np.ndarray) -> Cell | None:
+def _first(cells: np.ndarray) -> RowAndColumn | None:
     return divmod(int(cells.argmax()), cells.shape[1]) if cells.any() else None
 
 
-def _earliest(own: Cell | None, theirs: Cell | None, shift: Cell) -> Cell | None:
+def _earliest(
+    own: RowAndColumn | None, theirs: RowAndColumn | None, shift: RowAndColumn
+) -> RowAndColumn | None:
     shifted = theirs and (theirs[0] + shift[0], theirs[1] + shift[1])
     return min(filter(None, [own, shifted]), default=None)
 

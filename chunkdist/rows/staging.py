@@ -20,7 +20,7 @@ from chunkdist.storage.checksums import CheckedFile, DamagedFile
 from chunkdist.storage.location import ABSENT, Location
 from chunkdist.storage.scratch import LOST, Scratch, StagedFile
 
-PANEL = 512  # Columns stored together, so that a window on long rows is a few reads.
+STORED_COLUMNS = 512  # Columns stored together, so that a window on long rows is a few reads.
 RECORD_CELLS = 2**13
 
 
@@ -40,7 +40,7 @@ class StagedValues:
             values = as_float(values, np.dtype(float))
         staged = cls(scratch.new_file(), (len(values), values.shape[1]), values.dtype.str, scratch)
         with staged.file.writing() as stream:
-            for panel in spans(values.shape[1], PANEL):
+            for panel in spans(values.shape[1], STORED_COLUMNS):
                 record = np.zeros((), staged._record(panel))
                 for rows in spans(len(values), len(record["values"])):
                     record["values"][: rows.stop - rows.start] = values[rows, panel]
@@ -55,11 +55,11 @@ class StagedValues:
         return np.dtype([("values", self.dtype, (height, width)), ("checksum", "<u8")])
 
     def _read_panel(self, panel: slice, rows: slice) -> np.ndarray:
-        record, full = self._record(panel), self._record(slice(0, PANEL))
+        record, full = self._record(panel), self._record(slice(0, STORED_COLUMNS))
         panel_bytes = -(-self.shape[0] // full["values"].shape[0]) * full.itemsize
         height, width = record["values"].shape
         first, stop = rows.start // height, -(-rows.stop // height)
-        start = panel.start // PANEL * panel_bytes + first * record.itemsize
+        start = panel.start // STORED_COLUMNS * panel_bytes + first * record.itemsize
         try:
             raw = self.file.read(start, start + (stop - first) * record.itemsize)
         except ABSENT:
@@ -75,7 +75,9 @@ class StagedValues:
 
     def __getitem__(self, key: tuple[slice, slice]) -> np.ndarray:
         rows, columns = key
-        panels = spans(self.shape[1], PANEL, columns.start // PANEL * PANEL)
+        panels = spans(
+            self.shape[1], STORED_COLUMNS, columns.start // STORED_COLUMNS * STORED_COLUMNS
+        )
         found = [
             self._read_panel(p, rows)[:, max(columns.start - p.start, 0) : columns.stop - p.start]
             for p in panels

@@ -122,13 +122,13 @@ class TooManyPairs(MemoryError):
 
 
 @dataclass
-class Found:
+class EdgesSoFar:
     edges: list[Edges] = field(default_factory=list)
     count: int = 0
 
 
 @dataclass(frozen=True)
-class WithinThreshold(Reducer[Found, Edges]):
+class WithinThreshold(Reducer[EdgesSoFar, Edges]):
     """The pairs whose scores are at most `limit`, compared in the result's own precision."""
 
     limit: float
@@ -144,16 +144,16 @@ class WithinThreshold(Reducer[Found, Edges]):
     def entries_per_row(self) -> None:
         return None
 
-    def start(self, rows: range, columns: range) -> Found:
-        return Found()
+    def start(self, rows: range, columns: range) -> EdgesSoFar:
+        return EdgesSoFar()
 
-    def update(self, state: Found, tile: Tile) -> None:
+    def update(self, state: EdgesSoFar, tile: Tile) -> None:
         i, j, scores = tile.pairs_within(self.limit)
         state.edges.append(Edges(tile.batches.x.positions[i], tile.batches.y.positions[j], scores))
         state.count += len(i)
         self.require_room(state.count)
 
-    def finish(self, state: Found, x: Rows, y: Rows) -> Edges:
+    def finish(self, state: EdgesSoFar, x: Rows, y: Rows) -> Edges:
         edges = Edges.in_order([Edges.none(), *state.edges])
         state.edges.clear()
         return self.details.add_to(edges, x, y)

@@ -14,7 +14,7 @@ from chunkdist.runtime.sizes import Sizes
 from chunkdist.runtime.tasks import Call, shared
 from chunkdist.tiles.evaluators import Evaluator
 from chunkdist.tiles.loop import TileLoop
-from chunkdist.tiles.reducers import KeepMatrix, Values
+from chunkdist.tiles.reducers import Filling, KeepMatrix
 from chunkdist.tiles.schedules import Matrix
 from chunkdist.tiles.sinks import MatrixKey, Result, Sink, SquareArray, fill
 from chunkdist.tiles.tilings import DenseTiling
@@ -28,7 +28,7 @@ Shaped = tuple[Rows, tuple[int, ...]]
 
 def _loop(
     kernel: Kernel, sizes: Sizes, schedule: Matrix, tile: int
-) -> TileLoop[Values, np.ndarray]:
+) -> TileLoop[Filling, np.ndarray]:
     tile = min(tile, kernel.largest_tile or tile)
     evaluator, batch = Evaluator.of(kernel, sizes), sizes.batch // tile * tile
     return TileLoop(schedule, KeepMatrix(kernel.dtype), evaluator, DenseTiling(tile), batch, batch)
@@ -114,6 +114,6 @@ def _shaped(rows: Rows, shape: tuple[int, ...]) -> Shaped:
     return rows, shape
 
 
-def _block(loop: TileLoop[Values, np.ndarray], down: Shaped, across: Shaped) -> np.ndarray | None:
+def _block(loop: TileLoop[Filling, np.ndarray], down: Shaped, across: Shaped) -> np.ndarray | None:
     (x, x_shape), (y, y_shape) = down, across
     return loop.run(x, y).reshape(x_shape + y_shape) if loop.work(x, y) else None

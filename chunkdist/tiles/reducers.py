@@ -72,22 +72,22 @@ class Reducer(ABC, Generic[State, Result]):
 
 
 @dataclass
-class Values:
+class Filling:
     rows: range
     columns: range
     values: np.ndarray
 
 
 @dataclass(frozen=True)
-class KeepMatrix(Reducer[Values, np.ndarray]):
+class KeepMatrix(Reducer[Filling, np.ndarray]):
     """Every value, written straight into the result."""
 
     dtype: np.dtype
 
-    def start(self, rows: range, columns: range) -> Values:
-        return Values(rows, columns, np.empty((len(rows), len(columns)), self.dtype))
+    def start(self, rows: range, columns: range) -> Filling:
+        return Filling(rows, columns, np.empty((len(rows), len(columns)), self.dtype))
 
-    def update(self, state: Values, tile: Tile) -> None:
+    def update(self, state: Filling, tile: Tile) -> None:
         assert isinstance(tile, DenseTile)
         rows, columns = tile.batches.x.rows[tile.rows], tile.batches.y.rows[tile.columns]
         down, across = inside(rows, state.rows), inside(columns, state.columns)
@@ -98,22 +98,22 @@ class KeepMatrix(Reducer[Values, np.ndarray]):
         elif tile.batches.is_mirrored and state.rows == state.columns:
             state.values[across, down] = values.T
 
-    def finish(self, state: Values, x: Rows, y: Rows) -> np.ndarray:
+    def finish(self, state: Filling, x: Rows, y: Rows) -> np.ndarray:
         return state.values
 
 
 @dataclass(frozen=True)
-class KeepDiagonal(Reducer[Values, np.ndarray]):
+class KeepDiagonal(Reducer[Filling, np.ndarray]):
     """The value of each row's one pair."""
 
     dtype: np.dtype
 
-    def start(self, rows: range, columns: range) -> Values:
-        return Values(rows, columns, np.empty(len(rows), self.dtype))
+    def start(self, rows: range, columns: range) -> Filling:
+        return Filling(rows, columns, np.empty(len(rows), self.dtype))
 
-    def update(self, state: Values, tile: Tile) -> None:
+    def update(self, state: Filling, tile: Tile) -> None:
         assert isinstance(tile, ListedTile)
         state.values[inside(tile.batches.x.rows, state.rows)][tile.i] = tile.values()
 
-    def finish(self, state: Values, x: Rows, y: Rows) -> np.ndarray:
+    def finish(self, state: Filling, x: Rows, y: Rows) -> np.ndarray:
         return state.values

@@ -11,7 +11,7 @@ from chunkdist.rows.rows import Rows
 from chunkdist.runtime.grid import inside
 from chunkdist.runtime.sizes import EDGE_BYTES
 from chunkdist.tiles.edges import Renumber
-from chunkdist.tiles.reducers import Reducer, Values, Wanted
+from chunkdist.tiles.reducers import Filling, Reducer, Wanted
 from chunkdist.tiles.tile import DenseTile, Tile
 
 LABEL = "label number"
@@ -29,7 +29,7 @@ class RowSums:
         return len(self.i)
 
     @classmethod
-    def of(cls, state: Values) -> "RowSums":
+    def of(cls, state: Filling) -> "RowSums":
         return cls(np.arange(state.rows.start, state.rows.stop), state.values)
 
     def as_parcel(self) -> Parcel:
@@ -64,7 +64,7 @@ class RowSums:
 
 
 @dataclass(frozen=True)
-class CountWithin(Reducer[Values, RowSums]):
+class CountWithin(Reducer[Filling, RowSums]):
     """For each row, how many pairs score at most `limit`, or the sum of their columns' weights."""
 
     limit: float
@@ -76,10 +76,10 @@ class CountWithin(Reducer[Values, RowSums]):
     def wanted(self) -> Wanted:
         return Wanted(None, self.limit)
 
-    def start(self, rows: range, columns: range) -> Values:
-        return Values(rows, columns, np.zeros(len(rows), float if self.is_weighted else np.int64))
+    def start(self, rows: range, columns: range) -> Filling:
+        return Filling(rows, columns, np.zeros(len(rows), float if self.is_weighted else np.int64))
 
-    def update(self, state: Values, tile: Tile) -> None:
+    def update(self, state: Filling, tile: Tile) -> None:
         (i, j, _) = tile.pairs_within(self.limit)
         x = tile.batches.x
         y = tile.batches.y
@@ -89,7 +89,7 @@ class CountWithin(Reducer[Values, RowSums]):
             weights = theirs.keys["weights"].real[partners, 0] if self.is_weighted else 1
             np.add.at(state.values[inside(own.rows, state.rows)], at, weights)
 
-    def finish(self, state: Values, x: Rows, y: Rows) -> RowSums:
+    def finish(self, state: Filling, x: Rows, y: Rows) -> RowSums:
         return RowSums.of(state)
 
     def merge(self, a: RowSums, b: RowSums) -> RowSums:
@@ -97,7 +97,7 @@ class CountWithin(Reducer[Values, RowSums]):
 
 
 @dataclass(frozen=True)
-class SumByLabel(Reducer[Values, RowSums]):
+class SumByLabel(Reducer[Filling, RowSums]):
     """For each row and label, the sum and the number of its distances to rows with that label."""
 
     labels: int
@@ -108,10 +108,10 @@ class SumByLabel(Reducer[Values, RowSums]):
     def entries_per_row(self) -> int:
         return 1 + 64 * self.labels // EDGE_BYTES  # Two sums, and copies of them.
 
-    def start(self, rows: range, columns: range) -> Values:
-        return Values(rows, columns, np.zeros((len(rows), self.labels, 2)))
+    def start(self, rows: range, columns: range) -> Filling:
+        return Filling(rows, columns, np.zeros((len(rows), self.labels, 2)))
 
-    def update(self, state: Values, tile: Tile) -> None:
+    def update(self, state: Filling, tile: Tile) -> None:
         x, y, is_mirrored = tile.batches.x, tile.batches.y, tile.batches.is_mirrored
         x_sums, y_sums = (state.values[inside(each.rows, state.rows)] for each in (x, y))
         x_labels, y_labels = x.keys[LABEL][:, 0], y.keys[LABEL][:, 0]
@@ -127,7 +127,7 @@ class SumByLabel(Reducer[Values, RowSums]):
         if is_mirrored:
             add_pairs(y_sums, j, x_labels[i], values)
 
-    def finish(self, state: Values, x: Rows, y: Rows) -> RowSums:
+    def finish(self, state: Filling, x: Rows, y: Rows) -> RowSums:
         return RowSums.of(state)
 
     def merge(self, a: RowSums, b: RowSums) -> RowSums:

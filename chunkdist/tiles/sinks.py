@@ -15,26 +15,26 @@ from chunkdist.storage.manifest import FORMAT
 from chunkdist.storage.store import Store
 from chunkdist.storage.writer import Receipt
 
-Key = TypeVar("Key")
+BlockKey = TypeVar("BlockKey")
 """Says which block: a `Block` of rows, or for a matrix a pair of them."""
 Value = TypeVar("Value")
 Result = TypeVar("Result")
 MatrixKey = tuple[Block, Block]
 
 
-class Sink(ABC, Generic[Key, Value, Result]):
+class Sink(ABC, Generic[BlockKey, Value, Result]):
     wave: ClassVar[int] = 2
     """Blocks in one graph, for each thread. Their results stay in memory until it ends."""
 
-    def is_missing(self, key: Key) -> bool:
+    def is_missing(self, key: BlockKey) -> bool:
         return True
 
-    def write(self, key: Key, value: Call[Value]) -> Call:
+    def write(self, key: BlockKey, value: Call[Value]) -> Call:
         """What to do with a block in its own task."""
         return value
 
     @abstractmethod
-    def receive(self, key: Key, written: Any) -> None:
+    def receive(self, key: BlockKey, written: Any) -> None:
         """What to do with that task's result, in the calling process."""
 
     @abstractmethod
@@ -42,14 +42,14 @@ class Sink(ABC, Generic[Key, Value, Result]):
 
 
 def fill(
-    sink: Sink[Key, Value, Result],
-    blocks: Callable[[], Iterable[tuple[Key, float]]],
-    compute: Callable[[Key], Call[Value]],
+    sink: Sink[BlockKey, Value, Result],
+    blocks: Callable[[], Iterable[tuple[BlockKey, float]]],
+    compute: Callable[[BlockKey], Call[Value]],
     runner: Runner,
     title: str,
 ) -> Result:
     """Compute the blocks that a sink lacks. `blocks` lists them all, each with its work."""
-    keys: dict[Call, Key] = {}
+    keys: dict[Call, BlockKey] = {}
 
     def calls() -> Iterable[Call]:
         for key, _ in blocks():
@@ -123,7 +123,7 @@ class CondensedArray(Sink[MatrixKey, np.ndarray, np.ndarray]):
         return self.values
 
 
-class StoredSink(Sink[Key, Value, Any]):
+class StoredSink(Sink[BlockKey, Value, Any]):
     """Tasks write files, and the calling process moves them into the result."""
 
     def __init__(self, store: Store, runner: Runner) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import DTypeLike
 
-from chunkdist.containers.table import Side
+from chunkdist.containers.table import MatrixSide
 from chunkdist.containers.types import (
     ArrowStream,
     Data,
@@ -49,10 +49,10 @@ def _tasks(job: Job, block_rows: tuple[int, int], flat: bool = False) -> MatrixT
     return MatrixTasks(job.kernel, job.sizes, job.x.rows, job.y.rows, schedule)
 
 
-def _sides(job: Job) -> tuple[Side, Side]:
+def _sides(job: Job) -> tuple[MatrixSide, MatrixSide]:
     """With ``by=``, the columns are those of one group."""
     down, across = (
-        Side(each.table.samples, each.rows, job.sizes.labels_block(each.rows.label_bytes))
+        MatrixSide(each.table.samples, each.rows, job.sizes.labels_block(each.rows.label_bytes))
         for each in (job.x, job.y)
     )
     if lead := _group_dims(job):
@@ -60,11 +60,11 @@ def _sides(job: Job) -> tuple[Side, Side]:
             raise ValueError(
                 f"data and other differ in length along by={job.options.by!r}. Align them."
             )
-        across = Side(across.axis.without_first(lead))
+        across = MatrixSide(across.axis.without_first(lead))
     return down, across
 
 
-def _stored_matrix(job: Job, sides: tuple[Side, Side]) -> "xr.DataArray":
+def _stored_matrix(job: Job, sides: tuple[MatrixSide, MatrixSide]) -> "xr.DataArray":
     from chunkdist.containers.coordinates import matrix_labels  # xarray is slow to import.
     from chunkdist.tiles.stored_matrix import StoredMatrix
 

@@ -4,10 +4,10 @@ from contextlib import ExitStack
 from importlib import import_module
 from typing import Any
 
-from chunkdist.cli.readers.options import Options
+from chunkdist.cli.readers.options import ReadOptions
 from chunkdist.cli.readers.paths import locate
 
-__all__ = ["Options", "read"]
+__all__ = ["ReadOptions", "read"]
 
 # The module of each format's reader. Only that one is imported, since xarray and scipy are slow to.
 MODULES = {
@@ -21,7 +21,7 @@ MODULES = {
 }
 
 
-def read(url: str, options: Options, cleanup: ExitStack) -> Any:
+def read(url: str, options: ReadOptions, cleanup: ExitStack) -> Any:
     """Open a file, folder or glob. The result is usable until ``cleanup`` closes."""
     kind, fs, paths = locate(url, options)
     reader = getattr(import_module(f"{__name__}.{MODULES[kind]}"), f"read_{kind}")

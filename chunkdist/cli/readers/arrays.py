@@ -7,12 +7,12 @@ import dask.array as da
 import numpy as np
 from fsspec import AbstractFileSystem
 
-from chunkdist.cli.readers.options import Options
+from chunkdist.cli.readers.options import ReadOptions
 
 BLOCK_BYTES = 32 * 2**20
 
 
-def read_npy(fs: AbstractFileSystem, paths: list[str], options: Options) -> da.Array:
+def read_npy(fs: AbstractFileSystem, paths: list[str], options: ReadOptions) -> da.Array:
     """Blocks of rows that tasks fetch by byte range, so that URLs and clusters work alike."""
     blocks = []
     for path in paths:

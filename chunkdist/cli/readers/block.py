@@ -15,7 +15,7 @@ from chunkdist.cli.readers.text import QUOTED, count_lines
 
 
 @dataclass
-class Block:
+class TextBlock:
     text: str
     """One row on each line, as `whole_rows` gives them."""
     path: str

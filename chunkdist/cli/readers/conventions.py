@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from chunkdist.cli.readers.options import Options
+from chunkdist.cli.readers.options import ReadOptions
 from chunkdist.extras import require
 
 # What NetCDF stores in a cell that was never written. Bytes have no such value.
@@ -26,7 +26,7 @@ CALENDARS = {"360": "360_day", "365": "365_day", "366": "366_day"}
 MONTHS = re.compile(r"\s*(month|year)s? since (.+)", re.IGNORECASE)
 
 
-def decode(raw: xr.Dataset, options: Options, is_netcdf: bool) -> xr.Dataset:
+def decode(raw: xr.Dataset, options: ReadOptions, is_netcdf: bool) -> xr.Dataset:
     """`raw` as opened with ``decode_cf=False``. Labels and keys become coordinates."""
     dataset = xr.decode_cf(raw, decode_times=False, decode_timedelta=False, decode_coords="all")
     # Bounds are never used, and their times often cannot be read.

@@ -10,11 +10,11 @@ from typing import Any
 
 from fsspec import AbstractFileSystem
 
-from chunkdist.cli.readers.block import Block
+from chunkdist.cli.readers.block import TextBlock
 from chunkdist.cli.readers.folders import folder_columns
-from chunkdist.cli.readers.options import Options
+from chunkdist.cli.readers.options import ReadOptions
 from chunkdist.cli.readers.parts import Part, convert, joined, runs_of
-from chunkdist.cli.readers.survey import Schema, Survey
+from chunkdist.cli.readers.survey import CellCounts, Schema
 from chunkdist.cli.readers.text_table import TextTable
 from chunkdist.runtime.budget import Budget, memory_bytes
 from chunkdist.runtime.cluster import active_client
@@ -33,7 +33,9 @@ PARTITION_BYTES = 2**24
 SENT_BYTES = 2**24  # This much may travel in a cluster's graph, and so needs no shared folder.
 
 
-def read_csv(fs: AbstractFileSystem, paths: list[str], options: Options, cleanup: ExitStack) -> Any:
+def read_csv(
+    fs: AbstractFileSystem, paths: list[str], options: ReadOptions, cleanup: ExitStack
+) -> Any:
     """Read the text now: no column's type is known until its last cell has been seen."""
     reader = Reader(fs, paths, options, cleanup)
     block, places = next(reader.blocks())
@@ -47,7 +49,7 @@ def read_csv(fs: AbstractFileSystem, paths: list[str], options: Options, cleanup
                 f"{block.path} has no column {name!r}. Its header starts {shown}; if that is not "
                 "the header, pass --skip-rows."
             )
-    survey = Survey([*places], options)
+    survey = CellCounts([*places], options)
     guess = survey.guess(block, places)
     while True:  # Once, unless later rows prove the guess wrong.
         parts = reader.parts(guess, survey)
@@ -71,13 +73,13 @@ def bytes_to_hold(budget: Budget) -> int:
 
 class Reader:
     def __init__(
-        self, fs: AbstractFileSystem, paths: list[str], options: Options, cleanup: ExitStack
+        self, fs: AbstractFileSystem, paths: list[str], options: ReadOptions, cleanup: ExitStack
     ) -> None:
         self.fs, self.paths, self.options, self.cleanup = fs, paths, options, cleanup
         memory = None if options.memory is None else memory_bytes(options.memory)
         self.budget = Budget.of_this_process(memory).with_threads_that_fit()
 
-    def blocks(self) -> Iterator[tuple[Block, dict[str, int]]]:
+    def blocks(self) -> Iterator[tuple[TextBlock, dict[str, int]]]:
         """Each with the position of every column to read."""
         size = min(BLOCK_CHARACTERS, max(self.budget.task_bytes // CHARACTER_BYTES, 2**16))
         first, has_rows = None, False
@@ -94,17 +96,17 @@ class Reader:
         if not has_rows:
             raise ValueError(f"{self.paths[0]} has a header but no rows.")
 
-    def parts(self, schema: Schema, survey: Survey) -> list[Part]:
+    def parts(self, schema: Schema, survey: CellCounts) -> list[Part]:
         """Convert blocks on every core, while this thread reads the next."""
         done: list[Part] = []
-        running: deque[Future[tuple[Part, Survey]]] = deque()
+        running: deque[Future[tuple[Part, CellCounts]]] = deque()
         room = bytes_to_hold(self.budget)
         affordable = self.budget.memory // (COLUMN_BYTES * max(len(schema.kinds), 1))
         threads = max(1, min(self.budget.threads, affordable))
 
         def task(
-            block: Block, places: dict[str, int], scratch: Scratch | None
-        ) -> tuple[Part, Survey]:
+            block: TextBlock, places: dict[str, int], scratch: Scratch | None
+        ) -> tuple[Part, CellCounts]:
             part, found = convert(block, places, schema, survey)
             return part.staged(scratch) if scratch else part, found
 
@@ -144,7 +146,7 @@ class Reader:
         return scratch
 
 
-def _places(table: TextTable, options: Options) -> dict[str, int]:
+def _places(table: TextTable, options: ReadOptions) -> dict[str, int]:
     """The position of each column to read, under the user's spelling of its name."""
     # pandas and R leave the first name empty when they write row labels.
     names = [name or (f"column{n + 1}" if n else "") for n, name in enumerate(table.names)]

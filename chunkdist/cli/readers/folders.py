@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from chunkdist.cli.readers.options import Options
+from chunkdist.cli.readers.options import ReadOptions
 
 NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
-def folder_columns(paths: list[str], options: Options, own: Collection[str]) -> pd.DataFrame:
+def folder_columns(paths: list[str], options: ReadOptions, own: Collection[str]) -> pd.DataFrame:
     """A row for each file, and a column for each name that is asked for and not among its `own`."""
     found = [
         dict(unquote(folder).split("=", 1) for folder in path.split("/")[:-1] if "=" in folder)

@@ -8,11 +8,11 @@ from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
 from chunkdist.cli.readers.conventions import decode
-from chunkdist.cli.readers.options import Options
+from chunkdist.cli.readers.options import ReadOptions
 from chunkdist.extras import require
 
 
-def read_zarr(fs: AbstractFileSystem, paths: list[str], options: Options) -> Any:
+def read_zarr(fs: AbstractFileSystem, paths: list[str], options: ReadOptions) -> Any:
     import zarr
 
     url = paths[0] if isinstance(fs, LocalFileSystem) else fs.unstrip_protocol(paths[0])
@@ -42,7 +42,7 @@ def _has_dimensions(array: Any) -> bool:
     return bool(named) or "_ARRAY_DIMENSIONS" in array.attrs or array.ndim == 0
 
 
-def read_netcdf(fs: AbstractFileSystem, paths: list[str], options: Options) -> Any:
+def read_netcdf(fs: AbstractFileSystem, paths: list[str], options: ReadOptions) -> Any:
     require("h5netcdf", "netcdf")
     parts = []
     for path in paths:
@@ -81,12 +81,12 @@ def _size(data: Any) -> int:
     return data.size if isinstance(data, xr.DataArray) else max(v.size for v in data.values())
 
 
-def _select(dataset: Any, options: Options) -> Any:
+def _select(dataset: Any, options: ReadOptions) -> Any:
     names = _chosen(dataset.data_vars, options)
     return dataset[names[0] if len(names) == 1 else names]
 
 
-def _chosen(variables: Iterable[str], options: Options) -> list[str]:
+def _chosen(variables: Iterable[str], options: ReadOptions) -> list[str]:
     known = sorted(variables)
     names = list(options.variable or (known if len(known) == 1 else []))
     if not names or set(names) - set(known):

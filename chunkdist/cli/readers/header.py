@@ -10,7 +10,7 @@ from statistics import median_low
 import pyarrow as pa
 
 from chunkdist.cli.readers.cells import FORMS, GAP, TEXT_GAPS, is_among, matches
-from chunkdist.cli.readers.options import Options
+from chunkdist.cli.readers.options import ReadOptions
 from chunkdist.cli.readers.text import MAX_LINE, QUOTED
 
 MAX_COLUMNS = 100_000
@@ -19,7 +19,7 @@ NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 SPACED_CELL = rf'(^| )({NUMBER}|"")( |$)'
 VALUE = "|".join(FORMS[form] for form in ("numberlike", "datelike", "boolean"))
 
-Rows = list[list[str]]
+Lines = list[list[str]]
 
 
 def find_delimiter(lines: list[str]) -> str:
@@ -58,7 +58,7 @@ def are_vectors(lines: list[str]) -> bool:
     )
 
 
-def split(lines: list[str], delimiter: str, is_quoted: bool) -> Rows:
+def split(lines: list[str], delimiter: str, is_quoted: bool) -> Lines:
     """For the few lines around the header, whose unequal lengths Arrow does not take."""
     csv.field_size_limit(MAX_LINE)
     quote = '"' if is_quoted else None
@@ -73,7 +73,7 @@ def reach(row: list[str]) -> int:
 
 
 def find_header(
-    lines: list[str], rows: Rows, delimiter: str, path: str, options: Options
+    lines: list[str], rows: Lines, delimiter: str, path: str, options: ReadOptions
 ) -> tuple[int, list[str]]:
     """Which of these filled lines is the header, and its names. Row labels have the name ''."""
     width = median_low(map(reach, rows[len(rows) // 2 :]))
@@ -117,7 +117,7 @@ def find_header(
     return at, header
 
 
-def _over_values(rows: Rows, options: Options) -> list[str]:
+def _over_values(rows: Lines, options: ReadOptions) -> list[str]:
     """The cells of the first row that stand over numbers, dates or flags."""
     width = len(rows[0])
     cells = pa.array([cell for row in rows[1:] for cell in (row + [""] * width)[:width]], "string")
@@ -126,7 +126,7 @@ def _over_values(rows: Rows, options: Options) -> list[str]:
     return [*compress(rows[0], 2 * values > (~is_gap).reshape(-1, width).sum(axis=0))]
 
 
-def _is_data(cells: list[str], options: Options) -> bool:
+def _is_data(cells: list[str], options: ReadOptions) -> bool:
     """Whether some are values or gaps, and none is a word."""
     is_value = matches(cells, VALUE) | is_among(cells, [*TEXT_GAPS, *(options.na_values or ())])
     is_word = matches(cells, r".*\pL.*") & ~matches(cells, GAP) & ~is_value

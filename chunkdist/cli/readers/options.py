@@ -6,7 +6,7 @@ from typing import Any
 
 
 @dataclass(frozen=True)
-class Options:
+class ReadOptions:
     """One field for each command-line option of the same name, unless noted."""
 
     format: str | None = None

@@ -17,14 +17,14 @@ import pyarrow.parquet as pq
 from fsspec import AbstractFileSystem
 
 from chunkdist.cli.readers.folders import folder_columns, with_folder_columns
-from chunkdist.cli.readers.options import Options
+from chunkdist.cli.readers.options import ReadOptions
 
 PARTITION_BYTES = 32 * 2**20
 
-Part = tuple[str, list[int], pd.RangeIndex | None]
+RowGroups = tuple[str, list[int], pd.RangeIndex | None]
 
 
-def read_parquet(fs: AbstractFileSystem, paths: list[str], options: Options) -> Any:
+def read_parquet(fs: AbstractFileSystem, paths: list[str], options: ReadOptions) -> Any:
     with ThreadPoolExecutor(16) as pool:  # Each footer is a round trip to an object store.
         schemas, plans, nullable = zip(*pool.map(partial(_plan, fs), paths))
     for path, schema in zip(paths, schemas):
@@ -60,7 +60,7 @@ def _index(schema: pa.Schema) -> list[Any]:
     return (schema.pandas_metadata or {}).get("index_columns", [])
 
 
-def _plan(fs: AbstractFileSystem, path: str) -> tuple[pa.Schema, list[Part], set[str]]:
+def _plan(fs: AbstractFileSystem, path: str) -> tuple[pa.Schema, list[RowGroups], set[str]]:
     """A file's schema, its row groups gathered into partitions, and where nulls may hide."""
     with fs.open(path) as file:
         try:
@@ -75,7 +75,7 @@ def _plan(fs: AbstractFileSystem, path: str) -> tuple[pa.Schema, list[Part], set
             labels = pd.RangeIndex(*map(stored.get, ("start", "stop", "step")), name=stored["name"])
     if labels is not None and len(labels) != footer.num_rows:
         labels = None
-    parts: list[Part] = []
+    parts: list[RowGroups] = []
     groups, size, start, stop = [], 0, 0, 0
     for number in range(footer.num_row_groups):
         group = footer.row_group(number)
@@ -106,7 +106,7 @@ def _read(
     schema: pa.Schema,
     nullable: set[pa.DataType],
     folders: pd.DataFrame,
-    part: Part,
+    part: RowGroups,
 ) -> pd.DataFrame:
     path, groups, _ = part
     with fs.open(path) as file:
@@ -115,7 +115,7 @@ def _read(
 
 
 def _frame(
-    table: pa.Table, part: Part, nullable: set[pa.DataType], folders: pd.DataFrame
+    table: pa.Table, part: RowGroups, nullable: set[pa.DataType], folders: pd.DataFrame
 ) -> pd.DataFrame:
     path, _, labels = part
     frame = table.to_pandas(types_mapper=partial(_dtype, nullable), date_as_object=False)

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from chunkdist.cli.readers.block import Block
+from chunkdist.cli.readers.block import TextBlock
 from chunkdist.cli.readers.cells import TEXT_GAPS, Cells, as_dates, as_typed, end_to_end
 from chunkdist.cli.readers.folders import with_folder_columns
-from chunkdist.cli.readers.survey import Schema, Survey
+from chunkdist.cli.readers.survey import CellCounts, Schema
 from chunkdist.containers.integers import EXACT, distinct_floats_of_objects
 from chunkdist.rows.staging import StagedValues
 from chunkdist.storage.scratch import Scratch, StagedFile
@@ -60,8 +60,8 @@ def joined(schema: Schema, folders: pd.DataFrame, *parts: Part) -> pd.DataFrame:
 
 
 def convert(
-    block: Block, places: dict[str, int], schema: Schema, survey: Survey
-) -> tuple[Part, Survey]:
+    block: TextBlock, places: dict[str, int], schema: Schema, survey: CellCounts
+) -> tuple[Part, CellCounts]:
     """The block under a schema that may yet prove wrong, and the survey that will tell."""
     marks, numeric = survey.options.na_values or (), schema.of_kind("number")
     types = {place: pa.string() for place in places.values()}
@@ -112,7 +112,7 @@ def _distinct(text: pa.ChunkedArray, floats: np.ndarray) -> np.ndarray:
     return distinct_floats_of_objects(objects, floats)
 
 
-def _typed(text: pa.Array, kind: str, name: str, block: Block) -> pd.Series:
+def _typed(text: pa.Array, kind: str, name: str, block: TextBlock) -> pd.Series:
     if kind == "integer":
         return text.cast(pa.int64()).to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get)
     if kind == "boolean":

@@ -9,7 +9,7 @@ from fsspec import AbstractFileSystem, url_to_fs
 from fsspec.utils import infer_compression
 
 from chunkdist.cli.readers.listing import Listing
-from chunkdist.cli.readers.options import Options
+from chunkdist.cli.readers.options import ReadOptions
 from chunkdist.extras import require_for_url
 
 FORMATS = {
@@ -46,7 +46,7 @@ def _once_each(paths: list[str], listing: Listing) -> list[str]:
     return [*first.values()]
 
 
-def locate(url: str, options: Options) -> tuple[str, AbstractFileSystem, list[str]]:
+def locate(url: str, options: ReadOptions) -> tuple[str, AbstractFileSystem, list[str]]:
     """The format, the file system, and the files in natural order."""
     require_for_url(url)
     fs, root = url_to_fs(url, **(options.storage_options or {}))

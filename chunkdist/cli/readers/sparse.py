@@ -9,11 +9,11 @@ from fsspec import AbstractFileSystem
 from scipy import sparse
 from scipy.io import mmread
 
-from chunkdist.cli.readers.options import Options
+from chunkdist.cli.readers.options import ReadOptions
 from chunkdist.cli.readers.paths import compression
 
 
-def read_npz(fs: AbstractFileSystem, paths: list[str], options: Options) -> sparse.csr_array:
+def read_npz(fs: AbstractFileSystem, paths: list[str], options: ReadOptions) -> sparse.csr_array:
     def load(file: IO[bytes]) -> Any:
         if "format.npy" not in ZipFile(file).namelist():
             raise ValueError("it is not from scipy.sparse.save_npz. Save a dense array as .npy.")
@@ -23,7 +23,7 @@ def read_npz(fs: AbstractFileSystem, paths: list[str], options: Options) -> spar
     return _stacked(fs, paths, load)
 
 
-def read_mtx(fs: AbstractFileSystem, paths: list[str], options: Options) -> sparse.csr_array:
+def read_mtx(fs: AbstractFileSystem, paths: list[str], options: ReadOptions) -> sparse.csr_array:
     # Given a stream that can seek, scipy aborts the process when the file is faulty.
     return _stacked(fs, paths, lambda file: mmread(SimpleNamespace(read=file.read), spmatrix=False))
 

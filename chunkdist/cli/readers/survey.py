@@ -7,9 +7,9 @@ from itertools import product
 import numpy as np
 import pyarrow as pa
 
-from chunkdist.cli.readers.block import Block
+from chunkdist.cli.readers.block import TextBlock
 from chunkdist.cli.readers.cells import FORMS, Cells
-from chunkdist.cli.readers.options import Options
+from chunkdist.cli.readers.options import ReadOptions
 
 
 @dataclass(frozen=True)
@@ -22,17 +22,17 @@ class Schema:
         return [name for name, kind in self.kinds.items() if kind in kinds]
 
 
-class Survey:
+class CellCounts:
     """Counts each column's cells of each form, and quotes the first that is not of that form."""
 
-    def __init__(self, names: list[str], options: Options) -> None:
+    def __init__(self, names: list[str], options: ReadOptions) -> None:
         self.options = options
         self.column = {name: n for n, name in enumerate(names)}
         self.counts = {form: np.zeros(len(names), int) for form in FORMS}
         self.misfits: dict[str, dict[str, str]] = {form: {} for form in FORMS}
         self.has_semicolons = False
 
-    def guess(self, block: Block, places: dict[str, int]) -> Schema:
+    def guess(self, block: TextBlock, places: dict[str, int]) -> Schema:
         """From the first block. Its misfits stay known, but its cells will be counted again."""
         table = block.table(dict.fromkeys(places.values(), pa.string()))
         cells = Cells(table.columns, table.num_rows, self.options.na_values or ())
@@ -41,9 +41,9 @@ class Survey:
         self.counts = {form: 0 * counts for form, counts in self.counts.items()}
         return schema
 
-    def of_block(self, block: Block, names: list[str], cells: Cells) -> "Survey":
+    def of_block(self, block: TextBlock, names: list[str], cells: Cells) -> "CellCounts":
         """A survey of these columns, to `add` to this one."""
-        found = Survey([*self.column], self.options)
+        found = CellCounts([*self.column], self.options)
         found.has_semicolons = block.delimiter == ";"
         columns = [self.column[name] for name in names]
         for form in FORMS if names else ():
@@ -62,7 +62,7 @@ class Survey:
         for form in ("anything", "numberlike", decimal):
             self.counts[form][[self.column[name] for name in names]] += filled
 
-    def add(self, later: "Survey") -> None:
+    def add(self, later: "CellCounts") -> None:
         self.has_semicolons |= later.has_semicolons
         for form in FORMS:
             self.counts[form] += later.counts[form]

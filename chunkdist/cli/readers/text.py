@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 import pyarrow.compute as pc
 from fsspec import AbstractFileSystem
 
-from chunkdist.cli.readers.options import Options
+from chunkdist.cli.readers.options import ReadOptions
 from chunkdist.cli.readers.paths import compression
 
 MAX_LINE = 2**24
@@ -14,7 +14,7 @@ FIRST_PIECE = 2**18  # Characters. The header is found in it, so --memory must n
 QUOTED = r'"[^"\n]*(?:""[^"\n]*)*"'
 
 
-def read_text(fs: AbstractFileSystem, path: str, options: Options, size: int) -> Iterator[str]:
+def read_text(fs: AbstractFileSystem, path: str, options: ReadOptions, size: int) -> Iterator[str]:
     """Whole lines, about `size` characters at a time."""
     encoding, wanted = options.encoding or "utf-8", FIRST_PIECE
     try:

@@ -8,8 +8,8 @@ from itertools import chain, islice
 from fsspec import AbstractFileSystem
 
 from chunkdist.cli.readers import header
-from chunkdist.cli.readers.block import Block
-from chunkdist.cli.readers.options import Options
+from chunkdist.cli.readers.block import TextBlock
+from chunkdist.cli.readers.options import ReadOptions
 from chunkdist.cli.readers.text import read_text, whole_rows
 
 SAMPLE_LINES = 200
@@ -19,7 +19,7 @@ TOTAL = re.compile(r"(grand )?(totals?|sum)(\s|:|$)", re.IGNORECASE)
 class TextTable:
     """One pass over one file."""
 
-    def __init__(self, fs: AbstractFileSystem, path: str, options: Options, size: int) -> None:
+    def __init__(self, fs: AbstractFileSystem, path: str, options: ReadOptions, size: int) -> None:
         self.path = path
         self.options = options
         self.line = (options.skip_rows or 0) + 1
@@ -75,10 +75,12 @@ class TextTable:
         self.line += sum(1 + line.count("\r") for line in lines[:start])
         return "\n".join(lines[start:])
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[TextBlock]:
         last, lines = None, 0
         for text in self._pieces:
-            block = Block(text, self.path, self.line, self.names, self.delimiter, self.is_quoted)
+            block = TextBlock(
+                text, self.path, self.line, self.names, self.delimiter, self.is_quoted
+            )
             self.line += block.lines
             lines += block.lines
             if self.options.quotes is None:

@@ -12,7 +12,7 @@ from chunkdist.metrics.sparse import SparseKernel
 from chunkdist.tiles.evaluators import Evaluator
 from chunkdist.tiles.reducers import Wanted
 from chunkdist.tiles.screens.angles import AngleScreen
-from chunkdist.tiles.screens.frame import Frame
+from chunkdist.tiles.screens.placement import Placement
 from chunkdist.tiles.screens.postings import PostingsScreen
 from chunkdist.tiles.screens.products import ProductScreen
 from chunkdist.tiles.screens.tree import TreeScreen
@@ -72,5 +72,5 @@ def tiling_for_search(
         sign = -1 if kernel.metric.similarity else 1
         return AngleScreen(geometry, sign) if geometry.unit_rows else ListedTiling()
     if suits_tree:
-        return TreeScreen(Frame.of(kernel, geometry, sample(64)))
+        return TreeScreen(Placement.of(kernel, geometry, sample(64)))
     return ProductScreen.of(kernel, geometry, queries, corpus, wanted.limit, sample)

@@ -9,13 +9,13 @@ from pandas.util import hash_array
 from chunkdist.kernels import sparse_search
 from chunkdist.kernels.candidates import Candidates
 from chunkdist.kernels.numerics import quietly, ratio
-from chunkdist.kernels.sparse_search import Corpus, Queries, Rules
+from chunkdist.kernels.sparse_search import IndexedRows, Queries, Rules
 from chunkdist.metrics.sparse import SparseBatch, SparseKernel
 from chunkdist.metrics.sparse_forms import Form
 from chunkdist.runtime.grid import spans
 from chunkdist.runtime.progress import advance
 from chunkdist.tiles.batches import Prepared
-from chunkdist.tiles.screens.frame import count_copies
+from chunkdist.tiles.screens.placement import count_copies
 from chunkdist.tiles.tile import BatchPair, Tile
 from chunkdist.tiles.tilings import Cutoffs, DenseTiling, Tiling, listed
 
@@ -48,7 +48,7 @@ class PostingsScreen(Tiling):
             batch.cache["suits"] = is_sound and not omits
         return batch.cache["suits"]
 
-    def _corpus(self, batch: SparseBatch) -> Corpus:
+    def _corpus(self, batch: SparseBatch) -> IndexedRows:
         if "corpus" not in batch.cache:
             (rows, terms) = batch.in_form
             lists = batch.postings
@@ -57,7 +57,7 @@ class PostingsScreen(Tiling):
             by_size = np.argsort(classes, kind="stable")
             norms = np.sqrt(terms.magnitudes)
             changes = classes[by_size[1:]] != classes[by_size[:-1]]
-            batch.cache["corpus"] = Corpus(
+            batch.cache["corpus"] = IndexedRows(
                 postings=lists,
                 peaks=np.maximum.reduceat(np.abs(lists.values), lists.starts[:-1]),
                 starts=rows.starts,

@@ -25,7 +25,7 @@ from chunkdist.kernels.candidates import (
     STEP,
     TERMS,
     Candidates,
-    Side,
+    CodedRows,
     Sweep,
 )
 from chunkdist.kernels.codes import NARROW_WORDS, SMALLEST_ERROR, encode, narrow_starts
@@ -47,7 +47,7 @@ from chunkdist.runtime.progress import advance, check_stop
 from chunkdist.runtime.sizes import CACHE_CELLS
 from chunkdist.tiles.batches import Prepared
 from chunkdist.tiles.screens import directions
-from chunkdist.tiles.screens.frame import Frame, can_be_neighbor
+from chunkdist.tiles.screens.placement import Placement, can_be_neighbor
 from chunkdist.tiles.tile import BatchPair, Tile
 from chunkdist.tiles.tilings import Cutoffs, Tiling, listed
 
@@ -87,7 +87,7 @@ class Codes(NamedTuple):
 class Level:
     """One precision of codes."""
 
-    frame: Frame
+    placement: Placement
     dtype: np.dtype
     directions: np.ndarray | None = None
     """If given, points are projected on these, and have no high bounds."""
@@ -95,14 +95,16 @@ class Level:
 
     @cached_property
     def matrix(self) -> np.ndarray | None:
-        own = self.frame.geometry.matrix
+        own = self.placement.geometry.matrix
         if self.directions is None:
             return own
-        return self.directions * self.frame.scale if own is None else dot(self.directions, own.T)
+        return (
+            self.directions * self.placement.scale if own is None else dot(self.directions, own.T)
+        )
 
     @property
     def dimensions(self) -> int:
-        return len(self.frame.centre if self.matrix is None else self.matrix)
+        return len(self.placement.centre if self.matrix is None else self.matrix)
 
     @property
     def rounding(self) -> float:
@@ -117,7 +119,7 @@ class Level:
 
     @quietly
     def _encode(self, rows: Prepared) -> Codes:
-        frame, kind, way = self.frame, test_type(self.dtype), byte_products()
+        placement, kind, way = self.placement, test_type(self.dtype), byte_products()
         largest, offset = (way.largest, way.offset) if way and self.dtype == INT8 else (0, 0)
         narrow = is_narrow(self.dtype)
         at_once = kind.itemsize // self.dtype.itemsize * (NARROW_WORDS if narrow else 1)
@@ -125,18 +127,20 @@ class Level:
             (len(rows) + PADDING, -(-self.dimensions // at_once) * at_once), self.dtype
         )
         found = np.empty((4, len(rows)))
-        for span in spans(len(rows), max(CACHE_CELLS // len(frame.centre), 96)):
+        for span in spans(len(rows), max(CACHE_CELLS // len(placement.centre), 96)):
             check_stop()
             points, errors = rows.batch.rows[span], np.zeros(1)
-            centre, scale = frame.centre, frame.scale
+            centre, scale = placement.centre, placement.scale
             if self.matrix is not None:
-                points, errors = frame.mapped(points, self.matrix)
+                points, errors = placement.mapped(points, self.matrix)
                 centre, scale = np.zeros(self.dimensions), np.ones(self.dimensions)
-            found[:, span] = encode(points, centre, scale, frame.unit, largest, narrow, codes[span])
+            found[:, span] = encode(
+                points, centre, scale, placement.unit, largest, narrow, codes[span]
+            )
             found[3, span] += errors
         step, total, square, error = found
         error = np.where(error < np.inf, error * (1 + sweeps.LOOSER), np.inf)
-        if frame.geometry.is_product:
+        if placement.geometry.is_product:
             size = (np.sqrt(square) + np.where(error < np.inf, error, 0)) * (
                 1 + sweeps.LOOSER
             ) + SMALLEST_ERROR
@@ -168,13 +172,15 @@ class Level:
             rows.cache[self.key, "packed"] = groups.reshape(len(groups), -1).view(words.dtype)
         return rows.cache[self.key, "packed"]
 
-    def side(self, rows: Prepared, words: np.ndarray, scores: np.ndarray, k: int | None) -> Side:
+    def side(
+        self, rows: Prepared, words: np.ndarray, scores: np.ndarray, k: int | None
+    ) -> CodedRows:
         _, starts, terms = self.codes(rows)
         is_shut = np.flatnonzero(~can_be_neighbor(rows, k))
         if len(scores) or len(is_shut):
             terms = terms.copy()
             terms[SLACK, is_shut] = SHUT
-        return Side(words, starts, terms, self.frame.distances_of(scores))
+        return CodedRows(words, starts, terms, self.placement.distances_of(scores))
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,18 +202,18 @@ class ProductScreen(Tiling):
         is_large = queries * corpus * kernel.size >= directions.LEAST_TERMS
         seeks_directions = limit < np.inf and is_large and not geometry.is_product
         rows = sample(directions.SAMPLE_ROWS if seeks_directions else 64)
-        frame = Frame.of(kernel, geometry, rows)
+        placement = Placement.of(kernel, geometry, rows)
         types: list[np.dtype] = [INT8, FLOAT32, FLOAT64] if byte_products() else [FLOAT32, FLOAT64]
-        levels = [Level(frame, dtype) for dtype in types]
+        levels = [Level(placement, dtype) for dtype in types]
         if seeks_directions:
             batch = kernel.prepare(rows)
-            threshold = float(frame.distances_of(np.array(limit)))
-            points = frame.points(batch.rows[batch.is_defined])
+            threshold = float(placement.distances_of(np.array(limit)))
+            points = placement.points(batch.rows[batch.is_defined])
             pairs_per_row = queries * corpus / (queries + corpus)
             if (
                 leading := directions.leading_directions(points, threshold, pairs_per_row)
             ) is not None:
-                levels.insert(0, Level(frame, types[0], leading))
+                levels.insert(0, Level(placement, types[0], leading))
         return cls(tuple(levels))
 
     def make_ready(self, corpus: Prepared, k: int | None) -> None:
@@ -228,7 +234,7 @@ def _sweep(
     level: Level, batches: BatchPair, cutoffs: Cutoffs, start: int, is_finest: bool
 ) -> Generator[Tile, None, int]:
     """Tiles for the columns from `start` on. Returns where it stopped, if it is too coarse."""
-    x, y, k, geometry = batches.x, batches.y, cutoffs.k, level.frame.geometry
+    x, y, k, geometry = batches.x, batches.y, cutoffs.k, level.placement.geometry
     shape = shape_for(level.dtype, len(x))
     loop = screen_loop(_test(geometry.is_product, len(cutoffs.y) > 0), level.dtype, TERMS, shape)
     row_bytes = level.dimensions * level.dtype.itemsize
@@ -246,7 +252,7 @@ def _sweep(
         has_highs=level.directions is None,
         tightens=k is not None,
         rounding=level.rounding,
-        resolution=level.frame.resolution,
+        resolution=level.placement.resolution,
         pause_after=PAUSE_BYTES // (row_bytes + 64),
         doubtful_share=np.inf if is_finest else share,
         doubtful_allowance=seekers * (4 * (k or 0) + 4) + 1024 + share / 4 * len(x) * len(y),

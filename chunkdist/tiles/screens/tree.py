@@ -14,7 +14,7 @@ from chunkdist.metrics.batch import Batch
 from chunkdist.runtime.grid import spans
 from chunkdist.runtime.progress import advance
 from chunkdist.tiles.batches import Prepared
-from chunkdist.tiles.screens.frame import Frame, can_be_neighbor
+from chunkdist.tiles.screens.placement import Placement, can_be_neighbor
 from chunkdist.tiles.tile import BatchPair, Tile
 from chunkdist.tiles.tilings import Cutoffs, Tiling, listed
 
@@ -23,25 +23,25 @@ QUERIES_AT_ONCE = 2**14
 
 @dataclass(frozen=True, eq=False)
 class TreeScreen(Tiling):
-    frame: Frame
+    placement: Placement
 
     can_mirror = False
     visits_all_pairs = False
 
     @property
     def scale(self) -> np.ndarray:
-        """Turns the gaps between `points` into distances in the frame's unit."""
-        matrix = self.frame.geometry.matrix
-        scale = 2 * self.frame.scale if matrix is None else np.ones(len(matrix))
-        return np.minimum(scale * self.frame.unit, np.finfo(float).max)
+        """Turns the gaps between `points` into distances in the placement's unit."""
+        matrix = self.placement.geometry.matrix
+        scale = 2 * self.placement.scale if matrix is None else np.ones(len(matrix))
+        return np.minimum(scale * self.placement.unit, np.finfo(float).max)
 
     @quietly
     def points(self, batch: Batch) -> tuple[np.ndarray, float]:
         """Their coordinates, and how far rounding may have moved any."""
-        matrix = self.frame.geometry.matrix
+        matrix = self.placement.geometry.matrix
         if matrix is None:  # Halved, so that no difference overflows.
             return np.multiply(batch.rows, 0.5, dtype=float), 5e-324 * float(self.scale.sum())
-        points, errors = self.frame.mapped(batch.rows, matrix)
+        points, errors = self.placement.mapped(batch.rows, matrix)
         is_finite = np.isfinite(points).all(axis=1)
         errors[~is_finite], points[~is_finite] = np.inf, 0
         return points, float(errors[batch.is_defined].max(initial=0))
@@ -76,12 +76,13 @@ class TreeScreen(Tiling):
             key_boxes = tree.node_boxes(parts, len(built.axes))
         room = 2 * max(len(built.rows), most // 4)
         found = Candidates(np.empty(room, np.int32), np.empty(room, np.int32), np.empty(room))
-        highs = self.frame.distances_of(cutoffs.x)
-        resolution = self.frame.resolution + 2 * (x_error + y_error)
+        highs = self.placement.distances_of(cutoffs.x)
+        resolution = self.placement.resolution + 2 * (x_error + y_error)
         pairs_of_a_query = np.maximum(batches.allowed.stop - batches.allowed.first, 0).mean()
         while len(order):
             done, count = tree.search(
-                built, queries, order[:QUERIES_AT_ONCE], self.scale, float(self.frame.geometry.p),
+                built, queries, order[:QUERIES_AT_ONCE], self.scale,
+                float(self.placement.geometry.p),
                 resolution, highs, cutoffs.k is not None, batches.allowed, key_boxes, found,
             )  # fmt: skip
             for span in spans(count, most):

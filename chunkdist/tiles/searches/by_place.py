@@ -75,7 +75,7 @@ class _PlaceFinder(Finder[Found]):
     error: float
 
     def _near(self, points: np.ndarray, box: np.ndarray, reaches: np.ndarray) -> np.ndarray:
-        p = float(self.screen.frame.geometry.p)
+        p = float(self.screen.placement.geometry.p)
         return np.flatnonzero(tree.within_reach(points, box, self.screen.scale, p, reaches))
 
     def _by_gap(self, box: np.ndarray) -> Iterator[tuple[float, range, Cell]]:
@@ -96,11 +96,11 @@ class _PlaceFinder(Finder[Found]):
         reducer = self.loop.reducer
         assert reducer.wanted is not None
         (k, limit) = reducer.wanted
-        frame = self.screen.frame
+        placement = self.screen.placement
         (box, error, _) = _cell_of(own)
         points, first_positions = _points(own), own.arrays[POSITION][:, 0]
-        slack = frame.resolution + 2 * (error + self.error)
-        cutoffs = np.full(len(own), max(float(frame.distances_of(np.array(limit))), 0))
+        slack = placement.resolution + 2 * (error + self.error)
+        cutoffs = np.full(len(own), max(float(placement.distances_of(np.array(limit))), 0))
         last_neighbors = np.full(len(own), np.iinfo(np.int64).max)
         found: Any = reducer.nothing(queries, self.corpus)
         for gap, rows, cell in self._by_gap(box):
@@ -119,7 +119,7 @@ class _PlaceFinder(Finder[Found]):
             found = reducer.merge(found, part) if len(found) else part
             if k is not None:
                 last = found.take(found.rank == k - 1)
-                cutoffs[last.i] = frame.distances_of(last.score)
+                cutoffs[last.i] = placement.distances_of(last.score)
                 last_neighbors[last.i] = last.j
         return found.renumbered(first_positions.take, np.asarray)
 

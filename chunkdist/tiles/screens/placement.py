@@ -1,4 +1,4 @@
-"""`Frame`: where a screen measures points from, and in which unit."""
+"""`Placement`: where a screen measures points from, and in which unit."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -15,8 +15,8 @@ from chunkdist.tiles.batches import Prepared
 
 
 @dataclass(frozen=True, eq=False)
-class Frame:
-    """Any frame gives the same answers. One that suits the data gives tighter bounds."""
+class Placement:
+    """Any placement gives the same answers. One that suits the data gives tighter bounds."""
 
     geometry: Geometry
     sign: int
@@ -27,7 +27,7 @@ class Frame:
 
     @classmethod
     @quietly
-    def of(cls, kernel: Kernel, geometry: Geometry, sample: np.ndarray) -> "Frame":
+    def of(cls, kernel: Kernel, geometry: Geometry, sample: np.ndarray) -> "Placement":
         batch = kernel.prepare(sample)
         rows, centre = batch.rows[batch.is_defined], np.zeros(batch.rows.shape[1])
         if len(rows) and not geometry.is_product:
@@ -54,7 +54,7 @@ class Frame:
         return dot(moved, matrix) * self.unit
 
     def mapped(self, rows: np.ndarray, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """(rows − centre) @ matrix.T, and for each a bound on its rounding, in the frame's unit.
+        """(rows − centre) @ matrix.T, and a bound on the rounding of each, in the placement's unit.
 
         `matrix` is the geometry's own map, perhaps followed by orthonormal directions.
         """
