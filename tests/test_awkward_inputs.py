@@ -238,3 +238,34 @@ def test_a_missing_extra_is_named(monkeypatch):
         DF.dist.pairwise(
             out="s3://bucket/d.zarr", storage_options={"endpoint_url": "http://127.0.0.1:1"}
         )
+
+
+def test_a_guess_at_the_latitude_is_told():
+    df = pd.DataFrame({"Länge": [13.4, 11.6], "Breite": [52.5, 48.1]})
+    with pytest.warns(UserWarning, match="takes 'Länge' for the latitude"):
+        df.dist.pairwise("haversine")
+
+
+def test_an_index_of_unnamed_places_follows_the_names_of_each_query():
+    places = np.random.default_rng(0).uniform(-80, 80, (50, 2))
+    index = chunkdist.index(places, "haversine")
+    for names in (["lon", "lat"], ["lat", "lon"], ["lon", "lat"]):
+        queries = pd.DataFrame(places[:9] + 5, columns=names)
+        expected = chunkdist.nearest(queries, 2, "haversine", other=places)
+        pd.testing.assert_frame_equal(index.nearest(queries, 2), expected)
+
+
+@pytest.mark.parametrize(
+    ("call", "remedy"),
+    [
+        (lambda x: chunkdist.nearest(x, 1, y=x), "Did you mean other="),
+        (lambda x: chunkdist.pairwise(x, axis=1), "Did you mean between="),
+        (lambda x: chunkdist.nearest(x, "cosine"), "and then the metric"),
+        (lambda x: chunkdist.clusters(x, "gower", 0.1), "and then the metric"),
+        (lambda x: chunkdist.pairwise(x, other="y.parquet"), "Read the file first"),
+        (lambda x: chunkdist.index(x).nearest(x, 1, other_label="a"), "as label="),
+    ],
+)
+def test_a_newcomers_slip_gets_its_remedy(call, remedy):
+    with pytest.raises((TypeError, ValueError), match=remedy):
+        call(np.eye(3))

@@ -221,3 +221,27 @@ def test_a_number_that_marks_gaps_does_so_in_any_spelling(read, text):
 def test_a_header_that_lacks_a_name_is_not_skipped_as_a_title(read):
     with pytest.raises(ValueError, match="lacks a name"):
         read("name,colour,\nann,red,big\nbob,blue,small\ncy,red,small\n", mixed=True)
+
+
+REGIONS = "region,x\nNA,1\nEU,2\n,3\n"
+
+
+@pytest.mark.parametrize("use", [{"mixed": True}, {"keys": ["region"]}])
+def test_na_among_codes_of_two_letters(read, use, recwarn):
+    assert read(REGIONS, **use, text=["region"])["region"].dropna().tolist() == ["NA", "EU"]
+    assert read(REGIONS, **use, na_values=["NA"])["region"].dropna().tolist() == ["EU"]
+    words = read(REGIONS.replace("EU", "Europe"), **use, text=["region"])
+    assert words["region"].dropna().tolist() == ["Europe"]
+    assert not recwarn
+    with pytest.warns(UserWarning, match="'region' has NA among codes.*--text"):
+        assert read(REGIONS, **use)["region"].dropna().tolist() == ["EU"]
+
+
+def test_a_postcode_is_not_silently_a_quantity(read):
+    with pytest.warns(UserWarning, match="line 3: column 'zip' has '01067'.*--text"):
+        read("zip,x\n80331,0.5\n01067,0\n", mixed=True)
+
+
+def test_a_header_that_is_one_name_short(read):
+    with pytest.raises(ValueError, match="one cell too few for a header"):
+        read("x,y\na,1,2\nb,3,4\n")

@@ -1,5 +1,6 @@
 """NumPy, memory-mapped, dask, Zarr and HDF5 arrays."""
 
+import os
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
@@ -65,6 +66,11 @@ def numeric(values: Any, selection: Selection) -> Any:
 
 
 def _refuse_other_containers(data: object) -> None:
+    if isinstance(data, str | os.PathLike):
+        raise ValueError(
+            "Expected data, not text or a path. Read the file first, as with "
+            "dask.dataframe.read_parquet, or use the chunkdist command."
+        )
     kind = f"{type(data).__module__.partition('.')[0]}.{type(data).__name__}"
     signs_of_names = ("columns", "column_names", "colnames", "var_names", "dims", "keys")
     if any(hasattr(type(data), name) for name in signs_of_names) and not hasattr(data, "chunks"):

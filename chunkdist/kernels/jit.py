@@ -8,11 +8,12 @@ from llvmlite import ir
 from numba.extending import intrinsic
 
 F = TypeVar("F", bound=Callable[..., Any])
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def jit(function: F, fastmath: frozenset[str] = frozenset()) -> F:
     """Compile on first use, without the GIL, and cache on disk."""
-    compiled = numba.njit(nogil=True, error_model="numpy", fastmath=set(fastmath))(function)
+    compiled = numba.njit(**OPTIONS, nogil=True, fastmath=set(fastmath))(function)
     try:  # noqa: SIM105
         compiled.enable_caching()
     except RuntimeError:
@@ -31,8 +32,11 @@ def jit_bounds(function: F) -> F:
 
 
 def jit_inline(function: F) -> F:
-    """For a helper in a hot loop. It cannot allocate, and so counts no references to its arrays."""
-    options: dict[str, Any] = {"forceinline": True, "_nrt": False, "error_model": "numpy"}
+    """For a helper in a hot loop. It cannot allocate, and so counts no references to its arrays.
+
+    Python cannot call it: the code for that would take longer to compile than the helper does.
+    """
+    options = OPTIONS | {"forceinline": True, "_nrt": False, "no_cpython_wrapper": True}
     return cast(F, numba.njit(**options)(function))
 
 

@@ -90,12 +90,8 @@ def unit_rows(values: np.ndarray, w: np.ndarray, centre: bool) -> tuple[np.ndarr
         for k in range(len(row)):
             row[k] = row[k] * roots[k] * factor if abs(raw[k]) < np.inf else np.nan
         if weight:
-            summary[:, i] = (
-                weight,
-                origin / scale,
-                offset / scale,
-                length / math.sqrt(weight) / scale,
-            )
+            summary[0, i], summary[1, i], summary[2, i] = weight, origin / scale, offset / scale
+            summary[3, i] = length / math.sqrt(weight) / scale
     return unit, summary
 
 

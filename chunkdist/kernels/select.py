@@ -148,8 +148,8 @@ def offer_tile(
     flags = np.zeros(-(-width // 8) * 8, np.uint8)
     y_worst = np.full(width, -np.inf, tile.dtype)
     words, worst = flags.view(np.uint64), np.empty(1, tile.dtype)
-    if both:
-        y_worst[:] = y_heaps.scores[left : left + width, 0]
+    for j in range(width if both else 0):  # Assigning a slice takes seconds to compile.
+        y_worst[j] = y_heaps.scores[left + j, 0]
     for i in range(top, top + len(tile)):
         row, worst[0] = tile[i - top], x_heaps.scores[i, 0]
         # Nearly everything fails, so test on vectors and then skip eight flags at a time.

@@ -62,6 +62,7 @@ def _finish_runs(order: np.ndarray, starts: np.ndarray, scores: np.ndarray, j: n
             while end < stop and scores[order[end]] == scores[order[start]]:
                 end += 1
             if end > start + 1:
-                tied = order[start:end]
-                order[start:end] = tied[np.argsort(j[tied], kind="mergesort")]
+                tied = order[start:end].copy()
+                for n, at in enumerate(np.argsort(j[tied], kind="mergesort")):
+                    order[start + n] = tied[at]
             start = end

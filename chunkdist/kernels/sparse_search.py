@@ -128,20 +128,26 @@ def _look_up(
     rules: Rules, x: Queries, y: IndexedRows, walk: _Walk, i: int
 ) -> tuple[np.ndarray, ...]:
     """The query's slots, rarest first; and from each on, the most they give, and their norm."""
-    lists, own = y.postings, slice(x.starts[i], x.starts[i + 1])
-    slots, count = np.searchsorted(lists.columns, x.columns[own]), 0
-    for slot, column, value in zip(slots, x.columns[own], x.values[own]):
-        if slot < len(lists.columns) and lists.columns[slot] == column:
-            slots[count], walk.by_slot[slot] = slot, value
+    lists, count = y.postings, 0
+    slots = np.empty(x.starts[i + 1] - x.starts[i], np.int64)
+    for entry in range(x.starts[i], x.starts[i + 1]):
+        slot = np.searchsorted(lists.columns, x.columns[entry])
+        if slot < len(lists.columns) and lists.columns[slot] == x.columns[entry]:
+            # One number sorts by length and then by slot, and compiles far faster than argsort.
+            slots[count] = (lists.starts[slot + 1] - lists.starts[slot]) * 2**32 + slot
+            walk.by_slot[slot] = x.values[entry]
             count += 1
     slots = slots[:count]
-    slots = slots[np.argsort(lists.starts[slots + 1] - lists.starts[slots], kind="mergesort")]
+    slots.sort()
     most, norms = np.zeros(count + 1), np.zeros(count + 1)
+    squares = 0.0
     for n in range(count - 1, -1, -1):
+        slots[n] %= 2**32
         value = abs(walk.by_slot[slots[n]])
         most[n] = most[n + 1] + in_common(value, y.peaks[slots[n]], rules.is_product)
-        norms[n] = norms[n + 1] + value * value
-    return slots, most, np.sqrt(norms)
+        squares += value * value
+        norms[n] = np.sqrt(squares)
+    return slots, most, norms
 
 
 @jit_inline
@@ -234,6 +240,7 @@ def search(
             count = _offer_strangers(rules, x, y, walk, allowed, is_open, i, found, count)
         for j in walk.met[:met]:
             walk.sums[j], walk.is_met[j] = 0, False
-        walk.by_slot[slots] = 0
+        for slot in slots:
+            walk.by_slot[slot] = 0
         count = _drop_passed(found, first, count, loosened(x.highs[i, 0], rules.resolution))
     return len(order), count

@@ -108,6 +108,10 @@ def _latitude_position(settings: Settings) -> int:
     return int(likeness[1] > likeness[0])
 
 
+def names_say_which(first: Hashable, second: Hashable) -> bool:
+    return _latitude_likeness(first, second) != _latitude_likeness(second, first)
+
+
 def place_names(names: Sequence[Hashable]) -> tuple[Hashable, Hashable] | None:
     """The latitude and the longitude among these, if their names leave no doubt."""
     if len(names) == 2:

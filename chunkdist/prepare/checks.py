@@ -8,6 +8,7 @@ import numpy as np
 from chunkdist.containers.matching import listing
 from chunkdist.metrics import Settings
 from chunkdist.metrics.angular import Cosine
+from chunkdist.metrics.haversine import names_say_which
 from chunkdist.prepare.inputs import Input
 from chunkdist.prepare.request import Request
 from chunkdist.prepare.survey import Survey
@@ -101,7 +102,20 @@ def warn_of_rows_left_out(
     if keyless:
         counts.append(f"{keyless} row(s) with a missing key or label")
     if counts:
-        warn(f"{' and '.join(counts)} are left out of the {use}.")
+        can_keep = incomplete and request.can_omit
+        remedy = " nan_policy='omit' would use the values that they have." if can_keep else ""
+        warn(f"{' and '.join(counts)} are left out of the {use}.{remedy}")
+
+
+def warn_of_guessed_places(request: Request, settings: Settings) -> None:
+    if request.metric.family.columns != "places" or request.fitted or settings.names is None:
+        return
+    first, second = names = settings.names.tolist()
+    if all(isinstance(name, str) for name in names) and not names_say_which(first, second):
+        warn(
+            f"{request.metric.name} takes {first!r} for the latitude and {second!r} for the "
+            "longitude, by their order. Name them 'lat' and 'lon' to be sure."
+        )
 
 
 def warn_of_values_unlike_the_fit(

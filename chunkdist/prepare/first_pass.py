@@ -175,6 +175,7 @@ def read_inputs(
 def _check(
     request: Request, settings: Settings, sizes: Sizes, inputs: list[Input], runner: Runner
 ) -> None:
+    checks.warn_of_guessed_places(request, settings)
     for each in inputs:
         checks.refuse_bad_values(request, settings, each, runner)
     if not (request.fitted and request.verb.scores_against_fit):  # The model stands for `other`.

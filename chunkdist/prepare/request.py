@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from chunkdist.containers.selection import Selection, as_list
 from chunkdist.containers.types import Data, Keys, Names, PerFeature
-from chunkdist.metrics import FittedMetric, Metric, lookup
+from chunkdist.metrics import REGISTRY, FittedMetric, Metric, lookup
 from chunkdist.runtime.budget import memory_bytes
 from chunkdist.storage.formats import Suffix
 from chunkdist.storage.location import PathLike, StorageOptions
@@ -193,6 +193,11 @@ class Request(Generic[Result]):
     @classmethod
     def of(cls, verb: Verb[Result], arguments: Mapping[str, Any]) -> "Request[Result]":
         """From the verb's arguments by name."""
+        for name in ("k", "threshold"):
+            if isinstance(misplaced := arguments.get(name), str) and misplaced in REGISTRY:
+                raise ValueError(
+                    f"{name}={misplaced!r} is not allowed. Give a number, and then the metric."
+                )
         given = lookup(arguments.get("metric", verb.default_metric))
         fitted = given if isinstance(given, FittedMetric) else None
         names = {each.name for each in fields(Options)} & arguments.keys()

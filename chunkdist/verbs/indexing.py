@@ -15,6 +15,7 @@ from chunkdist.prepare.first_pass import run
 from chunkdist.prepare.inputs import Corpus, Input
 from chunkdist.prepare.job import Job
 from chunkdist.prepare.request import (
+    PARAMETER_OWNERS,
     Between,
     NanPolicy,
     Request,
@@ -49,17 +50,10 @@ if TYPE_CHECKING:
 
 PREPARED_CELL_BYTES = 12  # For a value's prepared copy and its codes, beside the value itself.
 INHERITED = ("columns", "label", "numeric_only", "between", "dim", "dtype", "memory", "progress")
-OF_THE_CORPUS = {
-    "other",
-    "other_label",
-    "nan_policy",
-    "min_periods",
-    "p",
-    "w",
-    "V",
-    "VI",
-    "shrinkage",
+OF_THE_CORPUS = {"other": "data", "other_label": "label"} | {
+    name: name for name in ("nan_policy", "min_periods", *PARAMETER_OWNERS)
 }
+"""Options of a verb that an index has fixed, and what `index` calls them."""
 
 
 class Index:
@@ -102,10 +96,12 @@ class Index:
 
     def _search(self, verb: Verb[Result], queries: Data, options: dict[str, Any]) -> Result:
         for name in options.keys() & OF_THE_CORPUS:
-            raise TypeError(f"{name}= is fixed when an index is made. Give it to chunkdist.index.")
-        for name in (
-            options.keys() - inspect.signature(getattr(neighbors, verb.name)).parameters.keys()
-        ):
+            raise TypeError(
+                f"{name}= is fixed when an index is made. Give it to chunkdist.index, as "
+                f"{OF_THE_CORPUS[name]}=."
+            )
+        known = inspect.signature(getattr(neighbors, verb.name)).parameters
+        for name in options.keys() - known.keys():
             raise TypeError(f"Index.{verb.name}() has no option {name!r}.")
         arguments = self._defaults | options | {"data": queries, "metric": self.metric}
         for role in ("by", "exclude"):

@@ -131,6 +131,13 @@ class OutlierKeywords(DataKeywords, total=False):
     robust: bool
 
 
+ELSEWHERE = {
+    "y": "other", "Y": "other", "XB": "other", "axis": "between", "n_neighbors": "k",
+    "radius": "threshold", "eps": "threshold", "method": "metric",
+}  # fmt: skip
+"""What scipy, scikit-learn and pandas call our options."""
+
+
 def documented(function: F) -> F:
     """Document the shared parameters where ``{shared}`` stands, and catch misspelt ones."""
     names = list(inspect.signature(function).parameters)
@@ -141,9 +148,9 @@ def documented(function: F) -> F:
     @wraps(function)
     def checked(*arguments: object, **keywords: object) -> object:
         for unknown in keywords.keys() - names:
-            close = get_close_matches(unknown, names, 1) or [
-                n for n in names if n.lower() == unknown.lower()
-            ]
+            meant = ELSEWHERE.get(unknown, unknown.lower())
+            close = [name for name in names if name.lower() == meant]
+            close = close or get_close_matches(unknown, names, 1)
             hint = f"Did you mean {close[0]}=?" if close else f"It takes {', '.join(names)}."
             raise TypeError(f"{function.__name__}() has no option {unknown!r}. {hint}")
         return function(*arguments, **keywords)

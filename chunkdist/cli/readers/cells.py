@@ -28,6 +28,8 @@ FORMS = {
     "date": r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d(:?\d\d)?)?)?",
     "integer": r"-?[1-9]\d{0,18}|0",
     "not a code": r"(?s:.*\D.*)|[1-9]\d{0,14}|0",  # 007 is not 7, and floats lose digits.
+    "unpadded": r"(?s:.*\D.*)|[1-9]\d*|0",
+    "two capitals": "(?-i:[A-Z]{2})",
     # What a person would take for a number or a date, whether or not it can be read as one.
     "numberlike": rf"[-+−(<>\p{{Sc}} ]*[.,]?\p{{Nd}}[\p{{Nd}}.,; {GROUPING}]*(e[-+]?\d+)?"
     r"[-)%\p{Sc} \x{a0}]*|[-+]?inf(inity)?",
@@ -68,7 +70,10 @@ class Cells:
         self._fits: dict[str, np.ndarray] = {}
         self.filled = ~self._match(GAP)
         if marks:
-            self.filled &= ~is_among(self.text, marks).reshape(self.shape)
+            self.filled &= ~self.equal(*marks)
+
+    def equal(self, *words: str) -> np.ndarray:
+        return is_among(self.text, words).reshape(self.shape)
 
     def _match(self, pattern: str) -> np.ndarray:
         return matches(self._alike.dictionary, pattern)[self._alike.indices].reshape(self.shape)

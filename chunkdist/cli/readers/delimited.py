@@ -58,7 +58,7 @@ def read_csv(
             break
         guess = schema
         parts.clear()
-    survey.warn_of_unused_columns(schema)
+    survey.warn_of_doubts(schema)
     common = shared(schema), shared(folders)
     runs = runs_of(parts, min(PARTITION_BYTES, reader.budget.task_bytes // 16))
     calls = [Call(joined, *common, *run) for run in runs]

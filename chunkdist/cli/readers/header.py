@@ -105,11 +105,16 @@ def find_header(
             f"{path}: the line above {header[0]!r} could be a title, or a header that lacks a "
             "name. Name every column, or pass --skip-rows to say where the header is."
         )
+    if is_one_short and _is_data(names, options):
+        raise ValueError(
+            f"{path}: the line above {header[0]!r} has one cell too few for a header. Name every "
+            "column; or if it is a title, pass --skip-rows, and --no-header if none follows."
+        )
     if _is_data(names, options) and (header[0] or names != [""]):
         raise ValueError(
             f"{path}: the header looks like data ({names[0]!r} names a column). Pass --no-header "
             "if it is data, --header if it is not, --skip-rows to say where it is, or --delimiter "
-            f"if that is not {delimiter!r}. If the line above is the header, name every column."
+            f"if that is not {delimiter!r}."
         )
     if names and matches(names, VALUE).mean() >= 0.5:
         doubt = f"{path}: took the line that starts {header[0]!r} for the header."

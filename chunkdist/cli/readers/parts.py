@@ -86,8 +86,8 @@ def convert(
     else:
         numbers = cells.numbers([at[name] for name in numeric], schema.decimal)
     if marks:  # -999 also stands for -999.0.
-        gaps = pd.to_numeric([mark.replace(",", ".") for mark in marks], errors="coerce")
-        numbers = np.where(np.isin(numbers, gaps), np.nan, numbers)
+        numeric_gaps = pd.to_numeric([mark.replace(",", ".") for mark in marks], errors="coerce")
+        numbers = np.where(np.isin(numbers, numeric_gaps), np.nan, numbers)
     if survey.options.exact_integers and (np.abs(numbers) >= EXACT).any():
         texts = block.table({places[name]: pa.string() for name in numeric}).columns
         numbers = np.array([_distinct(*both) for both in zip(texts, numbers)])
@@ -96,7 +96,8 @@ def convert(
     for name, kind in schema.kinds.items():
         if kind in ("label", "text"):
             text = as_typed(columns[name])  # As a label, NA is also Namibia.
-            others[name] = text if kind == "label" else text.mask(text.isin([*TEXT_GAPS, *marks]))
+            gaps = {*TEXT_GAPS, *marks} - ({"NA"} if name in schema.keeps_na else set())
+            others[name] = text if kind == "label" else text.mask(text.isin(gaps))
         elif kind not in ("number", "skip"):
             others[name] = _typed(cells.having(kind, at[name]), kind, name, block)
     return Part(block.path, block.most_bytes(len(places)), numbers.T, pd.DataFrame(others)), found

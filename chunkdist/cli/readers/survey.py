@@ -17,6 +17,8 @@ class Schema:
     kinds: dict[str, str]  # By name: number, integer, boolean, date, text, label or skip.
     decimal: str
     is_decimal_shown: bool = field(compare=False)
+    keeps_na: frozenset[str] = frozenset()
+    """The columns of codes in which NA is a code too."""
 
     def of_kind(self, *kinds: str) -> list[str]:
         return [name for name, kind in self.kinds.items() if kind in kinds]
@@ -31,6 +33,7 @@ class CellCounts:
         self.counts = {form: np.zeros(len(names), int) for form in FORMS}
         self.misfits: dict[str, dict[str, str]] = {form: {} for form in FORMS}
         self.has_semicolons = False
+        self.with_na: set[str] = set()
 
     def guess(self, block: TextBlock, places: dict[str, int]) -> Schema:
         """From the first block. Its misfits stay known, but its cells will be counted again."""
@@ -46,6 +49,7 @@ class CellCounts:
         found = CellCounts([*self.column], self.options)
         found.has_semicolons = block.delimiter == ";"
         columns = [self.column[name] for name in names]
+        found.with_na = {name for name, is_na in zip(names, cells.equal("NA")) if is_na.any()}
         for form in FORMS if names else ():
             fits = cells.fit(form)
             found.counts[form][columns] = fits.sum(axis=1)
@@ -64,6 +68,7 @@ class CellCounts:
 
     def add(self, later: "CellCounts") -> None:
         self.has_semicolons |= later.has_semicolons
+        self.with_na |= later.with_na
         for form in FORMS:
             self.counts[form] += later.counts[form]
             self.misfits[form] = later.misfits[form] | self.misfits[form]
@@ -76,7 +81,13 @@ class CellCounts:
         marks = self.options.decimal or ".,"
         fitting = [mark for mark in marks if self.misfits[mark].keys().isdisjoint(numeric)]
         likeliest = max(marks, key=lambda mark: self.counts[mark][columns].sum())
-        return Schema(kinds, fitting[0] if fitting else likeliest, len(fitting) < 2)
+        keeps_na = frozenset(filter(self._may_have_na_as_code, self.options.text or ()))
+        return Schema(kinds, fitting[0] if fitting else likeliest, len(fitting) < 2, keeps_na)
+
+    def _may_have_na_as_code(self, name: str) -> bool:
+        """As for Namibia or North America."""
+        has_na = name in self.with_na and "NA" not in (self.options.na_values or ())
+        return has_na and name not in self.misfits["two capitals"]
 
     def _is_mostly(self, form: str, name: str) -> bool:
         """By majority, so that a typo cannot turn a column into text and get it left out."""
@@ -118,13 +129,16 @@ class CellCounts:
         for kind, form, expected in [
             ("date", "date", "a date written as 2024-01-31"),
             ("boolean", "boolean", "true or false"),
-            ("number", schema.decimal, f"a number with the decimal mark {schema.decimal!r}"),
+            ("number", schema.decimal, f"a plain number with the decimal mark {schema.decimal!r}"),
         ]:
             for name in filter(self.misfits[form].get, schema.of_kind(kind)):
+                remedy = "--text if the column is text"
+                if kind == "date":
+                    remedy = "--text to compare the column only for equality"
                 raise ValueError(
                     f"{self.misfits[form][name]}, which is not {expected}. Correct it; or pass "
-                    "--na-values if it marks a gap, --text if the column is text, --delimiter if "
-                    "it is several cells, or --columns."
+                    f"--na-values if it marks a gap, {remedy}, --delimiter if it is several "
+                    "cells, or --columns."
                 )
         # A cell such as 1,234.5 shows which mark is which; otherwise 1,234 could be either.
         numeric = schema.of_kind("number")
@@ -139,7 +153,18 @@ class CellCounts:
                         "Pass --decimal . or --decimal , to name the decimal mark."
                     )
 
-    def warn_of_unused_columns(self, schema: Schema) -> None:
+    def warn_of_doubts(self, schema: Schema) -> None:
+        for name in filter(self._may_have_na_as_code, schema.of_kind("text")):
+            if name not in schema.keeps_na:
+                warnings.warn(
+                    f"Column {name!r} has NA among codes of two letters, and it counts as a gap. "
+                    "Pass --text if it is a code, or --na-values NA if it is a gap.",
+                    stacklevel=1,
+                )
+        for name in schema.of_kind("number") if self.options.mixed else ():
+            if quote := self.misfits["unpadded"].get(name):
+                doubt = f"{quote}, which counts as a quantity."
+                warnings.warn(f"{doubt} Pass --text if it is a code.", stacklevel=1)
         for name in filter(self._is_empty, schema.of_kind("number")):
             warnings.warn(f"Column {name!r} has no values.", stacklevel=1)
         if skipped := schema.of_kind("skip"):
