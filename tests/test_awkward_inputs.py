@@ -91,8 +91,9 @@ def test_haversine_takes_an_array_in_the_order_of_the_named_side(names):
     df = pd.DataFrame([[120.0, 2], [121, 2]], columns=names)
     apart = 2 * 6371.0088 * np.arcsin(np.cos(np.radians(2)) * np.sin(np.radians(0.5)))
     expected = [[0, apart], [apart, 0]]
-    assert_allclose(df.dist.pairwise("haversine", other=df.to_numpy()), expected)
-    assert_allclose(chunkdist.pairwise(df.to_numpy(), "haversine", other=df), expected)
+    for data, other in [(df, df.to_numpy()), (df.to_numpy(), df)]:
+        with pytest.warns(UserWarning, match="has no column names"):
+            assert_allclose(chunkdist.pairwise(data, "haversine", other=other), expected)
 
 
 @pytest.mark.parametrize(
@@ -246,6 +247,7 @@ def test_a_guess_at_the_latitude_is_told():
         df.dist.pairwise("haversine")
 
 
+@pytest.mark.filterwarnings("ignore:.*no column names")
 def test_an_index_of_unnamed_places_follows_the_names_of_each_query():
     places = np.random.default_rng(0).uniform(-80, 80, (50, 2))
     index = chunkdist.index(places, "haversine")
@@ -269,3 +271,39 @@ def test_an_index_of_unnamed_places_follows_the_names_of_each_query():
 def test_a_newcomers_slip_gets_its_remedy(call, remedy):
     with pytest.raises((TypeError, ValueError), match=remedy):
         call(np.eye(3))
+
+
+def test_a_lazy_table_becomes_a_dask_array():
+    df = pd.DataFrame(np.random.default_rng(0).random((60, 3)), columns=list("abc"))
+    lazy, expected = dd.from_pandas(df, 3), df.dist.count_within(0.5)
+    assert_allclose(lazy.dist.count_within(0.5).values.compute(), expected)
+    both = lazy.assign(n=lazy.dist.count_within(0.5)).to_dask_array()
+    assert_allclose(both.compute()[:, 3], expected)
+    parts = dd.from_delayed(lazy.to_delayed(), df[:0], verify_meta=False)
+    matrix = chunkdist.pairwise(df.to_numpy()[:2], other=parts, memory="8kB")
+    assert_allclose(matrix.compute(), df[:2].dist.pairwise(other=df))
+
+
+@pytest.mark.parametrize(
+    "labels", [["a", "b", 1, 2], [None, None, "a", "b"], [(1, 2), 3, "a", 4.5]]
+)
+def test_lazy_edges_take_labels_whose_types_differ_between_partitions(labels):
+    df = pd.DataFrame({"x": [0.0, 1, 5, 7], "id": pd.Series(labels, dtype=object)})
+    with dask.config.set({"dataframe.convert-string": False}):
+        edges = dd.from_pandas(df, 2).dist.nearest(1, label="id", chunks=2).compute()
+    assert edges["target"].tolist()[2:] == [labels[3], labels[2]]
+
+
+def test_paired_broadcasts_dimensions_of_equal_length_too():
+    rng = np.random.default_rng(0)
+    cells, modes = (xr.DataArray(rng.random((3, 9)), dims=[dim, "t"]) for dim in ("cell", "mode"))
+    got = cells.dist.paired("pearson", other=modes, dim="t")
+    xr.testing.assert_allclose(got, xr.corr(cells, modes, "t"))
+
+
+def test_paired_keeps_the_joint_labels_as_a_coordinate():
+    df = pd.DataFrame(np.eye(3), pd.Index([1, 2, 3], name="s"), list("xyz"))
+    got = xr.DataArray(df, dims=["s", "f"]).dist.paired(
+        other=df.set_axis([4, 3, 2]), nan_policy="omit"
+    )
+    assert got.dropna("s").to_series().to_dict() == pytest.approx({2: 2**0.5, 3: 2**0.5})

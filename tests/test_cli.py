@@ -117,6 +117,12 @@ def test_a_grid():
     assert list(got["lat_other"]) == list(got["lat"][j])
     assert list(table("outliers g.nc --dim time")) == [*coords, "distance", "p_value", "outlier"]
     assert len(table("within g.nc --dim time --threshold 99")) == 66
+    stations = {"owner": ("station", [7, 7, 8, 8]), "height": ("station", [1, 2, 3, 4])}
+    xr.DataArray(VALUES[:4], stations, ("station", "time"), "sst").to_netcdf("s.nc")
+    got = table("nearest s.nc --dim time -k 1 --by owner")
+    assert got[["owner", "height", "height_other"]].to_numpy().T.tolist() == [
+        [7, 7, 8, 8], [1, 2, 3, 4], [2, 1, 4, 3],
+    ]  # fmt: skip
 
 
 def test_rows_with_gaps_are_counted(tmp_path):

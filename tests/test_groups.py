@@ -16,6 +16,7 @@ from searches import assert_nearest, assert_within, chosen
 
 import chunkdist
 from chunkdist.rows import groups
+from chunkdist.rows import labels as labels_module
 from chunkdist.tiles.loop import TileLoop
 
 budgets = st.sampled_from([None, "200kB", "1MB"])
@@ -146,8 +147,9 @@ def test_a_series_goes_by_the_index_and_not_by_the_label_column():
         assert df.dist.nearest(1, by=keys, **options)["j"].tolist() == [1, 0, 3, 2]
     lazy = dd.from_pandas(df, 2)
     assert lazy.dist.nearest(1, by=lazy["g"], **options).compute()["j"].tolist() == [1, 0, 3, 2]
+    assert lazy.dist.nearest(1, by=df["g"][::-1], **options).compute()["j"].tolist() == [1, 0, 3, 2]
     with pytest.raises(ValueError, match="Make it a column"):
-        lazy.dist.nearest(1, by=df["g"], **options)
+        lazy.shuffle("x").dist.nearest(1, by=df["g"], **options)
 
 
 def test_keys_in_other_containers():
@@ -317,3 +319,63 @@ def test_by_where_it_cannot_apply():
         xr.DataArray(normal(3, 2), {"g": ("a", [1, 1, 2])}, ("a", "b")).dist.pairwise(by="g")
     with pytest.raises(ValueError, match="one key for each row"):
         chunkdist.nearest(normal(3, 2), 1, by="g")
+
+
+SPREAD = pd.DataFrame({"x": [0.0, 1, 10, 11], "k": [0, 0, 0, 1], "id": list("abcd")})
+
+
+@pytest.mark.parametrize("gathered_labels", [2, 100])
+@pytest.mark.parametrize("reorder", [lambda f: f.sort_values("x", ascending=False), lambda f: f])
+def test_a_dask_series_is_matched_by_its_index(reorder, gathered_labels, monkeypatch):
+    monkeypatch.setattr(labels_module, "GATHERED_LABELS", gathered_labels)
+    lazy, backwards = dd.from_pandas(SPREAD, 2), dd.from_pandas(SPREAD[::-1], 2, sort=False)
+    for weights in (lazy["x"], backwards["x"], SPREAD["x"][::-1], SPREAD["x"][::-1].to_xarray()):
+        counts = reorder(lazy)[["x"]].dist.count_within(1, weights=weights).compute()
+        assert counts.to_dict() == {0: 1, 1: 0, 2: 11, 3: 10}
+
+
+def test_a_series_that_cannot_be_matched_is_refused():
+    restarting = dd.from_pandas(SPREAD, 2).reset_index(drop=True)
+    assert len(restarting[["x"]].dist.nearest(1, by=restarting["k"]).compute()) == 3
+    shuffled = restarting.shuffle("id")
+    for frame, key in [(shuffled, shuffled["k"]), (restarting, SPREAD["k"])]:
+        with pytest.raises(ValueError, match="Make it a column"):
+            frame[["x"]].dist.nearest(1, by=key)
+    with pytest.raises(ValueError, match="differ in their index"):
+        SPREAD[["x"]].dist.nearest(1, by=[SPREAD["k"][::-1], np.zeros(4)])
+
+
+def test_a_name_for_each_side():
+    trips = pd.DataFrame({"origin": list("ABC"), "dest": list("BCA"), "x": [0.0, 1, 3]})
+    with pytest.raises(ValueError, match="unclear"):
+        trips.dist.nearest(1, other=trips, by=("dest", "origin"), columns=["x"])
+    for other, by in [
+        (trips, (trips.dest, trips.origin)),
+        (trips.iloc[:, ::2], ("dest", "origin")),
+    ]:
+        assert trips.dist.nearest(1, other=other, by=by, columns=["x"])["j"].tolist() == [1, 2, 0]
+
+
+def test_an_index_keeps_its_window_for_keys_in_an_array():
+    index = chunkdist.index(pd.DataFrame({"x": [0, 1, 2.0, 3], "t": range(4)}), exclude={"t": 1})
+    assert index.nearest([[1.0]], 2, exclude=np.array([1])).indices.tolist() == [[3, -1]]
+
+
+def test_a_window_allows_for_rounding_but_not_for_the_next_integer():
+    x = np.arange(100.0)
+    assert pd.DataFrame({"x": x, "t": 2000 + x / 10}).dist.within(1, exclude={"t": 0.1}).empty
+    far = pd.DataFrame({"x": [0.0, 1], "t": [0, 10**12 + 1]})
+    assert len(far.dist.within(1, exclude={"t": 10**12})) == 1
+
+
+def test_keys_that_say_nothing():
+    x = SPREAD[["x"]]
+    assert len(x.assign(t=np.nan).dist.nearest(1, exclude={"t": 3})) == 4
+    assert chunkdist.index(SPREAD[["x", "id"]], by="id").nearest(x.assign(id=0.0)[:0], 1).empty
+    counts = x.assign(w="-").dist.count_within(0, other=x.assign(w=2.0), weights="w")
+    assert counts.tolist() == [2] * 4
+
+
+@pytest.mark.parametrize("by", [[[1, 0, 0, 1], [5, 6, 6, 5]], [[1, 5], [0, 6], [0, 6], [1, 5]]])
+def test_keys_as_nested_lists(by):
+    assert SPREAD[["x"]].dist.nearest(1, by=by)["j"].tolist() == [3, 2, 1, 0]

@@ -156,3 +156,8 @@ def test_summaries_to_disk(by, tmp_path):
 def test_bad_input_is_named(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call(normal(5, 3))
+
+
+def test_a_silhouette_whose_distances_overflow():
+    x = np.float32([[0], [1], [1e20], [1.0001e20]])
+    assert chunkdist.silhouette(x, [0, 0, 1, 1], "sqeuclidean").tolist() == [1, 1, 1, 1]

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import dask.dataframe as dd
@@ -128,14 +128,15 @@ def _table(result: dd.DataFrame, progress: bool | None) -> pd.DataFrame:
 
 def _labels(array: Any, dims: Sequence[Any]) -> pd.MultiIndex:
     """The labels along each dimension: its index, else its other coordinates, else positions."""
-    axes = []
-    for dim in dims:
-        others = [c for c in array.coords.values() if c.dims == (dim,)]
-        if dim in array.indexes or not others:
-            axes.append(array.get_index(dim).to_flat_index())
-        else:
-            axes.append(pd.Index([*zip(*(c.values.tolist() for c in others))]).to_flat_index())
-    return pd.MultiIndex.from_product(axes, names=dims)
+    shape = [array.sizes[dim] for dim in dims]
+    names, levels = list[Hashable](), list[pd.Index]()
+    for dim, at in zip(dims, np.indices(shape).reshape(len(dims), -1)):
+        own = {name: c.to_index() for name, c in array.coords.items() if c.dims == (dim,)}
+        if dim in array.indexes or not own:
+            own = {dim: array.get_index(dim).to_flat_index()}
+        names += own
+        levels += [labels[at] for labels in own.values()]
+    return pd.MultiIndex.from_arrays(levels, names=names)
 
 
 def _matrix(result: Any, progress: bool | None) -> pd.DataFrame:
@@ -144,8 +145,9 @@ def _matrix(result: Any, progress: bool | None) -> pd.DataFrame:
     (values,) = _arrays([result.data], progress)
     across = [dim for dim in result.dims[1:] if str(dim).endswith("_other")]
     rows = _labels(result, result.dims[: result.ndim - len(across)])
-    columns = _labels(result, across)
-    names = [label if label[1:] else label[0] for label in columns] if across else [result.name]
+    names = [result.name]
+    if across:
+        names = [label if label[1:] else label[0] for label in _labels(result, across)]
     table = pd.DataFrame(values.reshape(len(rows), -1), rows, pd.Index(names, tupleize_cols=False))
     return table.reset_index(allow_duplicates=True)
 

@@ -52,6 +52,7 @@ def unwrap_all(data: Data, other: "Data | None", selection: Selection) -> list[T
     def both(selection: Selection) -> list[Table]:
         own, theirs = selection.for_two(data, other)
         first = unwrap(data, own)
+        first = replace(first, keys={r: key for r, key in first.keys.items() if r != "weights"})
         return [first, unwrap(other, replace(theirs, first=first, may_be_for_other=True))]
 
     tables = both(selection)

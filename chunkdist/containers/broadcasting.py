@@ -47,9 +47,7 @@ def _broadcast(data: Xarray, other: Xarray, feature_dims: list[Hashable]) -> tup
     own, theirs = (
         {d: n for d, n in x.sizes.items() if d not in feature_dims} for x in (data, other)
     )
-    # Rows of one shape under other names, such as site and station, go together by position.
-    is_renamed = own.keys().isdisjoint(theirs) and [*own.values()] == [*theirs.values()]
-    if own.keys() == theirs.keys() or is_renamed:
+    if own.keys() == theirs.keys():
         return data, other
     if unequal := [dim for dim in own if theirs.get(dim, own[dim]) != own[dim]]:
         raise ValueError(f"paired needs equal lengths along {unequal[0]!r}. Align the two first.")

@@ -18,6 +18,7 @@ from chunkdist.containers.results import BlockTables
 from chunkdist.containers.selection import Selection, key_names, names_in, require_names
 from chunkdist.containers.table import Axis, MatrixSide, Table
 from chunkdist.containers.types import Array, ColumnResult, Frame, MatrixResult, StatisticResult
+from chunkdist.rows.labels import is_row_number
 from chunkdist.rows.source import Source
 from chunkdist.runtime.collections import partitions_of
 
@@ -173,16 +174,27 @@ def _given_key(frame: Frame, role: str, selection: Selection) -> Key:
     key = Key.given(role, given)
     if key.index is None or selection.between_columns or (label and key.index.name == label):
         return key
-    if isinstance(frame, pd.DataFrame):
-        return replace(key, words=key.in_order_of(role, frame.index, len(frame)), index=None)
-    if is_dask_collection(given) and not partitions_of(given).are_shuffled:
-        return replace(key, index=None)
-    if label in frame.columns:
-        raise ValueError(
-            f"{role}= is a Series, but the rows are named by label={label!r} and not by its index. "
-            "Make it a column of the DataFrame, or pass it as an array in the order of the rows."
-        )
-    return key
+    if not isinstance(frame, pd.DataFrame):
+        is_shuffled = partitions_of(frame).are_shuffled
+        is_key_shuffled = is_dask_collection(given) and partitions_of(given).are_shuffled
+        lacks_labels = key.index.has_duplicates or (is_key_shuffled and is_row_number(key.index))
+        if (is_shuffled and label in frame.columns) or (
+            lacks_labels and (is_shuffled or is_key_shuffled)
+        ):
+            raise _cannot_match(role, "after a shuffle, merge or sort its index cannot match it")
+        if is_shuffled:  # Only pass 1 shows the order of the rows.
+            return key
+    index = frame.index if isinstance(frame, pd.DataFrame) else frame.index.compute()
+    restarts = index.has_duplicates and not index.equals(key.index)
+    if restarts and is_dask_collection(frame) and is_row_number(key.index) and not index.name:
+        raise _cannot_match(role, "the DataFrame's row numbers repeat, so they cannot match it")
+    return replace(key, words=key.in_order_of(role, index, len(index)), index=None)
+
+
+def _cannot_match(role: str, reason: str) -> ValueError:
+    return ValueError(
+        f"{role}= is a Series, and {reason} with the rows. Make it a column of the DataFrame."
+    )
 
 
 def _key(frame: Frame, role: str, selection: Selection, samples: Axis) -> Key:

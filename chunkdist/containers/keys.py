@@ -24,14 +24,17 @@ from pandas.util import hash_array
 from chunkdist.containers.arrow import from_arrow
 from chunkdist.containers.features import OBJECT_KINDS, REAL, spelling
 from chunkdist.containers.matching import listing, positions_of
+from chunkdist.rows.labels import is_row_number
 
 KeyKind = str
-"""As messages put it: "numbers", "text", "dates" and so on; or "any" if that is not known."""
+"""As messages put it: "numbers", "text", "dates" and so on; or one of `VAGUE_KINDS`."""
+VAGUE_KINDS = ("unknown", "any")  # For no values, and for values of several kinds.
 STANDARD_CALENDARS = (None, "standard", "gregorian", "proleptic_gregorian")
 COMPOSITE_ROLES = ("by", "labels")
 """Their columns only ever count together, and so become one word."""
 HASH_KEYS = ("chunkdist-keys-1", "chunkdist-keys-2")
 HALF_A_NANOSECOND = 5e-10
+ROUNDING = 1e-9  # So that 0.8 and 0.7 are within a window of 0.1. Whole numbers stay exact.
 MISSING = complex(np.nan, np.nan)
 
 
@@ -55,8 +58,10 @@ class Key:
     def given(cls, role: str, values: Any) -> "Key":
         """From one key for each row, or several."""
         values = values.compute() if hasattr(values, "compute") else values
-        first = values[0] if isinstance(values, list) and values else values
-        is_labelled = isinstance(first, pd.Series | pd.DataFrame)
+        if hasattr(values, "to_pandas") and getattr(values, "indexes", None):  # A DataArray.
+            values = values.to_pandas()
+        parts = values if isinstance(values, list) else [values]
+        is_labelled = any(isinstance(each, pd.Series | pd.DataFrame) for each in parts)
         frame = _as_frame(role, values)
         columns = [column for _, column in frame.items()]
         key = cls.of(role, [role] * len(columns), columns)
@@ -82,6 +87,10 @@ class Key:
         return self.words
 
 
+def _is_column(value: object) -> bool:
+    return isinstance(value, list) or bool(getattr(value, "ndim", 0))
+
+
 def _as_frame(role: str, values: Any) -> pd.DataFrame:
     values = from_arrow(pa.chunked_array([values]) if isinstance(values, pa.Array) else values)
     if isinstance(values, np.ma.MaskedArray):
@@ -90,14 +99,20 @@ def _as_frame(role: str, values: Any) -> pd.DataFrame:
         raise TypeError(f"{role}={values!r} is not allowed. Give one key for each row.")
     if isinstance(values, pd.MultiIndex):
         return values.to_frame(index=False, allow_duplicates=True)
-    if isinstance(values, list) and values and all(getattr(each, "ndim", 0) for each in values):
+    if isinstance(values, list) and values and all(map(_is_column, values)):
+        if isinstance(values[0], list) and len(values) > len(values[0]):  # A list for each row.
+            return pd.DataFrame(values, dtype=object)
         if len({*map(len, values)}) > 1:
             raise ValueError(
                 f"The arrays in {role}= differ in length. Give each a key for each row."
             )
         columns = [_as_frame(role, each) for each in values]
-        if not all(each.index.equals(columns[0].index) for each in columns):
-            raise ValueError(f"The Series in {role}= differ in their index. Give them as columns.")
+        indexes = [each.index for each in values if isinstance(each, pd.Series | pd.DataFrame)]
+        is_mixed = len(indexes) < len(values) and not all(map(is_row_number, indexes))
+        if is_mixed or not all(each.equals(indexes[0]) for each in indexes):
+            raise ValueError(
+                f"The Series and arrays in {role}= differ in their index. Give them as columns."
+            )
         return pd.concat(columns, axis=1)
     return (
         pd.DataFrame(values) if getattr(values, "ndim", 1) == 2 else _as_series(values).to_frame()
@@ -123,7 +138,7 @@ def _distinct(values: pd.Series) -> tuple[np.ndarray, pd.Index]:
 
 def _kind(distinct: pd.Index) -> KeyKind:
     if not len(distinct):
-        return "any"
+        return "unknown"
     kind = OBJECT_KINDS.get(infer_dtype(distinct))
     if (calendar := getattr(distinct[0], "calendar", None)) not in STANDARD_CALENDARS:
         return f"dates of the {calendar} calendar"
@@ -135,9 +150,9 @@ def _kind(distinct: pd.Index) -> KeyKind:
 
 
 def kind_of(values: pd.Series) -> KeyKind:
-    """`values` need be only some of a column's, or none if its type says enough."""
+    """`values` need be only some of a column's."""
     if values.dtype.kind in "biuf":
-        return "any" if len(values) and values.isna().all() else "numbers"
+        return "unknown" if values.isna().all() else "numbers"
     return _kind(_distinct(values)[1])
 
 
@@ -182,7 +197,7 @@ def _words(values: pd.Series) -> np.ndarray:
         words = _number_words(distinct.to_numpy())
     elif kind == "text":
         words = _text_words(distinct.to_numpy(object))
-    elif kind != "any":
+    elif kind not in VAGUE_KINDS:
         words = _time_words(distinct, kind)
     else:  # Each value gets the word that it would have in a column of its own kind.
         objects = distinct.to_numpy(object)
@@ -203,6 +218,10 @@ def words_of(role: str, columns: Sequence[pd.Series]) -> np.ndarray:
     return np.where(np.isnan(words).any(axis=1), MISSING, _hash_words(*hashes))[:, None]
 
 
+def clearest(kinds: Sequence[KeyKind]) -> KeyKind:
+    return max(kinds, key=lambda kind: (kind not in VAGUE_KINDS, kind != "unknown"))
+
+
 def require_matching(role: str, own: Key, theirs: Key) -> None:
     if len(own.kinds) != len(theirs.kinds):
         raise ValueError(
@@ -210,7 +229,7 @@ def require_matching(role: str, own: Key, theirs: Key) -> None:
             "for the other. Give both as many."
         )
     for name, one, other in zip(own.names, own.kinds, theirs.kinds):
-        if one != other and "any" not in (one, other):
+        if one != other and one not in VAGUE_KINDS and other not in VAGUE_KINDS:
             raise TypeError(
                 f"The key {name!r} holds {one} in one input and {other} in the other, which can "
                 "never be equal. Give both the same type."
@@ -222,6 +241,8 @@ def window(name: Hashable, kind: KeyKind, size: Any) -> float:
     is_number = isinstance(size, Real) and not isinstance(size, bool | np.timedelta64)
     if is_number and size == 0:
         return 0
+    if kind == "unknown":  # No key is there, so any window will do.
+        return 0
     if kind in ("text", "any"):
         raise TypeError(
             f"exclude= has a window for {name!r}, which holds text or mixed values, and those are "
@@ -229,7 +250,7 @@ def window(name: Hashable, kind: KeyKind, size: Any) -> float:
         )
     if kind == "numbers":
         if is_number and size > 0:
-            return float(size)
+            return float(size) + min(float(size) * ROUNDING, 0.25)
         raise ValueError(f"{name!r} holds numbers, so give a window from 0 up, not {size!r}.")
     try:
         span = pd.NaT if is_number or str(size).isdigit() else pd.Timedelta(size)

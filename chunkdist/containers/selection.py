@@ -52,7 +52,7 @@ class Selection:
                 theirs[role] = given
                 if _are_among([given], names_in(data))[0]:  # So that it is no feature here either.
                     own[role] = given
-            elif _is_one_for_each(given, data):
+            elif _is_one_for_each(role, given, data, other):
                 own[role], theirs[role] = given
             elif key_names(role, given, names_in(data)) is not None:
                 own[role] = theirs[role] = given
@@ -138,11 +138,17 @@ def _are_among(names: Any, available: Collection[Hashable]) -> list[bool]:
     return [isinstance(n, Hashable) and not getattr(n, "ndim", 0) and n in available for n in names]
 
 
-def _is_one_for_each(given: Any, data: object) -> bool:
-    if not isinstance(given, tuple) or len(given) != 2:
+def _is_one_for_each(role: str, given: Any, data: object, other: object) -> bool:
+    if not isinstance(given, tuple) or len(given) != 2 or _are_among([given], names_in(data))[0]:
         return False
-    is_name, *are_names = _are_among([given, *given], names_in(data))
-    return not is_name and not all(are_names)
+    have_both = all(all(_are_among(given, names_in(each))) for each in (data, other))
+    if have_both and given[0] != given[1]:
+        raise ValueError(
+            f"Both inputs have both columns of {role}={given!r}, so it is unclear. For one key of "
+            f"two columns, give a list. For one on each side, give the columns themselves, as in "
+            f"{role}=(data[{given[0]!r}], other[{given[1]!r}])."
+        )
+    return True
 
 
 def key_names(role: str, given: Any, available: list[Hashable]) -> list[Hashable] | None:

@@ -60,6 +60,15 @@ class Axis:
         coords = {name: each for name, each in self.coords.items() if set(each.dims) <= set(dims)}
         return Axis(dims, self.known_shape[count:], None, coords)
 
+    def with_labels(self, labels: pd.Index) -> "Axis":
+        """Along its first dimension alone. If it had coordinates, they become the only one."""
+        dims, coords = self.dims[:1], {}
+        if self.coords:
+            import xarray as xr
+
+            coords[dims[0]] = xr.Variable(dims, labels.to_flat_index())
+        return Axis(dims, (len(labels),), labels, coords)
+
     def name(self, position: int | np.integer) -> str:
         return repr(int(position) if self.index is None else self.index[[position]].tolist()[0])
 

@@ -36,7 +36,11 @@ def jit_inline(function: F) -> F:
 
     Python cannot call it: the code for that would take longer to compile than the helper does.
     """
-    options = OPTIONS | {"forceinline": True, "_nrt": False, "no_cpython_wrapper": True}
+    options: dict[str, Any] = OPTIONS | {
+        "forceinline": True,
+        "_nrt": False,
+        "no_cpython_wrapper": True,
+    }
     return cast(F, numba.njit(**options)(function))
 
 

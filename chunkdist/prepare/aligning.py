@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from chunkdist.containers.matching import joint_labels, positions_of
-from chunkdist.containers.table import Axis, Table, matching
+from chunkdist.containers.table import Table, matching
 from chunkdist.kernels.numerics import FLOAT32, FLOAT64
 from chunkdist.metrics.haversine import place_names
 from chunkdist.prepare.fingerprint import fingerprint
@@ -175,7 +175,7 @@ def _reindexed(
     at = positions_of(labels, old.index)
     values = values.take(at, axis)
     values.swapaxes(0, axis)[at < 0] = np.nan
-    new, nominal = Axis(old.dims[:1], (len(labels),), labels), table.nominal
+    new, nominal = old.with_labels(labels), table.nominal
     table = replace(table.in_memory(values), is_chunked=table.is_chunked)
     if not axis:
         return replace(table, samples=new)

@@ -8,7 +8,7 @@ import numpy as np
 from chunkdist.containers.matching import listing
 from chunkdist.metrics import Settings
 from chunkdist.metrics.angular import Cosine
-from chunkdist.metrics.haversine import names_say_which
+from chunkdist.metrics.haversine import names_say_which, place_names
 from chunkdist.prepare.inputs import Input
 from chunkdist.prepare.request import Request
 from chunkdist.prepare.survey import Survey
@@ -107,11 +107,19 @@ def warn_of_rows_left_out(
         warn(f"{' and '.join(counts)} are left out of the {use}.{remedy}")
 
 
-def warn_of_guessed_places(request: Request, settings: Settings) -> None:
-    if request.metric.family.columns != "places" or request.fitted or settings.names is None:
+def warn_of_guessed_places(request: Request, settings: Settings, inputs: list[Input]) -> None:
+    if request.metric.family.columns != "places" or settings.names is None:
         return
     first, second = names = settings.names.tolist()
-    if all(isinstance(name, str) for name in names) and not names_say_which(first, second):
+    if (found := place_names(names)) and found[0] == second:
+        for each in inputs:
+            if each.table.features.index is None:
+                warn(
+                    f"{each.name} has no column names, so {request.metric.name} takes its columns "
+                    f"for {first!r} and {second!r}, in that order. Name them to be sure."
+                )
+    is_text = all(isinstance(name, str) for name in names)
+    if is_text and not request.fitted and not names_say_which(first, second):
         warn(
             f"{request.metric.name} takes {first!r} for the latitude and {second!r} for the "
             "longitude, by their order. Name them 'lat' and 'lon' to be sure."

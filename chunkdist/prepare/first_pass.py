@@ -156,7 +156,7 @@ def read_inputs(
     sizes = sizes_for(request, settings, runner.budget)
     if request.verb.pairs_by_label:
         inputs = aligning.with_samples_matched(request, inputs, loader)
-    inputs = [keys.with_own_keys(each, loader.scratch, runner.budget) for each in inputs]
+    inputs = [keys.with_own_keys(each, loader.scratch, runner) for each in inputs]
     if any(is_staged(rows) for each in inputs for rows in (each.source_rows, each.rows)):
         loader.scratch.require_shared()
     else:
@@ -175,7 +175,7 @@ def read_inputs(
 def _check(
     request: Request, settings: Settings, sizes: Sizes, inputs: list[Input], runner: Runner
 ) -> None:
-    checks.warn_of_guessed_places(request, settings)
+    checks.warn_of_guessed_places(request, settings, inputs)
     for each in inputs:
         checks.refuse_bad_values(request, settings, each, runner)
     if not (request.fitted and request.verb.scores_against_fit):  # The model stands for `other`.

@@ -52,4 +52,6 @@ class Corpus:
     """An index's rows, in memory, and what searches have made of them so far."""
 
     input: Input
+    windows: tuple[float, ...]
+    """Of its ``exclude=``."""
     prepared: Memo = field(default_factory=Memo)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from chunkdist.containers.keys import require_matching, window
+from chunkdist.containers.keys import clearest, require_matching, window
 from chunkdist.containers.table import Table
 from chunkdist.prepare.inputs import Input
 from chunkdist.prepare.request import Request
@@ -22,9 +22,11 @@ def windows(request: Request, tables: list[Table]) -> tuple[float, ...]:
     """For each key of ``exclude=``, how close two rows have to be in it to be kept apart."""
     given = request.options.exclude
     keys = [t.keys["exclude"] for t in tables if "exclude" in t.keys]
+    if request.corpus and keys and not keys[0].is_named:  # Arrays cannot say their windows.
+        return request.corpus.windows
     if not isinstance(given, Mapping):
         return (0.0,) * len(keys[0].names) if keys else ()
-    kinds = [max(both, key=lambda kind: kind != "any") for both in zip(*(k.kinds for k in keys))]
+    kinds = [*map(clearest, zip(*(key.kinds for key in keys)))]
     return tuple(window(name, kind, given[name]) for name, kind in zip(keys[0].names, kinds))
 
 
@@ -33,7 +35,10 @@ def refuse_unfit(request: Request, tables: list[Table]) -> None:
     for role in tables[0].keys.keys() & tables[-1].keys.keys():
         require_matching(role, tables[0].keys[role], tables[-1].keys[role])
     windows(request, tables)
-    if (weights := tables[-1].keys.get("weights")) and weights.kinds != ["numbers"]:
+    if (weights := tables[-1].keys.get("weights")) and weights.kinds not in (
+        ["numbers"],
+        ["unknown"],
+    ):
         raise TypeError(
             f"weights= holds {' and '.join(weights.kinds)}. Give one number for each row."
         )
@@ -53,19 +58,21 @@ def sendable(values: np.ndarray, scratch: Scratch, budget: Budget) -> Rows:
     return staged_here(rows, scratch)
 
 
-def with_own_keys(each: Input, scratch: Scratch, budget: Budget) -> Input:
+def with_own_keys(each: Input, scratch: Scratch, runner: Runner) -> Input:
     """With the keys that are in this process."""
     keys = {}
     for role, key in each.table.keys.items():
         if role in each.rows.keys:
             continue
-        is_empty = key.words is None  # A dask DataFrame with no rows gave none.
-        words = (
-            np.empty((0, 1), WORD)
-            if is_empty
-            else key.in_order_of(role, each.table.samples.index, len(each.rows))
-        )
-        keys[role] = sendable(words, scratch, budget)
+        labels = each.table.samples.index
+        if labels is None and key.index is not None and each.rows.label_type:
+            read = Call(Rows.labels, each.rows.only_labels().deferred())
+            labels = runner.run([read], "Keys")[0]
+        if key.words is None:  # A dask DataFrame with no rows gave none.
+            words = np.empty((0, 1), WORD)
+        else:
+            words = key.in_order_of(role, labels, len(each.rows))
+        keys[role] = sendable(words, scratch, runner.budget)
     return replace(each, keys=keys) if keys else each
 
 

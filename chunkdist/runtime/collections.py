@@ -13,7 +13,7 @@ from dask.blockwise import blockwise
 from dask.core import get_dependencies, toposort
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import Task, TaskRef
+from dask.task_spec import Alias, Task, TaskRef
 from dask.utils import key_split
 from distributed import Future
 
@@ -46,6 +46,8 @@ def refuse_array_query_planning() -> None:
 
 
 def _source_graph(tasks: Graph) -> SourceGraph:
+    # dask's from_delayed makes aliases that do not know their own keys, which fusing relies on.
+    tasks |= {key: Alias(key, task) for key, task in tasks.items() if isinstance(task, Alias)}
     if client := active_client():
         # A DataFrame's graph only names its futures, which alone keep their data on the cluster.
         named = {key for task in tasks.values() for key in getattr(task, "dependencies", ())}
@@ -192,4 +194,5 @@ def lazy_frame(
     partitions = [Delayed(call.key, graph_of([call])) for call in calls]
     # Tuples are labels too. The setting is global, so overlapping changes would make it stick.
     with _CONFIGURING, dask.config.set({"dataframe.convert-string": False}):
-        return dd.from_delayed(partitions, empty, divisions, verify_meta=False)
+        # Without verify_meta, dask makes aliases on which its arrays fail.
+        return dd.from_delayed(partitions, empty, divisions, verify_meta=True)

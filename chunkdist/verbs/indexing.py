@@ -14,6 +14,7 @@ from chunkdist.metrics import FittedMetric, MetricLike
 from chunkdist.prepare.first_pass import run
 from chunkdist.prepare.inputs import Corpus, Input
 from chunkdist.prepare.job import Job
+from chunkdist.prepare.keys import windows
 from chunkdist.prepare.request import (
     PARAMETER_OWNERS,
     Between,
@@ -173,7 +174,7 @@ def _in_memory(job: Job) -> Input:
 
 
 def _index(job: Job) -> Index:
-    options, corpus = job.options, Corpus(_in_memory(job))
+    options, corpus = job.options, Corpus(_in_memory(job), windows(job.request, [job.x.table]))
     defaults = {name: getattr(options, name) for name in INHERITED}
     for role, given in options.keys.items():
         if corpus.input.table.keys[role].is_named:

@@ -30,7 +30,6 @@ from chunkdist.prepare.request import (
     Shrinkage,
     Size,
     Verb,
-    whole_number,
 )
 from chunkdist.storage.location import PathLike, StorageOptions
 from chunkdist.tiles.edges import Edges
@@ -166,7 +165,8 @@ def nearest(
     1  1  0      b      a       1.0     1
     2  2  1      c      b       4.0     1
     """
-    whole_number("k", k)
+    if k is None:
+        raise ValueError("k=None is not allowed. Give a whole number from 1 up.")
     return run(Request.of(NEAREST, locals())).result
 
 

@@ -106,9 +106,12 @@ def _silhouette(job: Job) -> "ColumnResult | Frame":
             means = totals / counts
             inside, means[own] = means[own], np.nan
             outside = np.fmin.reduce(means)
-            ratio = (outside - inside) / np.maximum(inside, outside)
+            gain = outside - inside
+            ratio = gain / np.maximum(inside, outside)
         # As in scikit-learn, a row that is alone in its cluster, or at 0 from all, scores 0.
-        scores[at] = np.where(np.isnan(outside), np.nan, np.nan_to_num(ratio))
+        is_zero = ~np.isnan(outside) & (np.isnan(inside) | ((inside == 0) & (outside == 0)))
+        is_beyond_range = np.isinf(gain)
+        scores[at] = np.select([is_zero, is_beyond_range], [0, np.sign(gain)], ratio)
 
     searcher(job, SumByLabel(int(labels.max()) + 1), rows=rows).each_part(score)
     return column_of(job, "silhouette", scores)
