@@ -1,8 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+INSTALL ?= $(BIN)/python -m pip install
+NOTEBOOKS = $(wildcard notebooks/*.ipynb)
 
-.PHONY: demo test lint notebooks benchmarks
+.PHONY: demo test lint notebooks benchmarks $(NOTEBOOKS)
 
 demo: $(VENV)/.sklearn
 	$(BIN)/python docs/demo.py
@@ -16,9 +18,10 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 
 # Saves each notebook with its output. SMALL=1 runs them on less data, and saves nothing.
-notebooks: $(VENV)/.dev
+notebooks: $(NOTEBOOKS)
+$(NOTEBOOKS): $(VENV)/.dev
 	CHUNKDIST_SMALL=$(SMALL) PATH="$(abspath $(BIN)):$$PATH" \
-		$(BIN)/jupyter-execute $(if $(SMALL),,--inplace) notebooks/*.ipynb
+		$(BIN)/jupyter-execute $(if $(SMALL),,--inplace) $@
 
 benchmarks: $(VENV)/.bench
 	$(BIN)/python benchmarks/speed.py
@@ -28,5 +31,5 @@ benchmarks: $(VENV)/.bench
 # One stamp for each extra that has been installed.
 $(VENV)/.%: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --no-compile --editable ".[$*]"
+	$(INSTALL) --quiet --editable ".[$*]"
 	touch $@

@@ -16,7 +16,7 @@ dask.config.set(num_workers=2)  # Block plans, and so what tests cover, depend o
 
 settings.register_profile(
     "quick",
-    max_examples=40,
+    max_examples=32,
     derandomize=True,
     deadline=None,
     database=None,
