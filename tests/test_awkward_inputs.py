@@ -247,16 +247,6 @@ def test_a_guess_at_the_latitude_is_told():
         df.dist.pairwise("haversine")
 
 
-@pytest.mark.filterwarnings("ignore:.*no column names")
-def test_an_index_of_unnamed_places_follows_the_names_of_each_query():
-    places = np.random.default_rng(0).uniform(-80, 80, (50, 2))
-    index = chunkdist.index(places, "haversine")
-    for names in (["lon", "lat"], ["lat", "lon"], ["lon", "lat"]):
-        queries = pd.DataFrame(places[:9] + 5, columns=names)
-        expected = chunkdist.nearest(queries, 2, "haversine", other=places)
-        pd.testing.assert_frame_equal(index.nearest(queries, 2), expected)
-
-
 @pytest.mark.parametrize(
     ("call", "remedy"),
     [

@@ -134,6 +134,22 @@ def test_near_pairs_are_found_anywhere_in_a_tile(rows, columns, features, name, 
     assert not got[np.arange(0, rows, 3), twins[::3]].any()
 
 
+@pytest.mark.parametrize("features", [2, 150])
+def test_jensenshannon_around_the_repair_threshold(features):
+    spreads = np.geomspace(1e-4, 1, 10)[:, None]
+    x = np.exp(normal(1, features) + spreads * normal(10, features, 1))
+    assert_true_values(chunkdist.pairwise(x, "jensenshannon"), x, "jensenshannon")
+
+
+@pytest.mark.parametrize("name", ["canberra", "braycurtis"])
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_sums_of_the_largest_numbers(name, dtype):
+    x = np.array([[0.9, -0.8, 0], [0.7, 0.9, 0.6], [1e-30, 0, 0.9], [0, 1e-20, 0]], dtype)
+    x *= np.finfo(dtype).max
+    for w in (None, np.array([0, 1, 0.5])):
+        assert_true_values(chunkdist.pairwise(x, name, w=w), x, name, w=w)
+
+
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 @pytest.mark.parametrize("spread", [1e-1, 3e-2, 1e-2, 1e-3, 1e-5])
 def test_clusters_around_the_repair_threshold(spread, dtype):

@@ -3,14 +3,20 @@
 from collections.abc import Iterator
 
 import numpy as np
+from scipy import special
 
+from chunkdist.kernels import reduce
+from chunkdist.kernels.elementwise import Finish
+from chunkdist.kernels.endings import Trusted
 from chunkdist.kernels.formula import Operand
-from chunkdist.kernels.numerics import ratio
+from chunkdist.kernels.numerics import FLOAT64, ratio
 from chunkdist.metrics.batch import Batch, Pairs, Sums, shared_features
 from chunkdist.metrics.definition import Metric
 from chunkdist.metrics.kernel import Domain, Settings, TermKernel
-from chunkdist.metrics.minkowski import Euclidean, PowerSum
+from chunkdist.metrics.minkowski import TOLERANCE, Euclidean, PowerSum
+from chunkdist.metrics.products import SLACK
 
+UNIT_ROUNDOFF = 2.0**-53
 NOT_NEGATIVE = "compares proportions, which are not negative"
 
 
@@ -26,6 +32,25 @@ def divergence(p: Operand, q: Operand) -> Operand:
     for n in range(6, 0, -1):
         series = (series + 1 / (2 * n * (2 * n - 1))) * t2
     return np.where((t2 < 0.005) | (larger < 1e-290), total * series, direct) * 0.5
+
+
+def _mixture_entropy(p: Operand, q: Operand) -> Operand:
+    """Summed, it is twice the divergence plus both rows' entropies. It takes one logarithm."""
+    total = p + q
+    return -total * np.log(np.maximum(total * 0.5, 1e-300))
+
+
+def _from_entropies(mixture: Operand, u_entropy: Operand, v_entropy: Operand) -> Operand:
+    return np.sqrt((mixture - (u_entropy + v_entropy)) * 0.5)
+
+
+def _entropies(batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's, and its floor: below two rows' floors, added, too many digits cancel."""
+    if "entropies" not in batch.cache:
+        entropies = special.entr(batch.rows).sum(axis=1)
+        error = (reduce.roundings(batch.rows.shape[1]) + SLACK) * UNIT_ROUNDOFF * (entropies + 1)
+        batch.cache["entropies"] = entropies, entropies + error / TOLERANCE[FLOAT64]
+    return batch.cache["entropies"]
 
 
 def _proportions(values: np.ndarray) -> np.ndarray:
@@ -62,6 +87,16 @@ class JensenShannon(TermKernel):
             shared = super().sum_features(self.prepare(u), self.prepare(v), (each, each))
             sums.totals[0][places] = shared.totals[0]
         return sums
+
+    def write_tile(self, x: Batch, y: Batch, out: np.ndarray) -> None:
+        if self.has_gaps_to_omit(x, y):
+            super().write_tile(x, y, out)
+            return
+        (down, x_floor), (across, y_floor) = _entropies(x), _entropies(y)
+        trusted = Trusted(x_floor, y_floor, np.float64(np.inf))
+        finish = Finish(_from_entropies, self.metric.bounds)
+        mixtures = self.reduction(_mixture_entropy, np.add, x, y)
+        self.mend(x, y, mixtures.finish(trusted, finish, out, down[:, None], across), out)
 
 
 class _EuclideanComposition(Euclidean):

@@ -16,23 +16,10 @@ from chunkdist.metrics.haversine import Haversine
 MetricLike = str | Metric | RowFunction
 
 
-def _canberra(u: Operand, v: Operand) -> Operand:
-    half = np.where(np.abs(u) > 1, 0.5, 1)  # So that |u| + |v| cannot overflow.
-    u, v = u * half, v * half
-    size = np.abs(u) + np.abs(v)
-    return np.abs(u - v) / np.where(size == 0, 1, size)
-
-
-def _braycurtis(u: Operand, v: Operand) -> tuple[Operand, ...]:
-    """Each sum twice: the scaled pair stands in if the plain one overflows."""
-    apart, together = np.abs(u * 0.5 - v * 0.5), np.abs(u * 0.5 + v * 0.5)
-    return apart, together, apart * 2.0**-64, together * 2.0**-64
-
-
 def _quotient(
     apart: Operand, together: Operand, small_apart: Operand, small_together: Operand
 ) -> Operand:
-    huge = apart + together == np.inf
+    huge = ~(apart + together < np.inf)  # With a weight of 0, an overflow gives NaN.
     apart, together = np.where(huge, small_apart, apart), np.where(huge, small_together, together)
     return np.where(apart == 0, 0, apart / together)
 
@@ -80,9 +67,10 @@ METRICS = [
     _norm("sqeuclidean", family=minkowski.SquaredEuclidean, formula="Σ w·(u−v)²"),
     _norm("seuclidean", family=minkowski.Standardized, formula="√Σ (u−v)²/V"),
     _norm("mahalanobis", family=minkowski.Mahalanobis, formula="√((u−v)ᵀ VI (u−v))"),
-    BuiltIn("canberra", term=_canberra, float32=True, formula="Σ w·|u−v| / (|u|+|v|)"),
-    BuiltIn("braycurtis", term=_braycurtis, finish=_quotient, total="ratio",
-            formula="Σ w·|u−v| / Σ w·|u+v|"),
+    BuiltIn("canberra", family=terms.Canberra, term=terms.canberra, float32=True,
+            formula="Σ w·|u−v| / (|u|+|v|)"),
+    BuiltIn("braycurtis", family=terms.BrayCurtis, term=terms.braycurtis, finish=_quotient,
+            total="ratio", formula="Σ w·|u−v| / Σ w·|u+v|"),
     BuiltIn("hamming", family=terms.Hamming, term=np.not_equal, total="mean", bounds=(0, 1),
             formula="share of features that differ"),
     BuiltIn("dot", family=terms.Dot, term=np.multiply, similarity=True, formula="Σ w·u·v"),

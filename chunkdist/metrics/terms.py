@@ -1,4 +1,4 @@
-"""Metrics that are a plain term, and need just a little more: Gower, Hamming and dot."""
+"""Metrics that are a plain term, and need just a little more."""
 
 import numpy as np
 
@@ -8,6 +8,8 @@ from chunkdist.metrics.batch import Batch, Pairs, Sums, shared_features
 from chunkdist.metrics.definition import Metric
 from chunkdist.metrics.geometry import Geometry
 from chunkdist.metrics.kernel import Settings, TermKernel
+
+SHRINK = 2.0**-64
 
 
 def share_of_range(u: Operand, v: Operand, scale: Operand) -> Operand:
@@ -28,6 +30,46 @@ class Gower(TermKernel):
         half_range = np.where(moments.varies, moments.high / 2 - moments.low / 2, np.inf)
         # Any difference is beyond the range of a feature that was constant.
         self.scale = np.where(nominal, 1, np.where(moments.varies, inverse(half_range) / 2, np.inf))
+
+
+def canberra(u: Operand, v: Operand) -> Operand:
+    size = np.abs(u) + np.abs(v)
+    return np.abs(u - v) / np.where(size == 0, 1, size)
+
+
+def braycurtis(u: Operand, v: Operand) -> tuple[Operand, Operand]:
+    return np.abs(u - v), np.abs(u + v)
+
+
+def _canberra_of_halves(u: Operand, v: Operand) -> Operand:
+    half = np.where(np.abs(u) > 1, 0.5, 1)
+    return canberra(u * half, v * half)
+
+
+def _shrunk_braycurtis(u: Operand, v: Operand) -> tuple[Operand, Operand]:
+    return braycurtis(u * SHRINK, v * SHRINK)
+
+
+class Canberra(TermKernel):
+    def sum_features(self, x: Batch, y: Batch, at: Pairs | None) -> Sums[list[np.ndarray]]:
+        for batch in (x, y):
+            if "largest" not in batch.cache:
+                batch.cache["largest"] = np.fmax.reduce(np.abs(batch.rows), axis=None, initial=0)
+        largest = max(x.cache["largest"], y.cache["largest"])
+        may_overflow = largest > np.finfo(self.arithmetic(x, y)).max / 2  # In |u| + |v|.
+        return self.sum_term(_canberra_of_halves if may_overflow else canberra, np.add, x, y, at)
+
+
+class BrayCurtis(TermKernel):
+    """It has each sum twice. The shrunk pair stands in where the plain one overflows."""
+
+    def sum_features(self, x: Batch, y: Batch, at: Pairs | None) -> Sums[list[np.ndarray]]:
+        sums = super().sum_features(x, y, at)
+        if all(np.isfinite(total).all() for total in sums.totals):
+            sums.totals += [total * SHRINK for total in sums.totals]
+        else:
+            sums.totals += self.sum_term(_shrunk_braycurtis, np.add, x, y, at).totals
+        return sums
 
 
 class Hamming(TermKernel):
