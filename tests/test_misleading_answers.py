@@ -178,6 +178,7 @@ def test_gower_refuses_two_orders_of_the_same_categories():
 
 
 @pytest.mark.parametrize("names", [("a", "flat"), ("north", "plateau")])
+@pytest.mark.filterwarnings("ignore:.*haversine takes")
 def test_a_name_that_only_contains_lat_is_no_latitude(names):
     df = pd.DataFrame([[60.0, 0], [60, 180]], columns=names)
     assert_allclose(df.dist.condensed("haversine"), [np.pi / 3 * 6371.0088])

@@ -96,6 +96,7 @@ def test_a_large_k_does_not_round_near_pairs_to_float32():
 
 @pytest.mark.filterwarnings("ignore:Many values")
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.filterwarnings("ignore:.*haversine takes")
 def test_an_index_gives_what_the_verb_gives(name):
     corpus, queries = (table(suited(normal(n, 6, n), name)) for n in (90, 7))
     index = corpus.dist.index(name)
@@ -146,6 +147,7 @@ def test_an_index_takes_its_keys_in_any_order_and_no_others():
     assert chunkdist.index(np.eye(3), by=[0, 1, 1]).nearest([1, 0, 0], 1, by=1).indices == 1
 
 
+@pytest.mark.filterwarnings("ignore:.*haversine takes")
 def test_an_index_of_unnamed_places_follows_the_queries_names():
     places = pd.DataFrame(normal(3000, 2) * 15, columns=["lon", "lat"])
     expected = places[:50].dist.nearest(2, "haversine", other=places.values)

@@ -74,6 +74,7 @@ def test_too_few_rows():
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.filterwarnings("ignore:.*haversine takes")
 def test_a_fitted_metric_pickles_aligns_and_has_a_kernel(name):
     df = table(suited(normal(30, 14), name))
     metric = pickle.loads(pickle.dumps(df.dist.fit(name)))

@@ -11,7 +11,7 @@ from collections import deque
 import numpy as np
 
 SMALLEST, LARGEST = 2**16, 2**23
-_spare: deque[bytearray] = deque(maxlen=256)  # Holds no more than were ever in use at once.
+_spare: deque[memoryview] = deque(maxlen=256)  # Holds no more than were ever in use at once.
 
 
 def borrow(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -22,9 +22,9 @@ def borrow(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     try:
         memory = _spare.pop()
     except IndexError:
-        memory = bytearray()
+        memory = memoryview(b"")
     if len(memory) < size + 64:
-        memory = bytearray(size + 64)
+        memory = np.empty(size + 64, np.uint8).data  # Pages that are never written cost nothing.
     flat = np.frombuffer(memory, dtype, count, -np.frombuffer(memory, "u1").ctypes.data % 64)
     weakref.finalize(flat, _spare.append, memory).atexit = False
     return flat.reshape(shape)

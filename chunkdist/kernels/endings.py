@@ -1,7 +1,6 @@
 """Check a tile's totals and turn them into values, a strip at a time as they are summed.
 
-Each strip is still in cache. Writing a whole tile's totals out and reading them twice costs a
-third as much again as a product of 128 features.
+Each strip is then still in cache, which a whole tile's totals would not be.
 """
 
 from typing import NamedTuple

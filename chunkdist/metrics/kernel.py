@@ -2,8 +2,8 @@
 
     values → prepare → Batch → sum_features → Sums → merge, across panels → finish → values
 
-`write_tile` does the middle three at once for whole rows. A family of metrics is a subclass.
-It fills in the methods under "Hooks".
+For whole rows, `write_tile` goes from batches to values in one step. A family of metrics is a
+subclass. It fills in the methods under "Hooks".
 """
 
 import copy
