@@ -1,13 +1,25 @@
 """Time several jobs against each other, and print the result as a Markdown table.
 
-Import it before NumPy, which reads a setting that it clears.
+Import it before NumPy and the peers, so that each loads its best BLAS kernels.
 """
 
 import os
 import sys
 import time
 
-os.environ.pop("OPENBLAS_CORETYPE", None)  # It would hold the peers to older kernels.
+# These would hold the peers to older kernels.
+os.environ.pop("OPENBLAS_CORETYPE", None)
+os.environ.pop("OPENBLAS_L2_SIZE", None)
+
+import scipy.linalg  # noqa: F401  Loads the OpenBLAS of NumPy and of scipy, which choose well.
+from llvmlite.binding import get_host_cpu_features
+from threadpoolctl import threadpool_info
+
+# faiss brings an older OpenBLAS, which is three times slower on processors that it does not know.
+if get_host_cpu_features().get("avx512bw"):
+    os.environ["OPENBLAS_CORETYPE"] = "SkylakeX"
+elif get_host_cpu_features().get("avx2"):
+    os.environ["OPENBLAS_CORETYPE"] = "Haswell"
 
 SETTLE = 0.2  # Seconds for the last job's BLAS threads to stop spinning.
 
@@ -51,6 +63,9 @@ def compare(case, ours, **peers):
 
 def run_groups(comparisons, with_own_tables=()):
     """Those that the command line names, or else all."""
+    for library in threadpool_info():
+        if library["internal_api"] == "openblas":
+            print(f"OpenBLAS {library['version']} runs its {library['architecture']} kernels.")
     for group in (*comparisons, *with_own_tables):
         if group.__name__ in sys.argv[1:] or not sys.argv[1:]:
             if group in comparisons:
