@@ -61,9 +61,9 @@ class GridTable(Table):
             found[f"{label}{ending}"] = (
                 at(j) if isinstance(j, np.ndarray) else j.map_blocks(at, meta=meta)
             )
-        if "count" in edges.empty:
+        if "count" in edges.like:
             found["count"] = edges.by_rank("count", k, 0)
-        if "p_value" in edges.empty:
+        if "p_value" in edges.like:
             found["p_value"] = edges.by_rank("p_value", k, np.nan)
         return self._dataset(found, "neighbor")
 
@@ -72,7 +72,7 @@ class GridTable(Table):
 
     def scores(self, tables: BlockTables) -> xr.Dataset:
         numbers = {name: tables.column(name) for name in ("distance", "p_value")}
-        blamed = {"feature": tables.column("feature", object)} if "feature" in tables.empty else {}
+        blamed = {"feature": tables.column("feature", object)} if "feature" in tables.like else {}
         return self._dataset(numbers | {"outlier": tables.column("outlier", bool, False)} | blamed)
 
     def statistic(self, values: np.ndarray) -> xr.DataArray:

@@ -22,8 +22,8 @@ class BlockTables:
     grid: Grid
     tables: list[pd.DataFrame] | list[Call[pd.DataFrame]]
     """Calls, for a lazy result."""
-    empty: pd.DataFrame
-    """One of them with no rows."""
+    like: pd.DataFrame
+    """A table with their columns and types. For a lazy result, it has no rows."""
 
     @property
     def is_lazy(self) -> bool:
@@ -31,17 +31,17 @@ class BlockTables:
 
     def frame(self, divisions: tuple | None = None) -> Frame:
         if self.is_lazy:
-            return lazy_frame(self.tables, self.empty, divisions)
+            return lazy_frame(self.tables, self.like, divisions)
         filled = [table for table in self.tables if len(table)] or self.tables[:1]  # type: ignore[arg-type]
         return pd.concat(filled) if filled[1:] else filled[0]
 
     def column(self, name: str, dtype: DTypeLike | None = None, fill: object = None) -> Array:
-        kind = np.dtype(dtype or self.empty[name].dtype)
+        kind = np.dtype(dtype or self.like[name].dtype)
         return self._array(partial(_column, name, kind, fill), kind)
 
     def by_rank(self, name: str, k: int, fill: float) -> Array:
         """A column of edge tables as an array with one entry for each query and rank."""
-        return self._array(partial(_by_rank, name, k, fill), self.empty[name].dtype, (k,))
+        return self._array(partial(_by_rank, name, k, fill), self.like[name].dtype, (k,))
 
     def _array(self, pick: Pick, dtype: np.dtype, trailing: tuple[int, ...] = ()) -> Array:
         """Laid out as the samples are."""

@@ -168,7 +168,7 @@ class Table:
         return values.reshape(sides[0].axis.size, sides[1].axis.size)
 
     def neighbors(self, edges: BlockTables, name: str, k: int, corpus: Axis) -> NeighborsResult:
-        if "p_value" in edges.empty:  # Two arrays have no place for them.
+        if "p_value" in edges.like:  # Two arrays have no place for them.
             return edges.frame()
         return Neighbors(edges.by_rank(name, k, np.nan), edges.by_rank("j", k, -1))
 

@@ -20,6 +20,7 @@ ROW_RESULT_BYTES = 200  # For one row's results, with the copies made in storing
 LABEL_COPIES = 3  # Of a label in a result: as picked, in the table, and as it is stored.
 SEARCH_TASK_WORK = 2**40  # Terms in a search task: some seconds, which a killed job loses.
 LEAST_TASK_WORK = 2**25  # Terms that make a task worth its cost.
+LEAST_CODED_WORK = 2**27  # The same for products of bytes, which are cheaper.
 LEAST_QUERIES = 2048  # Fewer would spend much of a task on preparing the corpus.
 CORPUS_BATCH_CELLS = 2**22
 SPARSE_CORPUS_BATCH = 2**16
@@ -205,10 +206,14 @@ class Sizes:
         size = self.even(queries, max(1, min(self.batch, most, for_time)), LEAST_QUERIES)
         return self.requested_rows or size
 
-    def corpus_block(self, queries: int, query_blocks: int, corpus: int) -> int:
-        """The corpus is cut if the queries are too few to busy every thread, or tasks too long."""
-        work = self._search_work(queries // query_blocks + PREPARING, corpus)
-        for_threads = min(_divide_up(self.budget.slots, query_blocks), work // LEAST_TASK_WORK)
+    def corpus_block(self, queries: int, query_blocks: int, corpus: int, is_coded: bool) -> int:
+        """The corpus is cut if the queries are too few to busy every thread, or tasks too long.
+
+        One that `is_coded` lies ready as bytes, so that a query is often over before threads start.
+        """
+        work = self._search_work(queries // query_blocks + PREPARING * (not is_coded), corpus)
+        worth_a_task = work // (LEAST_CODED_WORK if is_coded else LEAST_TASK_WORK)
+        for_threads = min(_divide_up(self.budget.slots, query_blocks), worth_a_task)
         return _divide_up(corpus, max(for_threads, work // SEARCH_TASK_WORK, 1))
 
     def _search_work(self, queries: int, corpus: int) -> int:
@@ -247,10 +252,12 @@ class Sizes:
         """For a corpus that stays prepared, and that threads share out for a few queries."""
         if is_tree or self.in_panels:
             return corpus if is_tree else self.batch
-        rows = self.even(corpus, self.batch, 2 * CORPUS_BATCH_CELLS // (self.features + 16) + 1)
-        if (batches := _divide_up(corpus, rows)) > (threads := self.budget.threads):
-            rows = _divide_up(corpus, _divide_up(batches, threads) * threads)  # As many for each.
-        return _divide_up(rows, self.tile) * self.tile
+        # Every batch costs each query some Python, so they are few. While one is prepared, it may
+        # take a task's whole share of memory.
+        worth_a_thread = corpus * (self.features + 16) // (2 * CORPUS_BATCH_CELLS)
+        threads = max(1, min(self.budget.threads, worth_a_thread))
+        batches = _divide_up(corpus, 4 * self.batch * threads) * threads
+        return _divide_up(corpus, batches * self.tile) * self.tile
 
     def holds_prepared(self, rows: int) -> bool:
         """Whether a process's threads can keep this many rows prepared between them."""

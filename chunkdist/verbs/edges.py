@@ -86,13 +86,14 @@ def edges_in_memory(job: Job, is_triangle: bool) -> Edges:
 def edge_tables(job: Job) -> BlockTables:
     search = _search(job, job.is_self and job.options.k is None)
     table = _edge_table(job)
-    empty = table.make(search.reducer.nothing(job.x.rows, job.y.rows), job.x.rows)
     if job.is_lazy:
+        empty = table.make(search.reducer.nothing(job.x.rows, job.y.rows), job.x.rows)
         blocks = search.blocks(result_grid(job, search), is_lazy=True)
         return BlockTables(blocks.grid, [_table(table, blocks, b) for b in blocks.grid], empty)
     _require_room(job, with_details=True)
     whole = Grid(tuple((length,) for length in job.x.table.samples.known_shape))
-    return BlockTables(whole, [table.make(search.in_memory(), job.x.rows)], empty)
+    found = table.make(search.in_memory(), job.x.rows)
+    return BlockTables(whole, [found], like=found)
 
 
 def stored_edges(job: Job) -> Frame:

@@ -4,6 +4,7 @@ import copy
 import inspect
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -57,6 +58,11 @@ OF_THE_CORPUS = {"other": "data", "other_label": "label"} | {
 """Options of a verb that an index has fixed, and what `index` calls them."""
 
 
+@cache
+def _parameters_of(verb: str) -> frozenset[str]:
+    return frozenset(inspect.signature(getattr(neighbors, verb)).parameters)
+
+
 class Index:
     """What `index` returns. Each method gives what its verb gives with ``other=data``.
 
@@ -101,8 +107,7 @@ class Index:
                 f"{name}= is fixed when an index is made. Give it to chunkdist.index, as "
                 f"{OF_THE_CORPUS[name]}=."
             )
-        known = inspect.signature(getattr(neighbors, verb.name)).parameters
-        for name in options.keys() - known.keys():
+        for name in options.keys() - _parameters_of(verb.name):
             raise TypeError(f"Index.{verb.name}() has no option {name!r}.")
         arguments = self._defaults | options | {"data": queries, "metric": self.metric}
         for role in ("by", "exclude"):

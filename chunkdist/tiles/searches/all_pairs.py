@@ -17,6 +17,7 @@ from chunkdist.tiles.batches import Batches
 from chunkdist.tiles.loop import TileLoop
 from chunkdist.tiles.row_sums import CountWithin
 from chunkdist.tiles.schedules import Search, passes_through
+from chunkdist.tiles.screens.products import ProductScreen
 from chunkdist.tiles.searches.base import TITLE, Found, ResultBlocks, Searcher
 from chunkdist.tiles.tilings import ListedTiling, Tiling
 
@@ -77,7 +78,9 @@ class AllPairs(Searcher[Found]):
         if passes_through(corpus, self.sizes):
             cuts = corpus.cuts(len(corpus))
         else:
-            share = self.sizes.corpus_block(len(self.queries), len(grid), visited) / visited
+            is_coded = self.memo is not None and isinstance(self.tiling, ProductScreen)
+            block = self.sizes.corpus_block(len(self.queries), len(grid), visited, is_coded)
+            share = block / visited
             rows = max(1, int(np.ceil(share * len(corpus))))
             in_whole_batches = 2 * rows > batch or self.memo is not None
             cuts = spans(len(corpus), -(-rows // batch) * batch if in_whole_batches else rows)
