@@ -120,6 +120,16 @@ def test_an_index_is_prepared_once_and_serves_threads(features, monkeypatch):
     assert_nearest(index.nearest(dd.from_pandas(table(queries), 3), 200), full, 200)
 
 
+@pytest.mark.parametrize("metric", ["cityblock", "canberra", "hamming", "euclidean"])
+def test_few_and_many_queries_take_turns_on_a_long_corpus(metric):
+    x, queries = (np.round(3 * normal(rows, 20, rows)) for rows in (14_000, 60))
+    full, index = cdist(queries, x, metric), chunkdist.index(x, metric)
+    for count in (1, 60, 24, 25):
+        some, own = table(queries[:count]), full[:count]
+        assert_nearest(index.nearest(some, 4), own, 4)
+        assert_nearest(chunkdist.nearest(some, 4, metric, other=x), own, 4)
+
+
 def test_an_index_keeps_its_options_and_its_own_copy():
     corpus = pd.DataFrame({"name": list("abc"), "x": [0.0, 1, 2], "g": [0, 0, 1], "note": "?"})
     index = dd.from_pandas(corpus, 2).dist.index(columns=["x"], label="name", by="g")

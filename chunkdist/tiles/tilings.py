@@ -17,6 +17,7 @@ from chunkdist.tiles.batches import Prepared
 from chunkdist.tiles.tile import BatchPair, DenseTile, ListedTile, Tile
 
 ASKED_PAIRS = 2**14
+WIDER = 16  # One width for all searches of few queries, since an index keeps each width packed.
 
 
 class Cutoffs(NamedTuple):
@@ -63,13 +64,15 @@ class DenseTiling(Tiling):
 
     def tiles(self, batches: BatchPair, cutoffs: Cutoffs | None) -> Iterator[Tile]:
         x, y, allowed = batches.x, batches.y, batches.allowed
-        # Against a few rows, taller tiles keep Python's share of the time small.
+        # Where one side is short, longer tiles keep Python's share of the time small.
         is_square = batches.is_mirrored or batches.evaluator.sizes.in_panels
+        has_few_queries = cutoffs is not None and WIDER * len(x) <= self.size and not is_square
+        width = self.size * (WIDER if has_few_queries else 1)
         for rows in spans(len(x), self.size * (1 if is_square else max(1, self.size // len(y)))):
             first = allowed.first[rows].min()
             stop = allowed.stop[rows].max()
             down = x[rows]
-            for columns, across in self._columns(y):
+            for columns, across in _columns(y, width):
                 if first < columns.stop and columns.start < stop:
                     is_diagonal = batches.is_mirrored and down.rows == across.rows
                     own = across if is_diagonal else down
@@ -77,13 +80,14 @@ class DenseTiling(Tiling):
                     write = partial(batches.evaluator.write_tile, own.data, across.data, work)
                     yield DenseTile(batches, write, rows, columns)
 
-    def _columns(self, y: Prepared) -> list[tuple[slice, Prepared]]:
-        """Kept, since each gets packed on first use."""
-        if len(y) <= self.size:
-            return [(slice(0, len(y)), y)]
-        if self not in y.cache:
-            y.cache[self] = [(span, y[span]) for span in spans(len(y), self.size)]
-        return y.cache[self]
+
+def _columns(y: Prepared, width: int) -> list[tuple[slice, Prepared]]:
+    """Kept, since each gets packed on first use."""
+    if len(y) <= width:
+        return [(slice(0, len(y)), y)]
+    if ("columns", width) not in y.cache:
+        y.cache["columns", width] = [(span, y[span]) for span in spans(len(y), width)]
+    return y.cache["columns", width]
 
 
 class ListedTiling(Tiling):
