@@ -50,7 +50,7 @@ from chunkdist.verbs.statistics import fitted_metric
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
 
-PREPARED_CELL_BYTES = 12  # For a value's prepared copy and its codes, beside the value itself.
+PREPARED_CELL_BYTES = 12  # Typical of a value's prepared copies and codes, beside the value itself.
 INHERITED = ("columns", "label", "numeric_only", "between", "dim", "dtype", "memory", "progress")
 OF_THE_CORPUS = {"other": "data", "other_label": "label"} | {
     name: name for name in ("nan_policy", "min_periods", *PARAMETER_OWNERS)
