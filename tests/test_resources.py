@@ -179,3 +179,11 @@ def test_progress_shows_inside_a_block_and_ctrl_c_ends_every_thread(verb, monkey
         if thread.name.startswith("chunkdist"):
             thread.join()
     assert len(calls) < 500_000
+
+
+@pytest.mark.parametrize("threads", [2, 3, 4])
+@pytest.mark.parametrize("queries", [9000, 11_000, 15_000, 50_000])
+def test_threads_get_as_many_blocks_of_queries_each(queries, threads):
+    with dask.config.set(num_workers=threads):
+        found = chunkdist.nearest(normal(queries, 20), 1, other=normal(500, 20), chunks="auto")
+    assert found.indices.numblocks[0] % threads == 0

@@ -118,9 +118,10 @@ class Sizes:
 
     def even(self, rows: int, most: int, least: int = 0) -> int:
         """A size of at most `most` that splits `rows` evenly; down to `least`, for every thread."""
-        blocks = _divide_up(rows, most)
-        if least:
-            blocks = max(blocks, min(2 * self.budget.slots, rows // least))
+        blocks, slots = _divide_up(rows, most), self.budget.slots
+        if least:  # As many for each thread, or some would idle through the last turn.
+            turns = max(_divide_up(blocks, slots), min(2, rows // (least * slots)))
+            blocks = max(blocks, min(turns * slots, rows // least))
         return max(1, _divide_up(rows, max(blocks, 1)))
 
     def linear_block(self, length: int, across: int, is_streamed: bool) -> int:
