@@ -56,14 +56,21 @@ def _plain_unit_row(raw: np.ndarray, centre: bool, row: np.ndarray, summary: np.
     return True
 
 
-@jit
 def unit_rows(values: np.ndarray, w: np.ndarray, centre: bool) -> tuple[np.ndarray, np.ndarray]:
     """Rows scaled to length 1, after centring if asked, with zeros for a row of no length.
 
     Also returns a summary of each row: its total weight, its mean as origin + offset, and
     its root mean square about that mean.
     """
-    unit, summary = np.empty(values.shape), np.zeros((4, len(values)))
+    unit = np.empty(values.shape)  # NumPy asks for huge pages, which Numba does not.
+    return unit, _write_unit_rows(values, w, centre, unit)
+
+
+@jit
+def _write_unit_rows(
+    values: np.ndarray, w: np.ndarray, centre: bool, unit: np.ndarray
+) -> np.ndarray:
+    summary = np.zeros((4, len(values)))
     weights, roots, ones = np.empty(len(w)), np.sqrt(w), np.ones(len(w))
     is_plain = (w == 1).all()
     for i in range(len(values)):
@@ -92,7 +99,7 @@ def unit_rows(values: np.ndarray, w: np.ndarray, centre: bool) -> tuple[np.ndarr
         if weight:
             summary[0, i], summary[1, i], summary[2, i] = weight, origin / scale, offset / scale
             summary[3, i] = length / math.sqrt(weight) / scale
-    return unit, summary
+    return summary
 
 
 @jit
