@@ -253,6 +253,8 @@ class Sizes:
         """For a corpus that stays prepared, and that threads share out for a few queries."""
         if is_tree or self.in_panels:
             return corpus if is_tree else self.batch
+        if self.is_sparse:
+            return self.corpus_batch(corpus)
         # Every batch costs each query some Python, so they are few. While one is prepared, it may
         # take a task's whole share of memory.
         worth_a_thread = corpus * (self.features + 16) // (2 * CORPUS_BATCH_CELLS)
