@@ -116,11 +116,11 @@ class Sizes:
 
     # Blocks
 
-    def even(self, rows: int, most: int, least: int = 0) -> int:
+    def even(self, rows: int, most: int, least: int = 0, per_thread: int = 2) -> int:
         """A size of at most `most` that splits `rows` evenly; down to `least`, for every thread."""
         blocks, slots = _divide_up(rows, most), self.budget.slots
         if least:  # As many for each thread, or some would idle through the last turn.
-            turns = max(_divide_up(blocks, slots), min(2, rows // (least * slots)))
+            turns = max(_divide_up(blocks, slots), min(per_thread, rows // (least * slots)))
             blocks = max(blocks, min(turns * slots, rows // least))
         return max(1, _divide_up(rows, max(blocks, 1)))
 
@@ -257,10 +257,9 @@ class Sizes:
             return self.corpus_batch(corpus)
         # Every batch costs each query some Python, so they are few. While one is prepared, it may
         # take a task's whole share of memory.
-        worth_a_thread = corpus * (self.features + 16) // (2 * CORPUS_BATCH_CELLS)
-        threads = max(1, min(self.budget.threads, worth_a_thread))
-        batches = _divide_up(corpus, 4 * self.batch * threads) * threads
-        return _divide_up(corpus, batches * self.tile) * self.tile
+        least = _divide_up(2 * CORPUS_BATCH_CELLS, self._search_work(1, 1))
+        rows = self.even(corpus, 4 * self.batch, least, per_thread=1)
+        return _divide_up(rows, self.tile) * self.tile
 
     def holds_prepared(self, rows: int) -> bool:
         """Whether a process's threads can keep this many rows prepared between them."""
