@@ -97,6 +97,8 @@ def braycurtis(u, v, w, context):
 
 
 def jensenshannon(u, v, w, context):
+    if not any(u) or not any(v):
+        return NAN
     p, q = ([divide(a, mp.fsum(row)) for a in row] for row in (u, v))
     terms = [a * mp.log(2 * a / (a + b)) for a, b in [*zip(p, q), *zip(q, p)] if a]
     return mp.sqrt(abs(mp.fsum(terms)) / 2)

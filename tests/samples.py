@@ -19,7 +19,7 @@ def normal(rows, features, seed=0):
 def suited(x, name):
     """The same data, moved into the metric's domain."""
     if name == "haversine":
-        return np.c_[np.fmod(x[:, 0], 90), np.fmod(x[:, -1], 720)]
+        return np.c_[np.fmod(x[:, 0], 90), np.fmod(x[:, -1], 360)]
     if name == "aitchison":
         return np.where(x == 0, 1, np.abs(x)).astype(x.dtype)
     return np.abs(x) if name in ("jensenshannon", "hellinger") else x

@@ -91,8 +91,11 @@ def test_embedding_columns(kind, tmp_path, monkeypatch):
         df = dd.read_parquet(tmp_path / "e.parquet", split_row_groups=True)
     if kind == "large":
         monkeypatch.setattr(frames, "CONVERTED_AT_ONCE", 0)
-    assert_allclose(values(df.dist.pairwise()), DISTANCES)
-    assert_allclose(values(df.dist.pairwise(other=df[["rest", "first"]])), DISTANCES)
+    both = ["first", "rest"]
+    assert_allclose(values(df.dist.pairwise(columns=both)), DISTANCES)
+    assert_allclose(values(df.dist.pairwise(other=df[both[::-1]], columns=both)), DISTANCES)
+    with pytest.raises(ValueError, match="'first' would be features beside the list"):
+        df.dist.pairwise()
 
 
 def test_missing_ragged_and_text_lists():
@@ -264,7 +267,9 @@ def test_refusals_that_depend_on_the_values():
     with pytest.raises(ValueError, match="no rows"):
         lazy[lazy["f0"] > 99].dist.pairwise()
     with pytest.raises(ValueError, match="no complete row"):
-        lazy.assign(empty=np.nan).dist.pairwise("seuclidean")
+        lazy.assign(
+            a=lazy["f0"].where(lazy["f0"] > 0), b=lazy["f0"].where(lazy["f0"] <= 0)
+        ).dist.pairwise("seuclidean")
     with pytest.raises(ValueError, match="only data has 'row 00005'"):
         df.dist.paired(other=df[:5])
     with pytest.raises(ValueError, match="12 rows and other has 5"):

@@ -208,10 +208,11 @@ def test_the_log_level_changes_nothing(level, caplog):
     x[1, 1] = np.nan
     data = da.from_array(x, (4, 3)).map_blocks(lambda block: reads.append(1) or block, meta=x[:0])
     lazy = chunkdist.pairwise(data)
-    assert not reads
+    assert len(reads) == 1  # For its first row.
     assert_allclose(lazy.compute(), cdist(x, x))
     empty = np.full((3, 2), np.nan)
-    assert np.isnan(chunkdist.pairwise(da.from_array(empty)).compute()).all()
+    with pytest.raises(ValueError, match="no complete row"):
+        chunkdist.pairwise(da.from_array(empty))
 
 
 def test_tanimoto_is_one_minus_jaccard_and_not_rogers_and_tanimoto():

@@ -90,12 +90,15 @@ def test_unknown_chunk_lengths():
 
 
 def test_the_call_reads_nothing_that_it_does_not_need():
-    def never(*arguments, **options):
-        raise AssertionError("computed")
+    reads = []
 
-    with dask.config.set(scheduler=never):
-        lazy = chunkdist.pairwise(da.ones((50, 3), chunks=9), "cosine")
-    assert isinstance(lazy, da.Array)
+    def read(block, block_id):
+        reads.append(block_id)
+        return block
+
+    x = da.ones((50, 3), chunks=9).map_blocks(read, meta=np.empty((0, 0)))
+    assert isinstance(chunkdist.pairwise(x, "cosine"), da.Array)
+    assert reads == [(0, 0)]  # A complete first row shows that no feature is empty.
 
 
 def test_a_small_call_builds_no_graph():

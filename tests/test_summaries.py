@@ -119,7 +119,7 @@ def test_copies_are_joined_without_computing_most_pairs(monkeypatch):
 
 def test_other_kinds_of_metric():
     mixed = pd.DataFrame({"age": [30, 31, 80, None], "job": list("aabb")})
-    assert mixed.dist.clusters(0.1, "gower").tolist() == [0, 0, 1, 1]
+    assert mixed.dist.clusters(0.1, "gower", min_periods=1).tolist() == [0, 0, 1, 1]
     x = np.array([[1.0, 0], [0, 0], [2, 0.01], [0, 1]])
     assert chunkdist.clusters(x, 0.99, "cosine_similarity").tolist() == [0, -1, 0, 1]
     assert chunkdist.clusters(x, 1, lambda u, v: abs(u - v).sum()).tolist() == [0, 0, 1, 0]

@@ -62,7 +62,9 @@ def test_min_periods_keeps_thin_pairs_out_of_a_search(wrap):
 @pytest.mark.parametrize("wrap", CONTAINERS)
 def test_edges_count_the_features_that_a_pair_shares(wrap, tmp_path):
     for options in ({}, {"out": tmp_path / "w.parquet"}):
-        edges = computed(wrap(RAGGED).dist.within(np.inf, nan_policy="omit", **options))
+        edges = computed(
+            wrap(RAGGED).dist.within(np.inf, nan_policy="omit", min_periods=1, **options)
+        )
         assert len(edges) == 16 * 15 // 2
         assert_array_equal(edges["count"], SHARED[edges["i"], edges["j"]])
     assert "count" not in wrap(table(X)).dist.nearest(1).columns

@@ -42,16 +42,19 @@ def run(verb: str, given: dict[str, Any]) -> None:
             mixed=metric.family.columns == "mixed",
             exact_integers=metric.family.columns == "identifiers",
             keys=keys,
+            measures=[*_as_names(given.get("weights")), *_with_windows(given)],
         )
         keywords = {
             name: value
             for name, value in given.items()
             if value is not None and name not in (reading - SHARED) | OWN
         }
-        data = readers.read(given["input"], options, cleanup)
+        sides = {"data": (given["input"], options)}
         for role in {"other", "reference"} & set(keywords):
             theirs = replace(options, role=role, label=given.get("other_label") or options.label)
-            keywords[role] = readers.read(given[role], theirs, cleanup)
+            sides[role] = given[role], theirs
+        keywords |= zip(sides, readers.read_together([*sides.values()], cleanup))
+        data = keywords.pop("data")
 
         if hasattr(data, "tocsr"):  # It is in memory, and what follows takes a lazy result.
             keywords.setdefault("chunks", "auto")
@@ -75,6 +78,11 @@ def run(verb: str, given: dict[str, Any]) -> None:
 
 def _as_names(given: str | Iterable[str] | None) -> list[str]:
     return [given] if isinstance(given, str) else list(given or ())
+
+
+def _with_windows(given: dict[str, Any]) -> list[str]:
+    windows = [given[role] for role in ("by", "exclude") if isinstance(given.get(role), dict)]
+    return [name for each in windows for name, size in each.items() if size != 0]
 
 
 def _request(verb: str, arguments: dict[str, Any]) -> "Request":

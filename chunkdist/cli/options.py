@@ -14,7 +14,7 @@ def _names(text: str) -> list[str]:
     return [name.strip() for name in next(csv.reader([text], skipinitialspace=True))]
 
 
-def _exclusion(text: str) -> dict[str, float | str]:
+def _windows(text: str) -> dict[str, float | str]:
     windows: dict[str, float | str] = {}
     for item in _names(text):
         name, _, window = item.rpartition("=") if "=" in item else (item, "", "0")
@@ -81,14 +81,19 @@ OTHER = [
     option("--other", metavar="INPUT", help="Compare with these rows, not with each other."),
     option("--other-label", metavar="COLUMN", help="What names its rows, if that is not --label."),
 ]
-BY = _listed("--by", "Pair only rows that agree in these columns.")
+BY = option(
+    "--by",
+    type=_windows,
+    metavar="A,B=5",
+    help="Pair only rows that agree in these columns, or differ by no more than this.",
+)
 BY_DIMENSION = _listed("--by", "NetCDF, Zarr: make one matrix for each step of this dimension.")
 SEARCH = [
     *OTHER,
     BY,
     option(
         "--exclude",
-        type=_exclusion,
+        type=_windows,
         metavar="A,B=30D",
         help="Never pair rows that agree in these columns, or differ by no more than this.",
     ),

@@ -91,7 +91,10 @@ def _can_be_sent(data: object) -> bool:
 def _keys(selection: Selection) -> dict[str, Key]:
     for role, given in selection.keys.items():
         key_names(role, given, [])  # It refuses a name.
-    return {role: Key.given(role, given) for role, given in selection.keys.items()}
+    return {
+        role: Key.given(role, given, selection.windows(role))
+        for role, given in selection.keys.items()
+    }
 
 
 def _sparse_rows(block: Any, exact_integers: bool) -> SparseRows:

@@ -1,5 +1,6 @@
 """Turn a DataFrame's columns into numbers."""
 
+import unicodedata
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -223,15 +224,42 @@ def _microseconds(values: pd.Series) -> np.ndarray:
 
 
 def spelling(value: Any) -> str:
-    """Equal for equal values, whatever their types: 1 is 1.0, and is not "1"."""
-    if issubclass(type(value), REAL) and np.isfinite(float(value)):
-        return f"number {int(value) if value == int(value) else float(value)}"
-    return f"text {value}" if isinstance(value, str) else f"other {value}"
+    """Equal for values that a person would call equal: 1 is 1.0, and is not "1"."""
+    if isinstance(value, str):
+        return f"text {_plain(value)}"
+    is_number = issubclass(type(value), REAL) and abs(value) < np.inf
+    return f"{'number' if is_number else 'other'} {_plain(value)}"
+
+
+def _plain(value: Any) -> Any:
+    """In one type and one Unicode form, also inside a tuple or an interval."""
+    if isinstance(value, str):
+        return unicodedata.normalize("NFC", str(value))
+    if isinstance(value, tuple):
+        return tuple(map(_plain, value))
+    if isinstance(value, pd.Interval):
+        return pd.Interval(_plain(value.left), _plain(value.right), value.closed)
+    if not issubclass(type(value), REAL) or not abs(value) < np.inf:
+        return value
+    if value == int(value):
+        return int(value)
+    nearest = float(str(value)) if isinstance(value, np.floating) else float(value)
+    is_longer = isinstance(value, Decimal) and value != Decimal(repr(nearest))
+    return str(value).rstrip("0") if is_longer else nearest
+
+
+def factorized(values: pd.Series) -> tuple[np.ndarray, pd.Index]:
+    """As `pd.factorize`, which by itself takes Python's strings to end at a NUL."""
+    if getattr(values.dtype, "storage", None) == "python" or values.dtype == object:
+        # With something besides text among them, it compares them whole.
+        at, distinct = pd.factorize(pd.Series([*values.array, None], dtype=object))
+        return at[:-1], distinct
+    return pd.factorize(values)
 
 
 def _codes(values: pd.Series) -> np.ndarray:
     """Whole numbers from a hash, which needs no list of all categories; that could be long."""
-    at, distinct = pd.factorize(values)
+    at, distinct = factorized(values)
     hashes = pd.util.hash_array(np.array([*map(spelling, distinct)], object), categorize=False)
     return np.append(hashes >> np.uint64(11), np.nan)[at]
 

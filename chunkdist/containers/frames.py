@@ -12,7 +12,7 @@ import pandas as pd
 from dask.base import is_dask_collection
 
 from chunkdist.containers import features
-from chunkdist.containers.keys import Key, KeyKind, kind_of
+from chunkdist.containers.keys import Key
 from chunkdist.containers.layout import Layout, key_columns
 from chunkdist.containers.results import BlockTables
 from chunkdist.containers.selection import Selection, key_names, names_in, require_names
@@ -159,19 +159,19 @@ def _named_keys(frame: Frame, selection: Selection) -> dict[str, list[Hashable]]
     return {role: names for role, names in named.items() if names is not None}
 
 
-def _key_kind(frame: Frame, name: Hashable) -> KeyKind:
-    """Of a dask DataFrame's column or index."""
+def _some_key_values(frame: Frame, name: Hashable) -> pd.Series:
+    """Of a dask DataFrame's column or index: enough to show what kind of key it is."""
     if name not in frame.columns:
         frame = frame.index.to_frame()
     if frame[name].dtype.kind in "biuf":
-        return "numbers"
-    return kind_of(_first_values(frame, [name])[name])
+        return pd.Series([0], dtype=frame[name].dtype)
+    return _first_values(frame, [name])[name]
 
 
 def _given_key(frame: Frame, role: str, selection: Selection) -> Key:
     """A Series goes by the frame's index, or by ``label=`` if its own index has that name."""
     given, label = selection.keys[role], selection.label
-    key = Key.given(role, given)
+    key = Key.given(role, given, selection.windows(role))
     if key.index is None or selection.between_columns or (label and key.index.name == label):
         return key
     if not isinstance(frame, pd.DataFrame):
@@ -188,7 +188,7 @@ def _given_key(frame: Frame, role: str, selection: Selection) -> Key:
     restarts = index.has_duplicates and not index.equals(key.index)
     if restarts and is_dask_collection(frame) and is_row_number(key.index) and not index.name:
         raise _cannot_match(role, "the DataFrame's row numbers repeat, so they cannot match it")
-    return replace(key, words=key.in_order_of(role, index, len(index)), index=None)
+    return replace(key, words=key.in_order_of(index, len(index)), index=None)
 
 
 def _cannot_match(role: str, reason: str) -> ValueError:
@@ -197,15 +197,16 @@ def _cannot_match(role: str, reason: str) -> ValueError:
     )
 
 
-def _key(frame: Frame, role: str, selection: Selection, samples: Axis) -> Key:
+def _key(frame: Frame, role: str, selection: Selection, columns: Axis) -> Key:
     names = _named_keys(frame, selection).get(role)
     if names is None:
         return _given_key(frame, role, selection)
     if selection.between_columns:
-        frame = pd.DataFrame(index=samples.index)
+        frame = pd.DataFrame(index=columns.index)
     if isinstance(frame, pd.DataFrame):
-        return Key.of(role, names, key_columns(frame, names))
-    return Key(names, [_key_kind(frame, name) for name in names])
+        return Key.of(role, names, key_columns(frame, names), selection.windows(role))
+    some = [_some_key_values(frame, name) for name in names]
+    return Key.like(role, names, some, selection.windows(role))
 
 
 def _layout(frame: Frame, selection: Selection) -> Layout:
@@ -228,7 +229,8 @@ def _layout(frame: Frame, selection: Selection) -> Layout:
         _refuse_lists_as_text(frame, [c.name for c in columns if c.kind == "text"])
     is_feature = selection.usable(columns)
     columns, positions = list(compress(columns, is_feature)), list(compress(positions, is_feature))
-    return Layout(columns, positions, label, keys=keys)
+    selection.refuse_numbers_beside_a_list(columns)
+    return Layout(columns, positions, label)
 
 
 def _pandas_rows(frame: pd.DataFrame, layout: Layout) -> tuple[Source, Axis]:
@@ -244,7 +246,7 @@ def _pandas_rows(frame: pd.DataFrame, layout: Layout) -> tuple[Source, Axis]:
 def _dask_rows(frame: Frame, layout: Layout) -> tuple[Source, Axis]:
     label = layout.label
     axis = Axis((_dim(frame.index.name if label is None else frame.columns[label], "row"),), None)
-    keys = [name for names in layout.keys.values() for name in names if name in frame.columns]
+    keys = [name for key in layout.keys for name in key.names if name in frame.columns]
     used = *layout.positions, label, *_positions(frame.columns, keys, "")
     needed = sorted({n for n in used if n is not None})
     if frame.columns.is_unique and len(needed) < len(frame.columns):
@@ -261,13 +263,13 @@ def unwrap(frame: Frame, selection: Selection) -> Table:
         frame, selection = _as_frame(frame, selection)
     layout = _layout(frame, selection)
     columns, types = layout.columns, layout.types
-    source, down = (_pandas_rows if isinstance(frame, pd.DataFrame) else _dask_rows)(frame, layout)
     names = frame.columns if layout.takes_all(frame) else frame.columns[layout.positions]
     if layout.has_lists:
         names = pd.Index([name for column in columns for name in column.names], tupleize_cols=False)
     across = Axis((_dim(names.name, "column"),), (len(names),), names)
-    samples = across if selection.between_columns else down
-    keys = {role: _key(frame, role, selection, samples) for role in selection.keys}
+    keys = {role: _key(frame, role, selection, across) for role in selection.keys}
+    layout = replace(layout, keys=[key for key in keys.values() if key.words is None])
+    source, down = (_pandas_rows if isinstance(frame, pd.DataFrame) else _dask_rows)(frame, layout)
     if selection.between_columns:
         return FrameTable(source, across, down, types, source.is_dask_frame, True, keys=keys)
     nominal = np.repeat([c.is_nominal for c in columns], [c.width for c in columns])

@@ -214,11 +214,11 @@ def _flattened(data: xr.DataArray, samples: Axis, across: Axis, selection: Selec
     return values if data.chunks else values[:, :]
 
 
-def _key(data: Xarray, role: str, given: Any, samples: Axis) -> Key:
+def _key(data: Xarray, role: str, given: Any, samples: Axis, windows: list[Any]) -> Key:
     names = key_names(role, given, names_in(data))
     if names is None and not isinstance(given, xr.DataArray):
         is_shaped = np.shape(given) == samples.shape and len(samples.dims) > 1
-        return Key.given(role, np.ravel(given) if is_shaped else given)
+        return Key.given(role, np.ravel(given) if is_shaped else given, windows)
     columns = []
     for name in names or [role]:
         array = data[name] if names else given
@@ -228,7 +228,7 @@ def _key(data: Xarray, role: str, given: Any, samples: Axis) -> Key:
                 f"{list(samples.dims)}. Choose a key along those, or another dim=."
             )
         columns.append(pd.Series(broadcast(array, samples, f"{role}=")))
-    return replace(Key.of(role, names or [role], columns), is_named=names is not None)
+    return replace(Key.of(role, names or [role], columns, windows), is_named=names is not None)
 
 
 def unwrap(data: Xarray, selection: Selection) -> Table:
@@ -253,6 +253,9 @@ def unwrap(data: Xarray, selection: Selection) -> Table:
         nominal = np.repeat([column.is_nominal for column in columns], each)
     source = Source(values, float_type([values.dtype]), across.size)
     encoding = {column.name: column for column in columns}
-    keys = {role: _key(whole, role, given, samples) for role, given in selection.keys.items()}
+    keys = {
+        role: _key(whole, role, given, samples, selection.windows(role))
+        for role, given in selection.keys.items()
+    }
     is_chunked = bool(data.chunks)
     return GridTable(source, samples, across, types, is_chunked, False, nominal, encoding, keys)

@@ -1,61 +1,116 @@
-"""Keys: what ``by=``, ``exclude=`` and the like say about each row.
-
-A key's value becomes one complex number, its word, which is the same in every partition and type.
-NumPy sorts and searches such numbers by their two parts in turn, and NaN is a missing key.
-
-    number   the nearest float, and what that leaves of a large integer
-    time     whole seconds, and their fraction
-    text     52 bits of a hash, and 52 more as a fraction
-
-So two keys lie apart by the sum of their parts' differences, which is 0 only if they are equal.
-"""
+"""Keys: what ``by=``, ``exclude=`` and the like say about each row, as `words`."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import compress
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pandas.api.types import infer_dtype
-from pandas.util import hash_array
+from pandas.api.types import infer_dtype, is_object_dtype
 
 from chunkdist.containers.arrow import from_arrow
-from chunkdist.containers.features import OBJECT_KINDS, REAL, spelling
 from chunkdist.containers.matching import listing, positions_of
+from chunkdist.containers.words import MISSING, VAGUE_KINDS, KeyKind, as_one_word, kind_of, words_of
 from chunkdist.rows.labels import is_row_number
 
-KeyKind = str
-"""As messages put it: "numbers", "text", "dates" and so on; or one of `VAGUE_KINDS`."""
-VAGUE_KINDS = ("unknown", "any")  # For no values, and for values of several kinds.
-STANDARD_CALENDARS = (None, "standard", "gregorian", "proleptic_gregorian")
-COMPOSITE_ROLES = ("by", "labels")
-"""Their columns only ever count together, and so become one word."""
-HASH_KEYS = ("chunkdist-keys-1", "chunkdist-keys-2")
+GROUPING_ROLES = ("by", "labels")
+"""Their columns without a window only ever count together, and so become one word, the first."""
 HALF_A_NANOSECOND = 5e-10
-ROUNDING = 1e-9  # So that 0.8 and 0.7 are within a window of 0.1. Whole numbers stay exact.
-MISSING = complex(np.nan, np.nan)
+ROUNDING = 1e-9  # Of a window. Whole numbers stay exact.
+
+
+class Groups(NamedTuple):
+    """The different ``by=`` keys of some rows, in order of their words."""
+
+    words: np.ndarray
+    rows: np.ndarray
+    """How many have each."""
+    values: pd.DataFrame
+    """Each as it was given."""
+
+    @classmethod
+    def of(cls, words: np.ndarray, rows: np.ndarray | None, values: pd.DataFrame) -> "Groups":
+        at, distinct = pd.factorize(words)
+        known = np.flatnonzero(at >= 0)
+        counts = np.bincount(at[known], None if rows is None else rows[known]).astype(int)
+        examples = np.empty(len(distinct), int)
+        examples[at[known]] = known
+        order = np.argsort(distinct)
+        return cls(distinct[order], counts[order], values.iloc[examples[order]])
+
+    def merge(self, other: "Groups") -> "Groups":
+        if not len(self.words) or not len(other.words):
+            return self if len(self.words) else other
+        values = pd.concat([self.values, other.values])
+        return self.of(np.r_[self.words, other.words], np.r_[self.rows, other.rows], values)
+
+    def name(self, number: int | np.integer) -> str:
+        values = tuple(self.values.iloc[[number]].astype(object).iloc[0])
+        return repr(values if values[1:] else values[0])
+
+    def absent_from(self, other: "Groups") -> np.ndarray:
+        at = np.searchsorted(other.words, self.words)
+        return np.flatnonzero(at == np.searchsorted(other.words, self.words, "right"))
+
+    def lookalikes(self) -> np.ndarray:
+        """Those that differ from another only in case or outer spaces, with such twins together."""
+        columns = [column for _, column in self.values.items()]
+        if not any(kind_of(column) in ("text", "any") for column in columns):
+            return np.empty(0, int)
+        folded = as_one_word([words_of(column.astype(object).map(_folded)) for column in columns])
+        twins = np.flatnonzero(pd.Index(folded).duplicated(keep=False))
+        return twins[np.argsort(folded[twins], kind="stable")]
+
+
+def is_a_window(size: object) -> bool:
+    return not (isinstance(size, Real) and not isinstance(size, bool) and size == 0)
+
+
+def _folded(value: object) -> object:
+    return value.strip().casefold() if isinstance(value, str) else value
 
 
 @dataclass(frozen=True, eq=False)
 class Key:
     """The columns that one option names or gives, for one input."""
 
+    role: str
+    """The option."""
     names: list[Hashable]
     kinds: list[KeyKind]
+    roundings: list[float]
+    """Each column's relative rounding error."""
+    windows: list[Any]
+    """For each column, as it was given: how far apart two values may lie. 0 asks for equality."""
     words: np.ndarray | None = None
     """Shape (rows, words). None if they come with a dask DataFrame's partitions."""
+    groups: Groups | None = field(default=None, repr=False)
+    """For ``by=``, once the rows have been seen."""
     index: pd.Index | None = None
     """If they came as a Series, whose labels have yet to be matched with the rows'."""
     is_named: bool = True
 
     @classmethod
-    def of(cls, role: str, names: Sequence[Hashable], columns: Sequence[pd.Series]) -> "Key":
-        return cls(list(names), [*map(kind_of, columns)], words_of(role, columns))
+    def like(
+        cls, role: str, names: Sequence[Hashable], columns: Sequence[pd.Series], windows: list[Any]
+    ) -> "Key":
+        """Without words, from some values of each column. `windows` is empty if none were given."""
+        if windows and len(windows) != len(names):
+            raise ValueError(f"{role}= needs {len(windows)} columns, one for each of its windows.")
+        kinds, roundings = [*map(kind_of, columns)], [*map(_rounding, columns)]
+        return cls(role, list(names), kinds, roundings, windows or [0] * len(names))
 
     @classmethod
-    def given(cls, role: str, values: Any) -> "Key":
+    def of(
+        cls, role: str, names: Sequence[Hashable], columns: Sequence[pd.Series], windows: list[Any]
+    ) -> "Key":
+        return cls.like(role, names, columns, windows).read(columns)
+
+    @classmethod
+    def given(cls, role: str, values: Any, windows: list[Any]) -> "Key":
         """From one key for each row, or several."""
         values = values.compute() if hasattr(values, "compute") else values
         if hasattr(values, "to_pandas") and getattr(values, "indexes", None):  # A DataArray.
@@ -64,10 +119,32 @@ class Key:
         is_labelled = any(isinstance(each, pd.Series | pd.DataFrame) for each in parts)
         frame = _as_frame(role, values)
         columns = [column for _, column in frame.items()]
-        key = cls.of(role, [role] * len(columns), columns)
+        key = cls.of(role, [role] * len(columns), columns, windows)
         return replace(key, index=frame.index if is_labelled else None, is_named=False)
 
-    def in_order_of(self, role: str, labels: pd.Index | None, rows: int) -> np.ndarray:
+    @property
+    def has_window(self) -> list[bool]:
+        return [*map(is_a_window, self.windows)]
+
+    def read(self, columns: Sequence[pd.Series]) -> "Key":
+        """With the words for these values of its columns."""
+        are_measures = [has_one or self.role == "weights" for has_one in self.has_window]
+        words = [*map(words_of, columns, are_measures)]
+        if self.role not in GROUPING_ROLES:
+            return replace(self, words=np.stack(words, axis=1))
+        equal = [n for n, has_one in enumerate(self.has_window) if not has_one]
+        group = (
+            as_one_word([words[n] for n in equal]) if equal else np.zeros(len(words[0]), complex)
+        )
+        table = np.stack([group, *compress(words, self.has_window)], axis=1)
+        if table.shape[1] > 1:
+            table[np.isnan(table).any(axis=1), 0] = MISSING
+        if self.role != "by" or not equal:
+            return replace(self, words=table)
+        values = pd.DataFrame({n: columns[n].reset_index(drop=True) for n in equal}, copy=False)
+        return replace(self, words=table, groups=Groups.of(table[:, 0], None, values))
+
+    def in_order_of(self, labels: pd.Index | None, rows: int) -> np.ndarray:
         """The words for so many rows: by their labels, if both sides have some."""
         assert self.words is not None
         own = self.index
@@ -75,14 +152,14 @@ class Key:
             at = np.full(rows, -1) if own.has_duplicates else positions_of(labels, own)
             if (at < 0).any():
                 raise ValueError(
-                    f"{role}= is matched with the rows by label, and has no single value for "
+                    f"{self.role}= is matched with the rows by label, and has no single value for "
                     f"{listing(labels[at < 0], 3)}. Give it the rows' index, or pass an array."
                 )
             return self.words[at]
         if len(self.words) != rows:
             raise ValueError(
-                f"{role}= has the length {len(self.words):,}, and there are {rows:,} rows. Give "
-                "one value for each row."
+                f"{self.role}= has the length {len(self.words):,}, and there are {rows:,} rows. "
+                "Give one value for each row."
             )
         return self.words
 
@@ -126,107 +203,11 @@ def _as_series(values: Any) -> pd.Series:
     return pd.Series(values if is_pandas else np.asarray(values))
 
 
-def _distinct(values: pd.Series) -> tuple[np.ndarray, pd.Index]:
-    """Where each value stands among the different ones, or −1; and those, in a plain type."""
-    at, distinct = pd.factorize(values)
-    if isinstance(distinct, pd.CategoricalIndex):
-        distinct = distinct.categories.take(distinct.codes)
-    if isinstance(distinct, pd.PeriodIndex):
-        distinct = distinct.start_time
-    return at, distinct.to_flat_index()
-
-
-def _kind(distinct: pd.Index) -> KeyKind:
-    if not len(distinct):
-        return "unknown"
-    kind = OBJECT_KINDS.get(infer_dtype(distinct))
-    if (calendar := getattr(distinct[0], "calendar", None)) not in STANDARD_CALENDARS:
-        return f"dates of the {calendar} calendar"
-    if kind == "date" or distinct.dtype.kind == "M" or hasattr(distinct[0], "calendar"):
-        return "dates with a time zone" if getattr(distinct[0], "tzinfo", None) else "dates"
-    if kind == "duration" or distinct.dtype.kind == "m":
-        return "durations"
-    return "numbers" if kind in ("number", "flag") else "text" if kind == "text" else "any"
-
-
-def kind_of(values: pd.Series) -> KeyKind:
-    """`values` need be only some of a column's."""
-    if values.dtype.kind in "biuf":
-        return "unknown" if values.isna().all() else "numbers"
-    return _kind(_distinct(values)[1])
-
-
-def _number_words(values: np.ndarray) -> np.ndarray:
-    words = values.astype(float).astype(complex)
-    large = np.flatnonzero((np.abs(words.real) >= 2**53) & np.isfinite(words))
-    if values.dtype.kind in "iu" and len(large):
-        low = values[large] % 2048
-        words.imag[large] = ((values[large] - low).astype(float) - words.real[large]) + low
-    elif values.dtype == object:
-        words.imag[large] = [int(values[n]) - int(words.real[n]) for n in large]
-    return np.where(np.isfinite(words), words + 0, MISSING)  # −0 is 0.
-
-
-def _time_words(distinct: pd.Index, kind: KeyKind) -> np.ndarray:
-    if kind == "durations":
-        elapsed = pd.to_timedelta(distinct)
-    elif hasattr(first := distinct[0], "calendar"):  # A climate model's, with months of its own.
-        start = first.replace(year=1970, month=1, day=1, hour=0, minute=0, second=0, microsecond=0)
-        elapsed = pd.Index(np.array([each - start for each in distinct], "m8[us]"))
-    else:
-        elapsed = pd.to_datetime(distinct, utc=True) - pd.Timestamp(0, unit="s", tz="UTC")
-    ticks = np.asarray(elapsed)
-    in_a_second = int(np.array(1, "m8[s]").astype(ticks.dtype).astype(np.int64))
-    seconds, rest = np.divmod(ticks.view(np.int64), in_a_second)
-    return seconds + 1j * (rest / in_a_second)
-
-
-def _hash_words(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return (first >> np.uint64(12)) + 1j * ((second >> np.uint64(12)) / 2**52)
-
-
-def _text_words(texts: np.ndarray) -> np.ndarray:
-    return _hash_words(*(hash_array(texts, hash_key=key, categorize=False) for key in HASH_KEYS))
-
-
-def _words(values: pd.Series) -> np.ndarray:
-    if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf":
-        return _number_words(values.to_numpy())
-    at, distinct = _distinct(values)
-    if (kind := _kind(distinct)) == "numbers":
-        words = _number_words(distinct.to_numpy())
-    elif kind == "text":
-        words = _text_words(distinct.to_numpy(object))
-    elif kind not in VAGUE_KINDS:
-        words = _time_words(distinct, kind)
-    else:  # Each value gets the word that it would have in a column of its own kind.
-        objects = distinct.to_numpy(object)
-        texts = [each if isinstance(each, str) else f"\0{spelling(each)}" for each in objects]
-        words = _text_words(np.array(texts, object))
-        is_number = np.array([isinstance(each, REAL) for each in objects], bool)
-        words[is_number] = _number_words(objects[is_number])
-    return np.append(words, MISSING)[at]
-
-
-def words_of(role: str, columns: Sequence[pd.Series]) -> np.ndarray:
-    words = np.stack([*map(_words, columns)], axis=1)
-    if role not in COMPOSITE_ROLES or len(columns) == 1:
-        return words
-    hashes = [np.full(len(words), seed, np.uint64) for seed in (1, 2)]
-    for bits in words.view(np.uint64).T:
-        hashes = [hash_array(hash_array(each + np.uint64(1)) ^ bits) for each in hashes]
-    return np.where(np.isnan(words).any(axis=1), MISSING, _hash_words(*hashes))[:, None]
-
-
-def clearest(kinds: Sequence[KeyKind]) -> KeyKind:
-    return max(kinds, key=lambda kind: (kind not in VAGUE_KINDS, kind != "unknown"))
-
-
-def require_matching(role: str, own: Key, theirs: Key) -> None:
+def require_matching(own: Key, theirs: Key, is_indexed: bool) -> None:
     if len(own.kinds) != len(theirs.kinds):
         raise ValueError(
-            f"{role}= gives {len(own.kinds)} key column(s) for one input and {len(theirs.kinds)} "
-            "for the other. Give both as many."
+            f"{own.role}= gives {len(own.kinds)} key column(s) for one input and "
+            f"{len(theirs.kinds)} for the other. Give both as many."
         )
     for name, one, other in zip(own.names, own.kinds, theirs.kinds):
         if one != other and one not in VAGUE_KINDS and other not in VAGUE_KINDS:
@@ -234,23 +215,62 @@ def require_matching(role: str, own: Key, theirs: Key) -> None:
                 f"The key {name!r} holds {one} in one input and {other} in the other, which can "
                 "never be equal. Give both the same type."
             )
+    # An index has put its rows in groups, but may be searched with other widths.
+    is_as_grouped = own.role == "exclude" or own.has_window == theirs.has_window
+    if own.windows != theirs.windows and not (is_indexed and is_as_grouped):
+        raise ValueError(
+            f"{own.role}= has the windows {own.windows} for one input and {theirs.windows} for "
+            "the other. Give both the same."
+        )
 
 
-def window(name: Hashable, kind: KeyKind, size: Any) -> float:
-    """How far apart the words of two keys may lie, for ``exclude={name: size}``."""
+class Window(NamedTuple):
+    """How far apart the words of two keys may lie: `size`, and `rounding` times their magnitude."""
+
+    size: float
+    rounding: float = 0
+
+
+def windows_of(keys: Sequence[Key]) -> list[Window]:
+    """For each column of one option, given that option's keys of all inputs."""
+    first = keys[0]
+    kinds = (max(each, key=_clarity) for each in zip(*(key.kinds for key in keys)))
+    roundings = map(max, zip(*(key.roundings for key in keys)))
+    return [
+        _window(first.role, name, kind, size, rounding) if has_one else Window(0)
+        for name, kind, size, rounding, has_one in zip(
+            first.names, kinds, first.windows, roundings, first.has_window
+        )
+    ]
+
+
+def _clarity(kind: KeyKind) -> tuple[bool, bool]:
+    return kind not in VAGUE_KINDS, kind != "unknown"
+
+
+def _rounding(values: pd.Series) -> float:
+    dtype = values.dtype.categories.dtype if values.dtype == "category" else values.dtype
+    if is_object_dtype(dtype) and infer_dtype(values) in (
+        "floating",
+        "mixed-integer-float",
+        "decimal",
+    ):
+        return float(np.finfo(float).eps)
+    return float(np.finfo(getattr(dtype, "numpy_dtype", dtype)).eps) if dtype.kind == "f" else 0
+
+
+def _window(role: str, name: Hashable, kind: KeyKind, size: Any, rounding: float) -> Window:
     is_number = isinstance(size, Real) and not isinstance(size, bool | np.timedelta64)
-    if is_number and size == 0:
-        return 0
     if kind == "unknown":  # No key is there, so any window will do.
-        return 0
-    if kind in ("text", "any"):
+        return Window(0)
+    if kind in ("text", "bytes", "any"):
         raise TypeError(
-            f"exclude= has a window for {name!r}, which holds text or mixed values, and those are "
+            f"{role}= has a window for {name!r}, which holds text or mixed values, and those are "
             "only equal or unequal. Give it the window 0, or convert it to numbers or dates."
         )
     if kind == "numbers":
         if is_number and size > 0:
-            return float(size) + min(float(size) * ROUNDING, 0.25)
+            return Window(float(size) + min(float(size) * ROUNDING, 0.25), rounding)
         raise ValueError(f"{name!r} holds numbers, so give a window from 0 up, not {size!r}.")
     try:
         span = pd.NaT if is_number or str(size).isdigit() else pd.Timedelta(size)
@@ -260,4 +280,4 @@ def window(name: Hashable, kind: KeyKind, size: Any) -> float:
         raise ValueError(
             f"{name!r} holds {kind}, so give a window such as '30D' or '12h', not {size!r}."
         )
-    return span / pd.Timedelta(1, "s") + HALF_A_NANOSECOND
+    return Window(span / pd.Timedelta(1, "s") + HALF_A_NANOSECOND)

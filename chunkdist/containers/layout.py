@@ -1,14 +1,14 @@
 """Where a DataFrame's features and labels are."""
 
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from chunkdist.containers.features import Column, encode
-from chunkdist.containers.keys import words_of
+from chunkdist.containers.keys import Key
 from chunkdist.containers.table import float_type
 from chunkdist.kernels.sparse_rows import SparseRows
 from chunkdist.rows.source import Contents
@@ -24,8 +24,8 @@ class Layout:
     """A position, like those of the features."""
     order: np.ndarray | None = None
     """Of the features, if not as the columns give them."""
-    keys: Mapping[str, list[Hashable]] = field(default_factory=dict)
-    """The names of a dask DataFrame's key columns, by option."""
+    keys: Sequence[Key] = ()
+    """Those that come with a dask DataFrame's partitions."""
 
     @cached_property
     def types(self) -> list[np.dtype]:
@@ -97,8 +97,10 @@ class Layout:
         return frame.index if self.label is None else pd.Index(frame.iloc[:, self.label], copy=True)
 
     def __call__(self, frame: pd.DataFrame) -> Contents:
-        keys = {role: words_of(role, key_columns(frame, own)) for role, own in self.keys.items()}
-        return Contents(self.values(frame), self.labels(frame), keys)
+        keys = [key.read(key_columns(frame, key.names)) for key in self.keys]
+        words = {key.role: key.words for key in keys if key.words is not None}
+        groups = next((key.groups for key in keys if key.groups), None)
+        return Contents(self.values(frame), self.labels(frame), words, groups)
 
 
 def key_columns(frame: pd.DataFrame, names: list[Hashable]) -> list[pd.Series]:

@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import DTypeLike
 
 from chunkdist.containers.types import Array, Frame
+from chunkdist.runtime.budget import require_memory
 from chunkdist.runtime.collections import lazy_array, lazy_frame
 from chunkdist.runtime.grid import Grid
 from chunkdist.runtime.tasks import Call
@@ -66,6 +67,8 @@ def _column(
 def _by_rank(name: str, k: int, fill: float, edges: pd.DataFrame, rows: range) -> np.ndarray:
     if len(edges) == len(rows) * k:
         return edges[name].to_numpy().reshape(len(rows), k)
+    what = f"Arrays with room for {k:,} neighbours of {len(rows):,} rows"
+    require_memory(8 * k * len(rows), what, "Lower k, or pass a DataFrame for an edge table.")
     dense = np.full((len(rows), k), fill, edges[name].dtype)
     dense[edges["i"].to_numpy() - rows.start, edges["rank"].to_numpy() - 1] = edges[name]
     return dense

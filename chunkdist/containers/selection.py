@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from chunkdist.containers.features import NUMERIC, Column, Encoding, encoded_like
+from chunkdist.containers.keys import is_a_window
 from chunkdist.containers.matching import listing
 from chunkdist.containers.table import Table
 from chunkdist.containers.types import Names
@@ -83,10 +84,17 @@ class Selection:
         found = place_names(names) if chosen is None and len(names) > 2 else None
         return [name for name in names if name in found] if found else chosen
 
+    def windows(self, role: str) -> list[Any]:
+        """As given for each column of a key; or for the other input, since arrays cannot say."""
+        if isinstance(given := self.keys[role], Mapping):
+            return list(given.values())
+        theirs = self.first.keys.get(role) if self.first else None
+        return theirs.windows if theirs and any(theirs.has_window) else []
+
     def is_only_a_key(self, role: str, name: Hashable) -> bool:
         """A column with a window or of weights is a feature too, if ``columns=`` asks for it."""
         given = self.keys[role]
-        is_measure = role == "weights" or (isinstance(given, Mapping) and given[name] != 0)
+        is_measure = role == "weights" or (isinstance(given, Mapping) and is_a_window(given[name]))
         return not (is_measure and self.columns is not None and name in as_list(self.columns))
 
     def refuse(self, container: str, *options: str) -> None:
@@ -121,6 +129,22 @@ class Selection:
         if not any(is_feature):
             raise ValueError("The data have no numeric columns to use as features.")
         return is_feature
+
+    def refuse_numbers_beside_a_list(self, features: list[Column]) -> None:
+        """Beside an embedding, a number is far more often an id or a count than a feature."""
+        lists = [column.name for column in features if column.kind == "list"]
+        chosen_before = {*(self.encoding or ()), *((self.first and self.first.encoding) or ())}
+        numbers = [
+            column.name
+            for column in features
+            if column.kind in ("number", "flag") and column.name not in chosen_before
+        ]
+        if lists and numbers and self.columns is None:
+            raise ValueError(
+                f"The numbers in {listing(numbers)} would be features beside the list column "
+                f"{listing(lists)}. Choose the features with columns=, or name the rows by one "
+                "column with label=."
+            )
 
 
 def names_in(data: Any) -> list[Hashable]:

@@ -12,6 +12,9 @@ from chunkdist.kernels.jit import jit, jit_inline
 from chunkdist.kernels.sorting import in_order_of
 from chunkdist.kernels.sparse_rows import SparseRows
 
+Entries = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""The starts, columns and values of sparse rows."""
+
 
 class Postings(NamedTuple):
     """The same entries by column: an inverted index."""
@@ -72,17 +75,36 @@ def subtract_common(
 
 
 @jit
+def subtract_listed(
+    gaps: np.ndarray,
+    x: Entries,
+    y: Entries,
+    i: np.ndarray,
+    j: np.ndarray,
+    is_product: bool,
+    x_sign: float,
+) -> None:
+    """The same for the pairs of rows x[i] and y[j]."""
+    (x_starts, x_columns, x_values), (y_starts, y_columns, y_values) = x, y
+    for n in range(len(i)):
+        a, b, gap = x_starts[i[n]], y_starts[j[n]], gaps[n]
+        while a < x_starts[i[n] + 1] and b < y_starts[j[n] + 1]:
+            own, theirs = x_columns[a], y_columns[b]
+            if own == theirs:
+                gap -= 2 * in_common(x_sign * x_values[a], y_values[b], is_product)
+            a, b = a + (own <= theirs), b + (theirs <= own)
+        gaps[n] = gap
+
+
+@jit
 def aligned(
-    x: tuple[np.ndarray, np.ndarray, np.ndarray],
-    y: tuple[np.ndarray, np.ndarray, np.ndarray],
+    x: Entries,
+    y: Entries,
     i: np.ndarray,
     j: np.ndarray,
     width: int,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Dense rows for each pair: the columns that either stores, and then zeros.
-
-    `x` and `y` are the starts, columns and values of sparse rows.
-    """
+    """Dense rows for each pair: the columns that either stores, and then zeros."""
     (x_starts, x_columns, x_values), (y_starts, y_columns, y_values) = x, y
     u, v = np.zeros((len(i), width)), np.zeros((len(i), width))
     for n in range(len(i)):

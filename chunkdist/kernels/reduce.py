@@ -21,6 +21,7 @@ from chunkdist.runtime.progress import check_stop
 
 DEPTH = 136  # Features summed in a row before the sum joins the total; bounds rounding error.
 RUN = 4096  # The same for listed pairs, whose sums are spread across a vector.
+LONGEST_PACKED = 4 * RUN
 SLAB_BYTES = 2048  # With DEPTH, keeps the packed rows in use within the level 2 cache.
 IDENTITY = {"add": 0.0, "maximum": -np.inf}
 STEP_WORK = 2**29  # Terms to compute between two looks at whether the job was stopped.
@@ -45,7 +46,7 @@ def _group(dtype: np.dtype) -> tuple[int, int]:
 def pack(rows: np.ndarray, dtype: np.dtype) -> Packed:
     vectors, lanes = _group(dtype)
     (count, features), width = rows.shape, vectors * lanes
-    if 2 * count < width and features > 4 * RUN:
+    if 2 * count < width and features > LONGEST_PACKED:
         return Packed(np.ascontiguousarray(rows, dtype)[:, :, None], count)
     return Packed(in_groups(rows, width, dtype), count)
 

@@ -30,8 +30,8 @@ def outside(
 class Allowed(NamedTuple):
     """Which pairs of two batches count, by row number within each batch.
 
-    Row i goes with the columns from `first[i]` up to `stop[i]`, except the one that has its id,
-    and those whose keys all lie within their windows of its own.
+    Row i goes with the columns from `first[i]` up to `stop[i]`, except the one that has its id.
+    Their first `required` keys have to lie within their windows, and the others must not all.
     """
 
     first: np.ndarray
@@ -40,9 +40,12 @@ class Allowed(NamedTuple):
     """Empty unless a row may meet itself."""
     y_ids: np.ndarray
     x_keys: np.ndarray
-    """Shape (rows, keys), as `containers.keys` makes them."""
+    """Shape (rows, keys), as `containers.words` makes them."""
     y_keys: np.ndarray
     windows: np.ndarray
+    roundings: np.ndarray
+    """A window grows by this share of the keys' magnitude."""
+    required: int
 
 
 class Heaps(NamedTuple):
@@ -54,11 +57,17 @@ class Heaps(NamedTuple):
 
 @jit_inline
 def is_excluded(allowed: Allowed, i: int, j: int) -> bool:
-    is_close = len(allowed.windows) > 0
+    is_too_far, is_too_close = False, len(allowed.windows) > allowed.required
     for key in range(len(allowed.windows)):
-        apart = allowed.x_keys[i, key] - allowed.y_keys[j, key]
-        is_close &= abs(apart.real + apart.imag) <= allowed.windows[key]
-    return is_close or (len(allowed.x_ids) > 0 and allowed.x_ids[i] == allowed.y_ids[j])
+        own, theirs = allowed.x_keys[i, key], allowed.y_keys[j, key]
+        apart, magnitude = own - theirs, max(abs(own.real), abs(theirs.real))
+        window = allowed.windows[key] + allowed.roundings[key] * magnitude
+        if key < allowed.required:
+            is_too_far |= not abs(apart.real + apart.imag) <= window
+        else:
+            is_too_close &= abs(apart.real + apart.imag) <= window
+    is_itself = len(allowed.x_ids) > 0 and allowed.x_ids[i] == allowed.y_ids[j]
+    return is_too_far or is_too_close or is_itself
 
 
 @jit

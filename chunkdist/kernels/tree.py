@@ -143,14 +143,18 @@ def _to_box(boxes: np.ndarray, node: int, query: np.ndarray, scale: np.ndarray, 
 
 @jit_inline
 def _is_wholly_excluded(key_boxes: np.ndarray, node: int, allowed: Allowed, i: int) -> bool:
-    """`key_boxes` bound the two parts of each ``exclude=`` key."""
-    is_close = True
+    """`key_boxes` bound the two parts of each key that has a window."""
+    is_too_close = len(allowed.windows) > allowed.required
     for key in range(len(allowed.windows)):
-        own = allowed.x_keys[i, key]
-        for end in range(2):
-            real, imaginary = key_boxes[node, end, 2 * key], key_boxes[node, end, 2 * key + 1]
-            is_close &= abs((own.real - real) + (own.imag - imaginary)) <= allowed.windows[key]
-    return is_close
+        own, window = allowed.x_keys[i, key], allowed.windows[key]
+        low, high = key_boxes[node, 0], key_boxes[node, 1]
+        above = (own.real - low[2 * key]) + (own.imag - low[2 * key + 1])
+        below = (high[2 * key] - own.real) + (high[2 * key + 1] - own.imag)
+        if key >= allowed.required:
+            is_too_close &= abs(above) <= window and abs(below) <= window
+        elif -min(above, below) > window + 2 * allowed.roundings[key] * (abs(own.real) + window):
+            return True
+    return is_too_close
 
 
 @jit

@@ -94,7 +94,7 @@ class Cosine(Kernel[Angle]):
 
     def __init__(self, metric: Metric, settings: Settings) -> None:
         super().__init__(metric, settings)
-        plain = Settings(self.size, dtype=self.dtype, is_direct=settings.is_direct)
+        plain = replace(settings, w=None, min_periods=None)
         self._unit_distance = SquaredEuclidean(metric, plain)
         self._finish = Finish(metric.finish or half_square, metric.bounds)
 

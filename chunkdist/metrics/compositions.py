@@ -53,9 +53,13 @@ def _entropies(batch: Batch) -> tuple[np.ndarray, np.ndarray]:
     return batch.cache["entropies"]
 
 
-def _proportions(values: np.ndarray) -> np.ndarray:
-    scaled = ratio(values, np.fmax.reduce(values, axis=1, dtype=float)[:, None])
-    return ratio(scaled, np.nansum(scaled, axis=1)[:, None])
+def _as_proportions(batch: Batch) -> Batch:
+    """With each row scaled to sum to 1. A zero row has no proportions, so all of it is missing."""
+    scaled = ratio(batch.raw, np.fmax.reduce(batch.raw, axis=1, dtype=float)[:, None])
+    totals = np.nansum(scaled, axis=1)
+    batch.rows = scaled / np.where(totals > 0, totals, np.nan)[:, None]
+    batch.incomplete |= totals == 0
+    return batch
 
 
 def _pairs_with_gaps(
@@ -70,6 +74,7 @@ def _pairs_with_gaps(
 
 class JensenShannon(TermKernel):
     parameters = ()
+    undefined_rows = "zero"
     whole_rows = True
 
     @classmethod
@@ -77,15 +82,14 @@ class JensenShannon(TermKernel):
         return Domain(0, np.inf, f"jensenshannon {NOT_NEGATIVE}")
 
     def transform(self, batch: Batch) -> Batch:
-        batch.rows = _proportions(batch.raw)
-        return batch
+        return _as_proportions(batch)
 
     def sum_features(self, x: Batch, y: Batch, at: Pairs | None) -> Sums[list[np.ndarray]]:
         sums = super().sum_features(x, y, at)
         for places, u, v in _pairs_with_gaps(x, y, sums, at) if self.omits else ():
             each = np.arange(len(u))
             shared = super().sum_features(self.prepare(u), self.prepare(v), (each, each))
-            sums.totals[0][places] = shared.totals[0]
+            sums.totals[0][places] = np.where(shared.count == 0, np.nan, shared.totals[0])
         return sums
 
     def write_tile(self, x: Batch, y: Batch, out: np.ndarray) -> None:
@@ -128,10 +132,8 @@ class Hellinger(_EuclideanComposition):
         return Domain(0, np.inf, f"hellinger {NOT_NEGATIVE}")
 
     def transform(self, batch: Batch) -> Batch:
-        batch.rows = np.sqrt(_proportions(batch.raw) / 2)
-        is_zero = ~(batch.rows > 0).any(axis=1)  # It has no proportions, so all of it is missing.
-        batch.rows[is_zero] = np.nan
-        batch.incomplete |= is_zero
+        batch = _as_proportions(batch)
+        batch.rows = np.sqrt(batch.rows / 2)
         return batch
 
 

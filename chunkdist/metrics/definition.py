@@ -1,6 +1,6 @@
 """`Metric`, which a user writes, and `FittedMetric`, which has its parameters and statistics."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from chunkdist.kernels.formula import Term, trace
+from chunkdist.metrics.function import FunctionKernel, RowFunction
 from chunkdist.metrics.kernel import Kernel, Settings, TermKernel
+from chunkdist.metrics.user_code import frozen
 
 if TYPE_CHECKING:
     from chunkdist.containers.features import Column
@@ -28,14 +30,18 @@ class Metric:
         Shown in messages and stored with results.
     term : callable
         Elementwise NumPy arithmetic on one feature of each row. It may return a tuple.
+    function : callable
+        In place of `term`: ``f(u, v)`` of two whole rows, as scipy takes it. It is called for each
+        pair, and of the other options takes `similarity`, `symmetric` and `bounds`.
     reducer : {np.add, np.maximum}
         How the terms of a pair combine.
     finish : callable, optional
         NumPy function from the totals, one argument for each result of `term`, to the value.
     similarity : bool
         Whether larger means closer.
-    symmetric : bool
-        Whether swapping the rows leaves the value alone. If so, each pair is computed once.
+    symmetric : bool, optional
+        Whether swapping the rows leaves the value alone. If so, each pair is computed once. If it
+        is not given, the verbs that need to know try a sample of rows.
     total : {"sum", "mean", "ratio"}
         A "sum" is scaled up for omitted features, a "mean" is divided by the weight of those
         used, and the totals of a "ratio" go to `finish` as they are.
@@ -56,12 +62,13 @@ class Metric:
     """
 
     name: str
-    term: Term
+    term: Term | None = None
     _: KW_ONLY
+    function: RowFunction | None = None
     reducer: np.ufunc = np.add
     finish: Term | None = None
     similarity: bool = False
-    symmetric: bool = False
+    symmetric: bool | None = None
     total: Literal["sum", "mean", "ratio"] = "sum"
     bounds: tuple[float, float] | None = None
     formula: str = ""
@@ -69,6 +76,14 @@ class Metric:
     """The kind of kernel that computes it."""
 
     def __post_init__(self) -> None:
+        if (self.term is None) == (self.function is None):
+            raise TypeError(
+                "A Metric needs either a term, for one feature, or function=, for two whole rows."
+            )
+        if self.function is not None:
+            if (self.finish, self.reducer, self.total) != (None, np.add, "sum"):
+                raise TypeError("function= gives the value itself. Drop finish=, reducer=, total=.")
+            object.__setattr__(self, "family", FunctionKernel)
         if self.reducer not in (np.add, np.maximum):
             raise ValueError(
                 f"reducer={self.reducer!r} is not supported; use np.add or np.maximum."
@@ -79,6 +94,11 @@ class Metric:
 
     def __repr__(self) -> str:
         return f"<Metric {self.name}>"
+
+    @property
+    def is_symmetric(self) -> bool:
+        """Whether it is declared so."""
+        return bool(self.symmetric)
 
     def block(self, X: "Data", Y: "Data") -> np.ndarray:
         """The metric's kernel: the value of each row of `X` against each row of `Y`.
@@ -105,9 +125,13 @@ class Metric:
 
         return block(self, X, Y)
 
-    def snapshot(self) -> "Metric":
-        """The definition as it stands now, whatever becomes of the variables that its term uses."""
-        return replace(self, term=trace(self.term, 2))  # type: ignore[arg-type]
+    def for_a_call(self) -> "Metric":
+        """The definition alone, with its term recorded as a formula."""
+        return replace(self, term=self.term and trace(self.term, 2))  # type: ignore[arg-type]
+
+    def for_later(self) -> "Metric":
+        """A copy for a result that outlives the call, whatever becomes of the user's variables."""
+        return replace(self, function=frozen(self.function), finish=frozen(self.finish))
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -119,12 +143,13 @@ class BuiltIn(Metric):
     symmetric: bool = True
     distance_twin: str | None = None
     """For a similarity, the distance that orders pairs the same way."""
-    revision: int = 0
-    """Raise it when the metric's values change, so that no stored result passes for a new one."""
     float32: bool = False
     """Whether float32 arithmetic is accurate enough for a float32 result."""
 
-    def snapshot(self) -> Metric:
+    def for_a_call(self) -> Metric:
+        return self
+
+    def for_later(self) -> Metric:
         return self
 
 
@@ -149,7 +174,7 @@ class FittedMetric(Metric):
     def __repr__(self) -> str:
         return f"<Metric {self.name}, fitted to {self.settings.size} features>"
 
-    def snapshot(self) -> Metric:
+    def for_a_call(self) -> Metric:
         return self.definition
 
     @cached_property
@@ -158,6 +183,3 @@ class FittedMetric(Metric):
         if self.family.statistics != "covariance":
             raise AttributeError(f"{self.name} has no rank; 'mahalanobis' has.")
         return self.settings.whitening().rank
-
-
-RowFunction = Callable[[np.ndarray, np.ndarray], float]

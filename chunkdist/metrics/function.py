@@ -1,17 +1,22 @@
 """A user's function of two rows."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from decimal import Decimal
 from numbers import Real
+from typing import TYPE_CHECKING
 
 import numba
 import numpy as np
 from numba.extending import is_jitted
 
 from chunkdist.metrics.batch import Batch, Pairs, Sums
-from chunkdist.metrics.definition import Metric, RowFunction
 from chunkdist.metrics.kernel import Kernel, Settings
 from chunkdist.runtime.progress import check_stop
+
+if TYPE_CHECKING:
+    from chunkdist.metrics.definition import Metric
+
+RowFunction = Callable[[np.ndarray, np.ndarray], float]
 
 PYTHON_TILE = 48  # A tile of calls that take a millisecond each is then done in two seconds.
 COMPILED_CELLS = 2**22  # Between two looks at whether the job was stopped.
@@ -23,30 +28,37 @@ class FunctionKernel(Kernel[np.ndarray]):
     parameters = ()
     whole_rows = True
 
-    def __init__(self, metric: Metric, settings: Settings) -> None:
+    def __init__(self, metric: "Metric", settings: Settings) -> None:
         super().__init__(metric, settings)
-        self.largest_tile = None if is_jitted(metric.term) else PYTHON_TILE
+        assert metric.function is not None
+        self.function = metric.function
+        self.largest_tile = None if is_jitted(metric.function) else PYTHON_TILE
 
     def sum_features(self, x: Batch, y: Batch, at: Pairs | None) -> Sums[np.ndarray]:
         shape = (len(x), len(y)) if at is None else at[0].shape
         i, j = at or np.divmod(np.arange(len(x) * len(y)), len(y))
         values, counts = np.full(len(i), np.nan), np.zeros(len(i), int)
-        todo = np.flatnonzero(self.omits | ~(x.incomplete[i] | y.incomplete[j]))
+        is_mirrored = self.metric.is_symmetric and x is y and at is None
+        is_defined = self.omits | ~(x.incomplete[i] | y.incomplete[j])
+        todo = np.flatnonzero(is_defined & (i <= j) if is_mirrored else is_defined)
         min_shared = (self.min_periods or 0) * self.has_gaps_to_omit(x, y)
-        is_compiled = is_jitted(self.metric.term)
-        function = self.metric.term if is_compiled else self._checked_call
+        is_compiled = is_jitted(self.function)
+        function = self.function if is_compiled else self._checked_call
         loop = _compiled_calls if is_compiled else _calls
         step = COMPILED_CELLS // self.size + 1
         for start in range(0, len(todo), step):
             check_stop()
             loop(function, x.rows, y.rows, i, j, todo[start:][:step], min_shared, values, counts)
+        if is_mirrored:
+            upper = np.minimum(i, j) * len(y) + np.maximum(i, j)
+            values, counts = values[upper], counts[upper]
         sums = self.complete_sums(values.reshape(shape), x, y, at)
         sums.count = counts.reshape(shape)
         return sums
 
     def _checked_call(self, u: np.ndarray, v: np.ndarray) -> float:
         check_stop()
-        value = self.metric.term(u, v)
+        value = self.function(u, v)
         if isinstance(value, (float, Real, Decimal)):
             return float(value)
         if np.size(value) != 1 or np.asarray(value).dtype.kind not in "biuf":
@@ -57,17 +69,7 @@ class FunctionKernel(Kernel[np.ndarray]):
         return float(np.ma.filled(np.ma.asarray(value, float), np.nan).item())
 
     def write_values(self, sums: Sums[np.ndarray], out: np.ndarray) -> None:
-        out[...] = sums.totals
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Function(Metric):
-    """A scipy-style ``f(u, v)``, held as the `term`."""
-
-    family: type[Kernel] = field(default=FunctionKernel, init=False)
-
-    def snapshot(self) -> Metric:
-        return self
+        out[...] = np.clip(sums.totals, *self.metric.bounds or (-np.inf, np.inf))
 
 
 def _calls(

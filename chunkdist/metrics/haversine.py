@@ -46,8 +46,8 @@ class Haversine(Kernel[Chords]):
 
     @classmethod
     def domain(cls, settings: Settings) -> Domain:
-        most = np.roll([90, np.inf], _latitude_position(settings))
-        reason = "haversine takes latitude, within ±90, and then longitude, in degrees"
+        most = np.roll([90, 360], _latitude_position(settings))
+        reason = "haversine takes degrees of latitude, within ±90, and longitude, within ±360"
         return Domain(-most, most, reason)
 
     def geometry(self) -> Geometry:
@@ -55,7 +55,6 @@ class Haversine(Kernel[Chords]):
 
     def transform(self, batch: Batch) -> Batch:
         latitude, longitude = np.roll(batch.raw, self.latitude, axis=1).astype(float).T
-        longitude = np.fmod(longitude, 360)
         longitude -= 360 * np.round(longitude / 360)
         batch.raw = np.c_[latitude, longitude]
         circle = _cos(latitude)
@@ -106,6 +105,13 @@ def _latitude_position(settings: Settings) -> int:
             f"{'latitudes' if likeness[0] > 0 else 'longitudes'}. Choose others with columns=."
         )
     return int(likeness[1] > likeness[0])
+
+
+def look_like_radians(settings: Settings, low: np.ndarray, high: np.ndarray) -> bool:
+    """As degrees, places with these extremes would all lie in the sea off West Africa."""
+    extremes = np.abs([low, high])
+    most = np.roll([np.pi / 2, 2 * np.pi], _latitude_position(settings))
+    return bool((extremes <= most * (1 + 1e-6)).all() and (extremes % 1).any())
 
 
 def names_say_which(first: Hashable, second: Hashable) -> bool:

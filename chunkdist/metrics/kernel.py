@@ -22,7 +22,7 @@ from chunkdist.kernels.numerics import FLOAT64, incomplete_rows
 from chunkdist.metrics.batch import Batch, Pairs, Sums, Totals, picks
 from chunkdist.metrics.geometry import Geometry
 from chunkdist.stats.features import FeatureStatistics
-from chunkdist.stats.whitening import Whitening
+from chunkdist.stats.whitening import Relations, Whitening
 
 if TYPE_CHECKING:
     from chunkdist.metrics.definition import Metric
@@ -32,6 +32,14 @@ Need = Literal["spread", "covariance"]
 ColumnKinds = Literal["numbers", "identifiers", "ranks", "mixed", "places"]
 
 
+class Kept(NamedTuple):
+    """The features that count, where the data have others that every row lacks."""
+
+    positions: np.ndarray
+    all_names: pd.Index | None
+    all_size: int
+
+
 @dataclass(frozen=True, eq=False)
 class Settings:
     """All that a kernel is made from, besides the metric's definition."""
@@ -39,6 +47,7 @@ class Settings:
     size: int
     """The number of features."""
     names: pd.Index | None = None
+    kept: Kept | None = None
     dtype: np.dtype = FLOAT64
     min_periods: int | None = None
     """None lets gaps propagate; a number omits them."""
@@ -48,16 +57,38 @@ class Settings:
     VI: np.ndarray | None = None
     shrinkage: float | Literal["oas"] | None = None
     statistics: FeatureStatistics | None = None
+    precision: np.ndarray | None = None
+    """With statistics, each feature's relative rounding error in the rows at hand."""
     entries: int | None = None
     """For a job that takes its rows as sparse, about how many values a row stores."""
+    has_gaps: bool = False
+    """For a search, whether any row has gaps. All pairs are then computed as if they had."""
+    is_reproducible: bool = False
+    """Whether a pair's value has to follow from its two rows alone, in either order, so that
+    identical rows tie exactly. A product's does not: it depends on where its batch is centred."""
     is_direct: bool = False
     """Whether tiles are to be computed as listed pairs are: in float64, and with no shortcut."""
+
+    @property
+    def given_features(self) -> tuple[pd.Index | None, int]:
+        """The names and the number of the features that an input has to have."""
+        return (self.kept.all_names, self.kept.all_size) if self.kept else (self.names, self.size)
 
     def whitening(self) -> Whitening:
         if self.VI is not None:
             return Whitening.from_inverse(self.VI)
         assert self.statistics is not None
         return self.statistics.whitening(self.shrinkage or 0)
+
+    def relations(self) -> Relations | None:
+        """Those that a learnt covariance has, if any."""
+        statistics = self.statistics
+        if statistics is None or statistics.moments.products.ndim == 1 or self.VI is not None:
+            return None
+        whitening = self.whitening()
+        precision = statistics.precision if self.precision is None else self.precision
+        found = Relations(whitening, statistics.moments, precision)
+        return found if len(whitening.residuals) else None
 
 
 class Domain(NamedTuple):
@@ -86,6 +117,7 @@ class Kernel(Generic[Totals]):
     def __init__(self, metric: "Metric", settings: Settings) -> None:
         self.metric, self.size, self.dtype = metric, settings.size, settings.dtype
         self.min_periods, self.w = settings.min_periods, settings.w
+        self.has_gaps, self.is_reproducible = settings.has_gaps, settings.is_reproducible
         self.scale: np.ndarray | None = None
         """A number for each feature, which the term takes as a third argument."""
         self.allows_float32: bool = getattr(metric, "float32", False) and not settings.is_direct
@@ -170,7 +202,7 @@ class Kernel(Generic[Totals]):
         return self.min_periods is not None
 
     def has_gaps_to_omit(self, x: Batch, y: Batch) -> bool:
-        return self.omits and bool(x.incomplete.any() or y.incomplete.any())
+        return self.omits and bool(self.has_gaps or x.incomplete.any() or y.incomplete.any())
 
     def _blank_undefined(self, sums: Sums, out: np.ndarray) -> None:
         too_few = np.less(sums.count, self.min_periods or 0)
@@ -250,6 +282,7 @@ class TermKernel(Kernel[list[np.ndarray]]):
     """Computes a definition as it is written, with one total for each result of its term."""
 
     def sum_features(self, x: Batch, y: Batch, at: Pairs | None) -> Sums[list[np.ndarray]]:
+        assert self.metric.term is not None
         return self.sum_term(self.metric.term, self.metric.reducer, x, y, at)
 
     def merge_totals(

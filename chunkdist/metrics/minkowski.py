@@ -66,7 +66,8 @@ class Minkowski(Kernel[PowerSum]):
         super().__init__(metric, settings)
         self.p = settings.p or self.p
         self.reducer = np.maximum if self.p == np.inf else np.add
-        self.uses_product = self.p == 2 and self.size >= PRODUCT_FEATURES and not settings.is_direct
+        is_exact = settings.is_direct or settings.is_reproducible
+        self.uses_product = self.p == 2 and self.size >= PRODUCT_FEATURES and not is_exact
 
     def geometry(self) -> Geometry:
         distance_of = np.positive if self.takes_root else signed_root
@@ -244,6 +245,12 @@ class Mahalanobis(Euclidean):
     def __init__(self, metric: Metric, settings: Settings) -> None:
         super().__init__(metric, settings)
         self.whitening, self.uses_product = settings.whitening(), True
+        self.relations = settings.relations()
+
+    def transform(self, batch: Batch) -> Batch:
+        if self.relations:  # Whitening drops the column that shows how far off such a row is.
+            batch.incomplete |= self.relations.are_broken(batch.raw)
+        return batch
 
     def embed(self, differences: np.ndarray) -> np.ndarray:
         return self.whitening(differences)

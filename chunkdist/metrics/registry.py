@@ -9,8 +9,8 @@ from chunkdist.kernels.formula import Operand
 from chunkdist.kernels.numerics import ratio
 from chunkdist.metrics import angular, compositions, minkowski, terms
 from chunkdist.metrics.boolean import Boolean
-from chunkdist.metrics.definition import BuiltIn, Metric, RowFunction
-from chunkdist.metrics.function import Function
+from chunkdist.metrics.definition import BuiltIn, Metric
+from chunkdist.metrics.function import RowFunction
 from chunkdist.metrics.haversine import Haversine
 
 MetricLike = str | Metric | RowFunction
@@ -129,7 +129,7 @@ def lookup(metric: MetricLike) -> Metric:
         hint = f"Did you mean {close[0]!r}?" if close else f"Choose from {', '.join(REGISTRY)}."
         raise ValueError(f"Unknown metric {metric!r}. {hint}")
     if callable(metric):
-        return Function(getattr(metric, "__name__", "function") + "(u, v)", metric)
+        return Metric(getattr(metric, "__name__", "function") + "(u, v)", function=metric)
     raise TypeError(
         f"metric must be a name, a function or a Metric, not {type(metric).__name__}. "
         "To compare with a second data set, pass it as other=."

@@ -14,7 +14,14 @@ import numpy as np
 
 from chunkdist.kernels.buffers import borrow
 from chunkdist.kernels.numerics import FLOAT64
-from chunkdist.kernels.postings import Postings, aligned, start_gaps, subtract_common
+from chunkdist.kernels.postings import (
+    Entries,
+    Postings,
+    aligned,
+    start_gaps,
+    subtract_common,
+    subtract_listed,
+)
 from chunkdist.kernels.select import outside
 from chunkdist.kernels.sparse_rows import SparseRows
 from chunkdist.metrics.batch import GATHERED_CELLS, Pairs, Sums, picks
@@ -26,7 +33,7 @@ from chunkdist.runtime.grid import spans
 from chunkdist.runtime.progress import check_stop
 
 LEAST_WIDTH = 16
-WEIGHTED_PAIRS = 32  # With weights, so many pairs share their columns.
+WEIGHTED_PAIRS = 32  # With weights, so many pairs share their columns, and so their rounding.
 
 
 def has_sparse_form(metric: Metric) -> bool:
@@ -73,6 +80,10 @@ class SparseBatch:
         return ~self.incomplete & self.in_form[1].is_defined
 
 
+def _entries(rows: SparseRows) -> Entries:
+    return rows.starts, rows.columns, rows.values
+
+
 class Patched(NamedTuple):
     """A form's totals for a tile, if any, and the values of the pairs that were listed."""
 
@@ -110,35 +121,50 @@ class SparseKernel(Kernel[Patched]):
     def sum_features(self, x: Any, y: Any, at: Pairs | None) -> Sums[Patched]:
         down, across = picks(at)
         gaps = x.incomplete[down], y.incomplete[across]
+        totals, doubtful = self._by_form(x, y, at)
+        i, j = doubtful if at is None else (at[0][doubtful[0]], at[1][doubtful[0]])
+        values, counts = self._directly(x, y, i, j)
+        count: np.ndarray | int = self._used
         if at is not None:
-            values, counts = self._directly(x, y, *at)
-            return Sums(Patched(None, slice(None), values), *gaps, counts, self._weight)
-        totals, (i, j) = self._by_form(x, y)
-        patched = Patched(totals, (i, j), self._directly(x, y, i, j)[0])
-        return Sums(patched, *gaps, self._used, self._weight)
+            count = np.full(len(at[0]), float(self._used))
+            count[doubtful[0]] = counts
+        patched = Patched(totals, doubtful if at is None else doubtful[0], values)
+        return Sums(patched, *gaps, count, self._weight)
 
     def write_values(self, sums: Sums[Patched], out: np.ndarray) -> None:
         totals, at, values = sums.totals
         if totals is not None:
-            self._dense.write_values(sums.with_totals(totals), out)
+            self._dense.write_values(replace(sums, totals=totals, count=self._used), out)
         out[at] = values
 
-    def _by_form(self, x: SparseBatch, y: SparseBatch) -> tuple[Any, Pairs]:
-        """A tile's totals, and the pairs for which they may be wrong."""
+    def _by_form(self, x: SparseBatch, y: SparseBatch, at: Pairs | None) -> tuple[Any, Pairs]:
+        """The totals of a tile or of listed pairs, and where in those they may be wrong.
+
+        Both ways add the same numbers in the same order, so a pair has one value in either.
+        """
         form, doubtful = self.form, list[Pairs]()
         if form is None:
-            return None, np.divmod(np.arange(len(x) * len(y)), len(y))
-        own, theirs = x.in_form[1], y.in_form[1]
-        floors = [self._floors(each) for each in (x, y)]
+            shape = (len(x), len(y)) if at is None else (len(at[0]), 1)
+            return None, np.divmod(np.arange(shape[0] * shape[1]), shape[1])
+        (x_rows, own), (y_rows, theirs) = x.in_form, y.in_form
+        x_floors, y_floors = self._floors(x), self._floors(y)
+        down, across = picks(at)
 
         def gaps(sign: int) -> np.ndarray:
-            tile = borrow((len(x), len(y)), FLOAT64)
-            start_gaps(tile, own.offsets, own.factors, theirs.sizes)
-            subtract_common(tile, x.postings, y.postings, form.is_product, float(sign))
-            doubtful.append(outside(tile, floors[0], floors[1], np.inf))
-            return tile
+            if at is None:
+                found = borrow((len(x), len(y)), FLOAT64)
+                start_gaps(found, own.offsets, own.factors, theirs.sizes)
+                subtract_common(found, x.postings, y.postings, form.is_product, float(sign))
+                doubtful.append(outside(found, x_floors, y_floors, np.inf))
+                return found
+            found = own.offsets[down] + own.factors[down] * theirs.sizes[across]
+            entries = _entries(x_rows), _entries(y_rows)
+            subtract_listed(found, *entries, *at, form.is_product, float(sign))
+            floors = x_floors[down] + y_floors[across]
+            doubtful.append(outside(found[:, None], floors, np.zeros(1), np.inf))
+            return found
 
-        totals = form.totals(gaps, own, theirs)
+        totals = form.totals(gaps, own.at(down), theirs.at(across))
         i, j = np.hstack(doubtful)
         return totals, (i, j)
 
@@ -184,7 +210,7 @@ class SparseKernel(Kernel[Patched]):
     ) -> Iterator[tuple[Any, np.ndarray, np.ndarray, np.ndarray | None]]:
         """Some of the pairs at a time: where they are, their two rows, and the columns' weights."""
         if self.w is not None:
-            for span in spans(len(i), WEIGHTED_PAIRS):
+            for span in spans(len(i), 1 if self.is_reproducible else WEIGHTED_PAIRS):
                 both = x[i[span]], y[j[span]]
                 columns = np.unique(np.r_[both[0].columns, both[1].columns, self._any_used])
                 u, v = (
@@ -198,13 +224,12 @@ class SparseKernel(Kernel[Patched]):
         # A pair's width follows from it alone, so that equal pairs round alike wherever they are.
         lengths = (x.starts[i + 1] - x.starts[i]) + (y.starts[j + 1] - y.starts[j])
         exponents = np.frexp(np.maximum(lengths, LEAST_WIDTH) - 1)[1]
-        arrays = [(each.starts, each.columns, each.values) for each in (x, y)]
         for exponent in np.flatnonzero(np.bincount(exponents)).tolist():
             width = min(2**exponent, self.size)
             own = np.flatnonzero(exponents == exponent)
             for span in spans(len(own), max(1, GATHERED_CELLS // width)):
                 at = own[span]
-                yield at, *aligned(arrays[0], arrays[1], i[at], j[at], width), None
+                yield at, *aligned(_entries(x), _entries(y), i[at], j[at], width), None
 
     @cached_property
     def _any_used(self) -> int:

@@ -35,6 +35,10 @@ class RowTerms(NamedTuple):
     """Its share of a gap's rounding, before any division. Infinite for extreme values."""
     is_defined: np.ndarray
 
+    def at(self, index: Any) -> "RowTerms":
+        """Laid out as the pairs are."""
+        return RowTerms(*(each[index] for each in self))
+
 
 Gaps = Callable[[int], np.ndarray]
 """Gives a tile of gaps, with the values of x times this sign."""
@@ -125,9 +129,7 @@ class AnglesForm(Form):
         return rows, RowTerms(offsets, 2 * shifts, shifts, terms.magnitudes, errors, norms > 0)
 
     def totals(self, gaps: Gaps, x: RowTerms, y: RowTerms) -> Angle:
-        u, v = (
-            RowMoments(*[each.astype(float)] * 3) for each in (x.is_defined[:, None], y.is_defined)
-        )
+        u, v = (RowMoments(*[each.astype(float)] * 3) for each in (x.is_defined, y.is_defined))
         return Angle(gaps(1), u, v)
 
     def gap_of(self, values: np.ndarray) -> np.ndarray:
@@ -155,8 +157,8 @@ class DiceForm(CityblockForm):
 
     def totals(self, gaps: Gaps, x: RowTerms, y: RowTerms) -> list[np.ndarray]:
         """These metrics take the features true in just one row together, and none false in both."""
-        differ, nothing = gaps(1), np.zeros((1, 1))
-        return [(x.sizes[:, None] + y.sizes - differ) / 2, differ, nothing, nothing]
+        differ, nothing = gaps(1), np.zeros((1,) * x.sizes.ndim)
+        return [(x.sizes + y.sizes - differ) / 2, differ, nothing, nothing]
 
     def gap_of(self, values: np.ndarray) -> np.ndarray:
         return values

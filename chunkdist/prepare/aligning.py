@@ -21,7 +21,7 @@ from chunkdist.runtime.tasks import Call
 def feature_names(request: Request, tables: list[Table]) -> pd.Index | None:
     """The fitted metric's, or else those of the first input that has names."""
     candidates = [
-        request.fitted and request.fitted.settings.names,
+        request.fitted and request.fitted.settings.given_features[0],
         *(t.features.index for t in tables),
     ]
     return next((names for names in candidates if names is not None), None)
@@ -30,7 +30,7 @@ def feature_names(request: Request, tables: list[Table]) -> pd.Index | None:
 def _orders(request: Request, tables: list[Table]) -> list[np.ndarray | None]:
     """For each table, where the job's features stand in it; None if they are in their places."""
     settings = request.fitted.settings if request.fitted else None
-    names, size = (settings.names, settings.size) if settings else (None, tables[0].features.size)
+    names, size = settings.given_features if settings else (None, tables[0].features.size)
     orders = []
     for table, name, to in zip(
         tables, ("data", request.verb.other_name), ("the fitted metric", "data")

@@ -27,7 +27,7 @@ from chunkdist.prepare.settings import (
     statistics_needed,
     survey_requests,
 )
-from chunkdist.prepare.survey import survey
+from chunkdist.prepare.survey import SurveyRequest, empty_everywhere, survey
 from chunkdist.rows.staging import is_staged
 from chunkdist.runtime.budget import Budget
 from chunkdist.runtime.runner import Runner
@@ -61,6 +61,8 @@ def run(request: Request[Result]) -> Outcome[Result]:
     keys.refuse_unfit(request, tables)
     is_chunked = options.chunks is not None or any(table.is_chunked for table in tables)
     is_lazy = is_chunked and verb.can_be_lazy and options.out is None
+    if is_lazy:
+        request = replace(request, metric=request.metric.for_later())
     runner = _runner(request, in_process=not is_chunked and options.out is None)
     with ExitStack() as cleanup:
         store = None
@@ -74,7 +76,7 @@ def run(request: Request[Result]) -> Outcome[Result]:
         # A stopped job keeps a shuffle's staged rows, since it cannot make them again.
         if not (store and any(table.source.is_shuffled for table in tables)):
             cleanup.callback(scratch.remove)
-        inputs, settings = read_inputs(request, tables, Loader(request, runner, scratch))
+        inputs, settings = read_inputs(request, tables, Loader(request, runner, scratch, is_lazy))
         counts = [
             Counts(len(each.rows), settings.size, each.survey.incomplete if each.survey else None)
             for each in inputs
@@ -83,8 +85,15 @@ def run(request: Request[Result]) -> Outcome[Result]:
         if verb.is_search and not is_lazy:
             sizes = sizes.with_threads_for_a_search()
         runner = replace(runner, budget=sizes.budget.with_threads_that_fit())
+        lists_pairs = verb.name == "within" and len(inputs) == 1
+        is_directed = lists_pairs and (
+            request.metric.symmetric is False
+            or not checks.seems_symmetric(request.metric, settings, inputs[0].rows, sizes, runner)
+        )
         if store:
-            identity_of = partial(identify, request, settings, sizes=sizes, runner=runner)
+            identity_of = partial(
+                identify, request, settings, sizes=sizes, runner=runner, is_directed=is_directed
+            )
             store.claim(identity_of(inputs), options.overwrite, runner)
             if store.is_whole:
                 return Outcome(store.result(), counts, scratch)
@@ -92,7 +101,17 @@ def run(request: Request[Result]) -> Outcome[Result]:
         settings = _with_statistics(request, settings, inputs, sizes, runner, store)
         kernel = kernel_for(request.metric, settings)
         job = Job(
-            request, inputs[0], inputs[-1], settings, kernel, sizes, runner, scratch, store, is_lazy
+            request,
+            inputs[0],
+            inputs[-1],
+            settings,
+            kernel,
+            sizes,
+            runner,
+            scratch,
+            store,
+            is_lazy,
+            lists_pairs and not is_directed,
         )
         result = verb.compute(job)
         if is_lazy and scratch.is_created:
@@ -143,17 +162,19 @@ def read_inputs(
         tables = aligning.with_columns_in_order(request, tables)
         settings = settings_for(request, tables)
         sizes = sizes_for(request, settings, runner.budget)
-        asked = survey_requests(request, settings, sizes, tables)
-        inputs = loader.load_all(tables, [None] * len(tables) if sizes.is_sparse else asked)
+        asked = [
+            own if is_needed else None
+            for own, is_needed in survey_requests(request, settings, sizes, tables)
+        ]
+        inputs = loader.load_all(
+            tables, [None] * len(tables) if sizes.is_sparse or settings.kept else asked
+        )
     _refuse_empty(request, [each.table for each in inputs])
     if len(inputs) == 2 and (are_transposed or request.verb.pairs_by_label):
         aligning.refuse_two_unlabelled_shuffles(inputs)
     if are_transposed:
         inputs = aligning.with_source_rows_in_order(request, inputs, loader)
         settings = settings_for(request, [each.table for each in inputs])
-    if settings.entries is not None:
-        settings = replace(settings, entries=max(each.rows.width for each in inputs))
-    sizes = sizes_for(request, settings, runner.budget)
     if request.verb.pairs_by_label:
         inputs = aligning.with_samples_matched(request, inputs, loader)
     inputs = [keys.with_own_keys(each, loader.scratch, runner) for each in inputs]
@@ -161,15 +182,62 @@ def read_inputs(
         loader.scratch.require_shared()
     else:
         loader.scratch.remove()
-    wanted = survey_requests(request, settings, sizes, [each.table for each in inputs])
-    inputs = [
-        replace(each, survey=survey(each.rows, own, sizes, each.runner(runner)))
-        if own and not each.survey
-        else each
-        for each, own in zip(inputs, wanted)
-    ]
+    inputs, settings, sizes = _surveyed(request, settings, inputs, runner)
+    if len(empty := _features_to_leave_out(request, inputs)):
+        checks.warn_of_empty_features(inputs[0], empty)
+        kept = np.setdiff1d(np.arange(settings.size), empty, assume_unique=True)
+        settings = settings_for(request, [each.table for each in inputs], kept)
+        inputs, settings, sizes = _surveyed(request, settings, inputs, runner)
     _check(request, settings, sizes, inputs, runner)
     return inputs, settings
+
+
+def _surveyed(
+    request: Request, settings: Settings, inputs: list[Input], runner: Runner
+) -> tuple[list[Input], Settings, Sizes]:
+    """The inputs with the features that count, and with the surveys that the job needs."""
+    if settings.kept:
+        inputs = [
+            each
+            if each.kept is not None
+            else replace(each, kept=settings.kept.positions, survey=None)
+            for each in inputs
+        ]
+    if settings.entries is not None:
+        settings = replace(settings, entries=max(each.rows.width for each in inputs))
+    sizes = sizes_for(request, settings, runner.budget)
+    inputs = [
+        replace(each, survey=survey(each.rows, asked, sizes, each.runner(runner)))
+        if not each.survey and (is_needed or _starts_with_a_gap(request, each, runner, sizes))
+        else each
+        for each, (asked, is_needed) in zip(
+            inputs, survey_requests(request, settings, sizes, [each.table for each in inputs])
+        )
+    ]
+    return inputs, settings, sizes
+
+
+def _can_leave_out_features(request: Request) -> bool:
+    """A fit has settled which features count, and a place needs both of its own."""
+    propagates = request.options.nan_policy == "propagate" and not request.omits
+    return propagates and not request.fitted and request.metric.family.columns != "places"
+
+
+def _starts_with_a_gap(request: Request, each: Input, runner: Runner, sizes: Sizes) -> bool:
+    """If its first row is complete, then no feature is missing throughout."""
+    if not (_can_leave_out_features(request) and each.may_have_gaps and len(each.rows)):
+        return False
+    first = survey(each.rows[:1], SurveyRequest(), sizes, each.runner(runner))
+    return first.incomplete > 0
+
+
+def _features_to_leave_out(request: Request, inputs: list[Input]) -> np.ndarray:
+    """Those that every row lacks, such as the land in maps of the sea."""
+    surveys = [each.survey for each in inputs if each.survey]
+    if len(surveys) < len(inputs) or not _can_leave_out_features(request):
+        return np.empty(0, int)
+    empty = empty_everywhere(surveys)
+    return empty if len(empty) < inputs[0].features.size else empty[:0]
 
 
 def _check(
@@ -178,13 +246,17 @@ def _check(
     checks.warn_of_guessed_places(request, settings, inputs)
     for each in inputs:
         checks.refuse_bad_values(request, settings, each, runner)
+        checks.warn_of_radians(request, settings, each)
     if not (request.fitted and request.verb.scores_against_fit):  # The model stands for `other`.
         checks.refuse_no_complete_row(request, fit_inputs(request, inputs))
+    if inputs[1:] and (settings.kept or len(inputs[1].rows) > 1):
+        checks.refuse_no_complete_row(request, inputs[1:])
     if request.verb.is_search:
+        doubts = keys.doubtful_groups(inputs, request.corpus is not None)
         surveys = [each.survey for each in inputs if each.survey]
-        checks.refuse_thin_overlaps(request, surveys, settings.size)
+        checks.refuse_thin_overlaps(request, settings, surveys)
         keyless = sum(keys.count_missing(each, sizes, runner) for each in inputs)
-        checks.warn_of_rows_left_out(request, surveys, request.verb.leaves_out_of, keyless)
+        checks.warn_of_rows_left_out(request, surveys, request.verb.leaves_out_of, keyless, doubts)
     elif statistics_needed(request, settings, sizes) or "by" in inputs[-1].table.keys:
         surveys = [each.survey for each in fit_inputs(request, inputs) if each.survey]
         checks.warn_of_rows_left_out(request, surveys, "statistics")
@@ -201,18 +273,17 @@ def _with_statistics(
     taught_by = fit_inputs(request, inputs) if statistics_needed(request, settings, sizes) else []
     if taught_by:
         surveys = [each.survey for each in taught_by if each.survey]
-        tables = [each.table for each in taught_by]
-        nominal = [table.nominal for table in tables if table.nominal is not None]
+        nominal = [e.of_kept(e.table.nominal) for e in taught_by if e.table.nominal is not None]
         classical = FeatureStatistics(
             moments=reduce(Moments.merge, [each.moments for each in surveys if each.moments]),
-            precision=reduce(np.maximum, [table.precision for table in tables]),
+            precision=reduce(np.maximum, [each.precision for each in taught_by]),
             nominal=reduce(np.logical_or, nominal, np.zeros(settings.size, bool)),
             distinct_rows=len(frozenset().union(*(each.distinct for each in surveys))),
         )
 
         def fit() -> list[Moments]:
             if request.options.robust:
-                rows, features = inputs[-1].rows, inputs[-1].table.features
+                rows, features = inputs[-1].rows, inputs[-1].features
                 return robust_moments(rows, features, classical, sizes, inputs[-1].runner(runner))
             return [classical.moments]
 
@@ -224,6 +295,13 @@ def _with_statistics(
             ),
         )
     for each in inputs:
+        if taught_by and each not in taught_by and request.verb.is_search and settings.relations():
+            asked = SurveyRequest(relations=settings.relations())
+            found = survey(each.rows, asked, sizes, each.runner(runner))
+            checks.refuse_bad_values(request, settings, replace(each, survey=found), runner)
+            checks.warn_of_rows_left_out(
+                request, [replace(found, incomplete=0)], request.verb.leaves_out_of
+            )
         if settings.statistics and each not in taught_by:
             checks.warn_of_values_unlike_the_fit(request, settings.statistics, each, sizes, runner)
     return settings

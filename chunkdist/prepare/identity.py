@@ -44,10 +44,9 @@ def about(request: Request, settings: Settings, table: Table) -> dict[str, str]:
         for name, value in (_parameters(settings) | request.options.own_arguments | gaps).items()
     }
     recorded |= {role: [*map(str, key.names)] for role, key in table.keys.items()}
-    if isinstance(request.options.exclude, Mapping):
-        recorded["exclude"] = {
-            str(name): str(size) for name, size in request.options.exclude.items()
-        }
+    for role, key in table.keys.items():
+        if any(key.has_window):
+            recorded[role] = {str(name): str(size) for name, size in zip(key.names, key.windows)}
     return {
         "verb": request.verb.name,
         "metric": request.metric.name,
@@ -57,9 +56,15 @@ def about(request: Request, settings: Settings, table: Table) -> dict[str, str]:
 
 def _definition(metric: Metric) -> list[object]:
     if isinstance(metric, BuiltIn):
-        return [metric.name, *[metric.revision] * (metric.revision > 0)]
-    behaviour = [metric.reducer, metric.total, metric.bounds, metric.similarity, metric.symmetric]
-    return [metric.name, metric.term, metric.finish, behaviour]
+        return [metric.name]
+    behaviour = [
+        metric.reducer,
+        metric.total,
+        metric.bounds,
+        metric.similarity,
+        metric.is_symmetric,
+    ]
+    return [metric.name, metric.term or metric.function, metric.finish, behaviour]
 
 
 def _label_kinds(labels: pd.Index) -> list[object]:
@@ -93,8 +98,32 @@ def _layout(each: Input, prints: Fingerprint) -> list[object]:
     ]
 
 
+def _windows(request: Request, inputs: list[Input]) -> list[object]:
+    found = windows([each.table for each in inputs])
+    excluding = found.get("exclude", [])
+    is_a_dict = isinstance(request.options.exclude, Mapping)
+    sizes = [each.size if is_a_dict else float(each.size) for each in excluding]
+    is_more = "by" in found or any(each.rounding for each in excluding)
+    return [sizes, request.selection.leading_dims, *[found] * is_more]
+
+
+def _rules_that_apply(request: Request, settings: Settings, inputs: list[Input]) -> list[str]:
+    """Those under which this job differs from one that an earlier release may have stored."""
+    has_undefined = any(e.survey and e.survey.first_undefined is not None for e in inputs)
+    applies = {
+        "undefined rows": has_undefined and request.metric.name in ("jensenshannon", "mahalanobis"),
+        "empty features": settings.kept is not None,
+    }
+    return [rule for rule, is_so in applies.items() if is_so]
+
+
 def identify(
-    request: Request, settings: Settings, inputs: list[Input], sizes: Sizes, runner: Runner
+    request: Request,
+    settings: Settings,
+    inputs: list[Input],
+    sizes: Sizes,
+    runner: Runner,
+    is_directed: bool,
 ) -> Identity:
     statistics = settings.statistics
     call = [
@@ -107,7 +136,8 @@ def identify(
         request.metric.family.statistics and [np.array(each.table.precision) for each in inputs],
     ]
     if request.options.keys:
-        call += [windows(request, [each.table for each in inputs]), request.selection.leading_dims]
+        call += _windows(request, inputs)
+    call += _rules_that_apply(request, settings, inputs) + ["both directions"] * is_directed
     ordered, unordered = list[object](), list[object]()
     for each in inputs:
         prints = fingerprint(each, runner)

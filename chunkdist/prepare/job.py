@@ -28,6 +28,8 @@ class Job:
     scratch: Scratch
     store: Store | None
     is_lazy: bool
+    lists_each_pair_once: bool
+    """Whether it is a `within` among rows, by a metric that is the same in both directions."""
 
     @property
     def options(self) -> Options:

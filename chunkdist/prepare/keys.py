@@ -1,11 +1,11 @@
 """Check the keys of a job's inputs, and join them to their rows."""
 
-from collections.abc import Mapping
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
-from chunkdist.containers.keys import clearest, require_matching, window
+from chunkdist.containers.keys import Window, require_matching, windows_of
 from chunkdist.containers.table import Table
 from chunkdist.prepare.inputs import Input
 from chunkdist.prepare.request import Request
@@ -18,23 +18,21 @@ from chunkdist.runtime.tasks import Call
 from chunkdist.storage.scratch import Scratch
 
 
-def windows(request: Request, tables: list[Table]) -> tuple[float, ...]:
-    """For each key of ``exclude=``, how close two rows have to be in it to be kept apart."""
-    given = request.options.exclude
-    keys = [t.keys["exclude"] for t in tables if "exclude" in t.keys]
-    if request.corpus and keys and not keys[0].is_named:  # Arrays cannot say their windows.
-        return request.corpus.windows
-    if not isinstance(given, Mapping):
-        return (0.0,) * len(keys[0].names) if keys else ()
-    kinds = [*map(clearest, zip(*(key.kinds for key in keys)))]
-    return tuple(window(name, kind, given[name]) for name, kind in zip(keys[0].names, kinds))
+def windows(tables: list[Table]) -> dict[str, list[Window]]:
+    """For each column of ``exclude=``, and for each of ``by=`` that has one."""
+    found = {}
+    for role in {"by", "exclude"} & tables[0].keys.keys():
+        keys = [table.keys[role] for table in tables]
+        own = windows_of(keys)
+        found[role] = own if role == "exclude" else [*compress(own, keys[0].has_window)]
+    return {role: found[role] for role in ("by", "exclude") if found.get(role)}
 
 
 def refuse_unfit(request: Request, tables: list[Table]) -> None:
     """Before any row is read."""
     for role in tables[0].keys.keys() & tables[-1].keys.keys():
-        require_matching(role, tables[0].keys[role], tables[-1].keys[role])
-    windows(request, tables)
+        require_matching(tables[0].keys[role], tables[-1].keys[role], request.corpus is not None)
+    windows(tables)
     if (weights := tables[-1].keys.get("weights")) and weights.kinds not in (
         ["numbers"],
         ["unknown"],
@@ -43,9 +41,9 @@ def refuse_unfit(request: Request, tables: list[Table]) -> None:
             f"weights= holds {' and '.join(weights.kinds)}. Give one number for each row."
         )
     for table in tables:
-        for role, key in table.keys.items():
+        for key in table.keys.values():
             if key.words is not None and table.samples.shape is not None:
-                key.in_order_of(role, table.samples.index, table.samples.size)
+                key.in_order_of(table.samples.index, table.samples.size)
 
 
 def sendable(values: np.ndarray, scratch: Scratch, budget: Budget) -> Rows:
@@ -69,11 +67,30 @@ def with_own_keys(each: Input, scratch: Scratch, runner: Runner) -> Input:
             read = Call(Rows.labels, each.rows.only_labels().deferred())
             labels = runner.run([read], "Keys")[0]
         if key.words is None:  # A dask DataFrame with no rows gave none.
-            words = np.empty((0, 1), WORD)
+            words = np.empty((0, len(key.names)), WORD)
         else:
-            words = key.in_order_of(role, labels, len(each.rows))
+            words = key.in_order_of(labels, len(each.rows))
         keys[role] = sendable(words, scratch, runner.budget)
     return replace(each, keys=keys) if keys else each
+
+
+def doubtful_groups(inputs: list[Input], is_indexed: bool) -> list[str]:
+    """What a warning should say of ``by=`` keys that may be slips. An index has said its own."""
+    sides = [each.table.keys["by"].groups for each in inputs if "by" in each.table.keys]
+    found, doubts = [groups for groups in sides if groups], []
+    if len(found) == 2 and len(absent := found[0].absent_from(found[1])):
+        doubts.append(
+            f"{found[0].rows[absent].sum()} row(s) have a by= key that {inputs[1].name} lacks, "
+            f"such as {found[0].name(absent[0])}, and so go with none of its rows."
+        )
+    for each, groups in zip(inputs[: 1 if is_indexed else 2], found):
+        if len(twins := groups.lookalikes()):
+            doubts.append(
+                f"{len(twins)} by= keys of {each.name} differ from another only in case or outer "
+                f"spaces, such as {groups.name(twins[0])} and {groups.name(twins[1])}, and count "
+                "as different groups."
+            )
+    return doubts
 
 
 def count_missing(each: Input, sizes: Sizes, runner: Runner) -> int:

@@ -21,6 +21,7 @@ class Loader:
     request: Request
     runner: Runner
     scratch: Scratch
+    is_lazy: bool
 
     def load_all(self, tables: list[Table], surveys: list[SurveyRequest | None]) -> list[Input]:
         """If the input that is read first turns out to be small, the second can stream past it."""
@@ -87,7 +88,8 @@ class Loader:
         )
         is_unknown = source.length is None or (source.is_dask and (survey or source.is_sparse))
         if source.length == 0 or not (may_stage or is_unsendable or is_unknown):
-            return Input(name, table, source.rows())
+            is_copied = self.is_lazy and source.is_in_memory
+            return Input(name, table, source.copied_rows() if is_copied else source.rows())
         if not may_stage:  # A large partition would take the whole for larger than it is.
             placement = replace(placement, stage_above=math.inf)
         else:
@@ -98,11 +100,15 @@ class Loader:
             source.columns, self.request.metric.family.whole_rows and not table.is_transposed
         )
         runner = self.runner.local() if source.is_local else self.runner
-        rows, index, found = scan(source, placement, survey, sizes, runner)
+        rows, index, seen = scan(source, placement, survey, sizes, runner)
+        if seen.groups:
+            by = replace(table.keys["by"], groups=seen.groups)
+            table = replace(table, keys={**table.keys, "by": by})
         own_index = table.samples.index
         if source.length is None:
             table = table.counted(len(rows), index)
         elif may_stage and source.is_local and not table.is_transposed and own_index is not None:
             most = sizes.labels_block(LabelType.of(own_index).bytes_each)
             rows = with_staged_labels(rows, own_index, self.scratch, most)
-        return Input(name, table, holding_on_to(self.scratch, rows), found)
+        rows = holding_on_to(self.scratch, rows)
+        return Input(name, table, rows, seen.survey, may_have_gaps=seen.may_have_gaps)

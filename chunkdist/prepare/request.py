@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
+from chunkdist.containers.keys import is_a_window
 from chunkdist.containers.selection import Selection, as_list
 from chunkdist.containers.types import Data, Keys, Names, PerFeature
 from chunkdist.metrics import REGISTRY, FittedMetric, Metric, lookup
@@ -64,6 +65,10 @@ class Verb(Generic[Result]):
     @property
     def is_search(self) -> bool:
         return self.schedule is Search
+
+    @property
+    def takes_windows(self) -> bool:
+        return self.is_search and self.name != "silhouette"
 
 
 def whole_number(name: str, value: Any, least: int = 1) -> int:
@@ -208,7 +213,7 @@ class Request(Generic[Result]):
             verb,
             arguments["data"],
             arguments.get(verb.other_name),
-            given.snapshot(),
+            given.for_a_call(),
             fitted,
             options,
         )
@@ -245,6 +250,13 @@ class Request(Generic[Result]):
             )
         if options.min_periods is not None and not self.omits:
             raise ValueError("min_periods= applies only with nan_policy='omit'. Add that too.")
+        sides = options.by if isinstance(options.by, tuple) else [options.by]
+        sizes = [size for side in sides if isinstance(side, Mapping) for size in side.values()]
+        if any(map(is_a_window, sizes)) and not self.verb.takes_windows:
+            raise ValueError(
+                f"{self.verb.name} works on whole groups, so its by= takes no windows. Bin that "
+                "column first, as with pandas.cut."
+            )
         if options.other_label is not None and self.other is None:
             raise ValueError("other_label= names a column of other=. Give that too, or use label=.")
         if options.absolute and not metric.similarity:

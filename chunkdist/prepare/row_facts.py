@@ -4,18 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from chunkdist.kernels.numerics import quietly
+from chunkdist.prepare.checks import seems_symmetric
 from chunkdist.prepare.job import Job
 from chunkdist.prepare.keys import sendable
 from chunkdist.prepare.settings import survey_requests
 from chunkdist.prepare.survey import rows_left_out
 from chunkdist.rows.groups import in_groups
 from chunkdist.rows.rows import POSITION, Rows
-from chunkdist.rows.sampling import spread_sample
 from chunkdist.runtime.tasks import Call
-from chunkdist.tiles.evaluators import Evaluator
-
-SYMMETRY_ROWS = 48
 
 
 def whole_key(job: Job, role: str) -> np.ndarray:
@@ -42,26 +38,16 @@ def are_usable(job: Job) -> np.ndarray:
     survey = job.x.survey
     usable = ~np.isnan(whole_key(job, "by")) if "by" in rows.keys else np.ones(len(rows), bool)
     if survey and (survey.incomplete or survey.undefined):
-        (asked,) = survey_requests(job.request, job.settings, sizes, [job.x.table])
+        ((asked, _),) = survey_requests(job.request, job.settings, sizes, [job.x.table])
         cuts = rows.task_cuts(sizes)
         calls = [Call(rows_left_out, rows[cut].deferred(), asked, sizes, work=1) for cut in cuts]
         usable &= ~np.concatenate(job.x.runner(job.runner).run(calls, "Gaps"))
     return usable
 
 
-@quietly
 def require_symmetric(job: Job) -> None:
-    """A function cannot declare it, so a metric that does not is tried on a sample."""
-    metric, rows, sizes = job.request.metric, job.x.rows, job.sizes
-    if metric.symmetric:
-        return
-    values = spread_sample(rows, min(len(rows), SYMMETRY_ROWS), sizes, job.runner)
-    evaluator = Evaluator.of(job.kernel, sizes)
-    some = evaluator.prepare(Rows.of(values, values.dtype))
-    matrix = evaluator.finish(evaluator.sums(some, some, None))
-    rounding = 100 * np.finfo(matrix.dtype).eps
-    if not np.allclose(matrix, matrix.T, rounding, 0, equal_nan=True):
+    if not seems_symmetric(job.request.metric, job.settings, job.x.rows, job.sizes, job.runner):
         raise ValueError(
-            f"{job.request.verb.name} needs a symmetric metric, and {metric.name} changes when two "
-            "rows are swapped. Use the mean of its two directions, or the greater."
+            f"{job.request.verb.name} needs a symmetric metric, and {job.request.metric.name} "
+            "changes when two rows are swapped. Use the mean of its two directions, or the greater."
         )

@@ -14,6 +14,7 @@ import pandas as pd
 import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
+from chunkdist.containers.keys import Groups
 from chunkdist.kernels.sparse_rows import SparseRows, Values
 from chunkdist.prepare.survey import Survey, SurveyRequest, survey_rows
 from chunkdist.rows import labels as row_labels
@@ -54,10 +55,25 @@ class PartitionReport(NamedTuple):
     entries: int | None = None
 
 
+class Seen(NamedTuple):
+    """What is merged across partitions."""
+
+    survey: Survey | None
+    may_have_gaps: bool
+    groups: Groups | None
+
+    def followed_by(self, other: "Seen") -> "Seen":
+        return Seen(
+            self.survey and other.survey and self.survey.followed_by(other.survey),
+            self.may_have_gaps or other.may_have_gaps,
+            self.groups and other.groups and self.groups.merge(other.groups),
+        )
+
+
 class Scanned(NamedTuple):
     rows: Rows
     gathered_labels: pd.Index | None
-    survey: Survey | None
+    seen: Seen
 
 
 def fits_an_index(count: int, label_type: LabelType, sizes: Sizes) -> bool:
@@ -103,7 +119,7 @@ def _place(
     contents: Contents, dtype: np.dtype, placement: Placement, partitions: int, sizes: Sizes
 ) -> PartitionReport:
     """Each partition judges the size of the whole by its own."""
-    values, labels, keys = contents
+    values, labels, keys, _ = contents
     if 0 in values.shape:
         return PartitionReport(
             values.shape, label_type=None if labels is None else LabelType.of(labels)
@@ -153,10 +169,13 @@ def _place_and_survey(
     partitions: int,
     request: SurveyRequest | None,
     sizes: Sizes,
-) -> tuple[PartitionReport, Survey | None]:
+) -> tuple[PartitionReport, Seen]:
     pa.default_memory_pool().release_unused()  # It would sit on what reading Parquet took.
     report = _place(contents, dtype, placement, partitions, sizes)
-    return report, survey_rows(Rows.of(contents.values, dtype), request, sizes) if request else None
+    values = contents.values
+    survey = survey_rows(Rows.of(values, dtype), request, sizes) if request else None
+    is_complete = not request and type(values) is np.ndarray and np.isfinite(values).all()
+    return report, Seen(survey, not is_complete, contents.groups)
 
 
 def _partition(extent: Extent, kept: object, again: Call[Contents], field: str) -> Partition:
@@ -173,9 +192,7 @@ def _keys(reports: list[PartitionReport]) -> dict[str, Rows]:
     }
 
 
-def _run(
-    steps: list[Call], source: Source, surveys: bool, runner: Runner
-) -> tuple[list[PartitionReport], Survey | None]:
+def _run(steps: list[Call], source: Source, runner: Runner) -> tuple[list[PartitionReport], Seen]:
     if source.is_dask and source.length is not None and not source.is_sparse:
         runner = runner.reading(source.rows().streamed_partition_bytes)
     elif (
@@ -191,12 +208,10 @@ def _run(
         columns = 2 * (first[0].entries or 0) or columns
         runner = runner.reading(rows * (columns * source.dtype.itemsize + label_bytes))
     reports: list[Call] = [Call(itemgetter(0), step) for step in steps]
-    merged = (
-        [tree(Survey.followed_by, [Call(itemgetter(1), step) for step in steps])] if surveys else []
-    )
-    results = runner.run(reports + merged, "Reading")
+    seen = tree(Seen.followed_by, [Call(itemgetter(1), step) for step in steps])
+    results = runner.run([*reports, seen], "Reading")
     pa.default_memory_pool().release_unused()
-    return results[: len(steps)], results[-1] if surveys else None
+    return results[:-1], results[-1]
 
 
 def scan(
@@ -214,7 +229,7 @@ def scan(
         Call(_place_and_survey, read, source.dtype, placement, reads.size, request, sizes, work=1)
         for read in reads.flat
     ]
-    reports, survey = _run(steps, source, request is not None, runner)
+    reports, seen = _run(steps, source, runner)
 
     down = ranges(report.shape[0] for report in reports[::width])
     across = ranges(report.shape[1] for report in reports[:width])
@@ -236,13 +251,13 @@ def scan(
         rows = replace(rows, entries=max(1, int(entries.sum(axis=1).max())))
     rows = rows.with_keys(_keys(filled))
     if not label_type:
-        return Scanned(rows, None, survey)
+        return Scanned(rows, None, seen)
     if labels and all(report.only_counts for report in filled):
-        return Scanned(rows.with_labels(index := pd.RangeIndex(len(rows))), index, survey)
+        return Scanned(rows.with_labels(index := pd.RangeIndex(len(rows))), index, seen)
     indexes = [each.gathered_labels for each in filled if each.gathered_labels is not None]
     if len(indexes) == len(filled):
-        return Scanned(rows, join_labels(indexes or [label_type.empty]), survey)
-    return Scanned(rows, gather_index(rows, sizes, runner), survey)
+        return Scanned(rows, join_labels(indexes or [label_type.empty]), seen)
+    return Scanned(rows, gather_index(rows, sizes, runner), seen)
 
 
 def gather_index(rows: Rows, sizes: Sizes, runner: Runner) -> pd.Index | None:

@@ -1,6 +1,7 @@
 """What pass 1 learns from the values: gaps, values out of range, undefined rows and moments."""
 
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any, Literal
 
 import numpy as np
@@ -17,6 +18,7 @@ from chunkdist.runtime.sizes import Sizes
 from chunkdist.runtime.tasks import Call, fold, tree
 from chunkdist.stats.features import distinct_rows_to_count
 from chunkdist.stats.moments import Moments
+from chunkdist.stats.whitening import Relations
 
 RowAndColumn = tuple[int, int]
 MOST_FEATURES = 2**62
@@ -32,6 +34,8 @@ class SurveyRequest:
     used: np.ndarray | None = None
     """Which features have any weight, unless all have."""
     counts_distinct: bool = False
+    relations: Relations | None = None
+    """A row that breaks one of these is undefined."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +48,9 @@ class Survey:
     first_outside_domain: RowAndColumn | None
     first_undefined: int | None
     moments: Moments | None
-    has_values: np.ndarray
-    """Which features are not wholly missing. It is empty for sparse rows, where hardly any is."""
+    features: int
+    empty_features: np.ndarray
+    """The positions of those that every row lacks."""
     fewest_values: int
     """In a row that has any."""
     distinct: frozenset[int]
@@ -53,8 +58,10 @@ class Survey:
 
     def followed_by(self, other: "Survey") -> "Survey":
         """The survey of these rows and then those."""
+        if not self.rows or not other.rows:
+            return self if self.rows else other
         theirs = None if other.first_undefined is None else other.first_undefined + self.rows
-        has_enough = len(self.distinct) >= distinct_rows_to_count(len(self.has_values))
+        has_enough = len(self.distinct) >= distinct_rows_to_count(self.features)
         return Survey(
             self.rows + other.rows,
             self.incomplete + other.incomplete,
@@ -63,7 +70,8 @@ class Survey:
             _earliest(self.first_outside_domain, other.first_outside_domain, (self.rows, 0)),
             theirs if self.first_undefined is None else self.first_undefined,
             self.moments and other.moments and self.moments.merge(other.moments),
-            self.has_values | other.has_values,
+            self.features,
+            _in_both(self.empty_features, other.empty_features),
             min(self.fewest_values, other.fewest_values),
             self.distinct if has_enough else self.distinct | other.distinct,
         )
@@ -77,10 +85,12 @@ class _Panel:
     counts: np.ndarray
     """Of values, in features that have weight."""
     two_values: np.ndarray | None
-    has_values: np.ndarray
+    features: int
+    empty_features: np.ndarray
     first_gap: RowAndColumn | None
     first_outside_domain: RowAndColumn | None
     moments: Moments | None
+    breaks_a_relation: np.ndarray | bool = False
 
     @classmethod
     def of(
@@ -101,12 +111,11 @@ class _Panel:
         outside = None
         moments = None
         counts = np.full(len(values), used.sum())
-        has_values = used & (len(values) > 0)
+        empty = np.empty(0, int)
         if is_incomplete.any():
             is_present = np.isfinite(values)
             first_gap = _first(~is_present)
-            is_present &= used
-            counts, has_values = is_present.sum(axis=1), is_present.any(axis=0)
+            counts, empty = (is_present & used).sum(axis=1), np.flatnonzero(~is_present.any(axis=0))
         if request.domain:
             low, high = np.float64(request.domain.low), np.float64(request.domain.high)
             outside = _first(np.isfinite(values) & ((values < low) | (values > high)))
@@ -115,13 +124,26 @@ class _Panel:
             complete = values[~skipped] if skipped.any() and request.min_periods is None else values
             moments = Moments.of(complete, request.moments == "covariance")
         extremes = two_values(values, used) if request.undefined_rows else None
-        return cls(is_incomplete, counts, extremes, has_values, first_gap, outside, moments)
+        breaks = request.relations.are_broken(values) if request.relations else False
+        return cls(
+            is_incomplete,
+            counts,
+            extremes,
+            len(features),
+            empty,
+            first_gap,
+            outside,
+            moments,
+            breaks,
+        )
 
     @classmethod
     def of_sparse(cls, rows: SparseRows, request: SurveyRequest) -> "_Panel":
         """For all features of a job that learns no statistics, and has no domain."""
         is_gap, first_gap, extremes = ~np.isfinite(rows.values), None, None
         is_incomplete, features = rows.sum_by_row(is_gap) > 0, rows.features
+        gap_columns, gaps = np.unique(rows.columns[is_gap], return_counts=True)
+        empty = gap_columns[gaps == len(rows)]
         if is_gap.any():
             first_gap = int(is_incomplete.argmax()), int(rows.columns[is_gap.argmax()])
         if request.used is not None:
@@ -137,10 +159,10 @@ class _Panel:
                 for pick, none in ends
             ])  # fmt: skip
         counts = features - rows.sum_by_row(is_gap).astype(int)
-        return cls(is_incomplete, counts, extremes, np.empty(0, bool), first_gap, None, None)
+        return cls(is_incomplete, counts, extremes, rows.features, empty, first_gap, None, None)
 
     def beside(self, other: "_Panel") -> "_Panel":
-        shift, extremes = (0, len(self.has_values)), None
+        shift, extremes = (0, self.features), None
         if self.two_values is not None and other.two_values is not None:
             lows, highs = zip(self.two_values, other.two_values)
             extremes = np.array([np.minimum(*lows), np.maximum(*highs)])
@@ -148,16 +170,17 @@ class _Panel:
             self.is_incomplete | other.is_incomplete,
             self.counts + other.counts,
             extremes,
-            np.r_[self.has_values, other.has_values],
+            self.features + other.features,
+            np.r_[self.empty_features, self.features + other.empty_features],
             _earliest(self.first_gap, other.first_gap, shift),
             _earliest(self.first_outside_domain, other.first_outside_domain, shift),
             self.moments and other.moments and Moments.side_by_side([self.moments, other.moments]),
         )
 
     def is_degenerate(self, request: SurveyRequest) -> np.ndarray:
-        """Which rows are zero or constant, where that leaves the metric undefined."""
+        """Which rows have values for which the metric is undefined, such as only zeros."""
         if self.two_values is None:
-            return np.zeros(len(self.counts), bool)
+            return np.zeros(len(self.counts), bool) | self.breaks_a_relation
         low, high = self.two_values
         return (low == high) & ((low == 0) | (request.undefined_rows == "constant"))
 
@@ -177,12 +200,23 @@ class _Panel:
             first_outside_domain=self.first_outside_domain,
             first_undefined=first_undefined,
             moments=self.moments,
-            has_values=self.has_values,
+            features=self.features,
+            empty_features=self.empty_features,
             fewest_values=int(self.counts.min(initial=MOST_FEATURES, where=self.counts > 0))
             if request.min_periods
             else 0,
             distinct=frozenset(),
         )
+
+
+def _in_both(own: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    return np.intersect1d(own, theirs, assume_unique=True) if len(own) else own
+
+
+def empty_everywhere(surveys: list[Survey]) -> np.ndarray:
+    """The positions of the features that all of these rows lack."""
+    found = [survey.empty_features for survey in surveys if survey.rows]
+    return reduce(_in_both, found) if found else np.empty(0, int)
 
 
 def _first(cells: np.ndarray) -> RowAndColumn | None:

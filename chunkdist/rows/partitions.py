@@ -41,6 +41,10 @@ class Partition:
     def transposed(self) -> "Partition":
         return Partition(self.extent[::-1], _Transposed(self.data))
 
+    def only_features(self, kept: np.ndarray, features: range) -> "Partition":
+        """With just these of its own columns, which become the `features` of the input."""
+        return Partition((self.rows, features), _SomeColumns(self.data, kept))
+
 
 @dataclass(frozen=True, eq=False)
 class InMemory(Partition):
@@ -49,6 +53,11 @@ class InMemory(Partition):
 
     def transposed(self) -> Partition:
         return InMemory(self.extent[::-1], self.read(self.extent).T)
+
+    def only_features(self, kept: np.ndarray, features: range) -> Partition:
+        if isinstance(self.data, np.memmap):  # A copy might not fit.
+            return super().only_features(kept, features)
+        return InMemory((self.rows, features), _columns_of(self.data, kept))
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +69,9 @@ class Streamed(Partition):
     def transposed(self) -> Partition:
         return Streamed(self.extent[::-1], Call(np.transpose, self.data))
 
+    def only_features(self, kept: np.ndarray, features: range) -> Partition:
+        return Streamed((self.rows, features), Call(_columns_of, self.data, kept))
+
 
 @dataclass(frozen=True, eq=False)
 class _Transposed:
@@ -67,3 +79,18 @@ class _Transposed:
 
     def __getitem__(self, key: tuple[slice, slice]) -> np.ndarray:
         return self.data[key[::-1]].T
+
+
+def _columns_of(values: Sliceable, columns: np.ndarray) -> Any:
+    return values[:, columns]
+
+
+@dataclass(frozen=True, eq=False)
+class _SomeColumns:
+    data: Sliceable
+    columns: np.ndarray
+
+    def __getitem__(self, key: tuple[slice, slice]) -> Any:
+        wanted = self.columns[key[1]]
+        first = int(wanted[0])
+        return self.data[key[0], first : int(wanted[-1]) + 1][:, wanted - first]

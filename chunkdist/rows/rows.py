@@ -109,6 +109,18 @@ class Rows:
         """Only their positions."""
         return Rows(self.positions, self.features, self.dtype, ())
 
+    def only_features(self, kept: np.ndarray) -> "Rows":
+        """With just the features at these positions, which are in order."""
+        partitions = []
+        for each in self.partitions:
+            own = each.extent[1]
+            start, stop = np.searchsorted(kept, [own.start, own.stop]).tolist()
+            if start < stop:
+                partitions.append(
+                    each.only_features(kept[start:stop] - own.start, range(start, stop))
+                )
+        return replace(self, features=range(len(kept)), partitions=partitions)
+
     def transposed(self) -> "Rows":
         partitions = [each.transposed() for each in self.partitions]
         entries = self.entries

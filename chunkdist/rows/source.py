@@ -1,9 +1,10 @@
 """`Source`: an input's numbers as its container hands them over, before any are read."""
 
+import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,9 @@ from chunkdist.runtime.grid import ranges
 from chunkdist.runtime.sizes import Sizes
 from chunkdist.runtime.tasks import Call
 
+if TYPE_CHECKING:
+    from chunkdist.containers.keys import Groups
+
 LIKELY_PARTITION_ROWS = 100_000
 
 
@@ -26,6 +30,7 @@ class Contents(NamedTuple):
     values: Values
     labels: pd.Index | None = None
     keys: Mapping[str, np.ndarray] | None = None
+    groups: "Groups | None" = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +58,12 @@ class Source:
     def is_local(self) -> bool:
         """Whether only this process has it."""
         return not self.is_dask and not self.workers_can_slice
+
+    @property
+    def is_in_memory(self) -> bool:
+        """Whether it is no file, and no dask collection."""
+        is_a_file = isinstance(self.data, np.memmap) or hasattr(self.data, "chunks")
+        return self.is_local and not is_a_file
 
     @property
     def length(self) -> int | None:
@@ -96,6 +107,10 @@ class Source:
             if down[row] and across[column]
         ]
         return Rows(range(down[-1].stop), range(self.columns), self.dtype, partitions)
+
+    def copied_rows(self) -> Rows:
+        """The rows of a source in memory, which later changes to it do not reach."""
+        return Rows.of(copy.deepcopy(self.rows().read_as_stored()), self.dtype)
 
     def reads(self, sizes: Sizes) -> np.ndarray:
         """A two-dimensional array of calls, each of which gives one partition's `Contents`."""

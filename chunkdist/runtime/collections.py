@@ -14,7 +14,6 @@ from dask.core import get_dependencies, toposort
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Alias, Task, TaskRef
-from dask.utils import key_split
 from distributed import Future
 
 from chunkdist.runtime.cluster import active_client
@@ -84,12 +83,20 @@ def partitions_of(collection: Any) -> Partitions:
     graph = _source_graph(dict(delayed.flat[0].dask) | futures)
     needs = graph.needs
     used = graph.behind(keys)
-    # The graph's shape cannot tell: cumsum looks like a shuffle. Persisted tasks need nothing.
-    names = {key_split(key) for key in used if needs[key]}
-    is_shuffled = any("shuffle" in name or "barrier" in name for name in names)
+    # The graph's shape cannot tell: cumsum looks like a shuffle.
+    is_shuffled = any(map(_shuffles, used.values()))
     has_hub = _has_hub(keys, toposort(used, dependencies={key: needs[key] for key in used}), needs)
     source_keys = np.array([SourceKey(key, graph) for key in keys]).reshape(delayed.shape)
     return Partitions(source_keys, not (has_hub or is_shuffled), is_shuffled)
+
+
+def _shuffles(task: Any) -> bool:
+    """Whether a task is a step of one of dask's shuffles, going by where its function is from."""
+    function = task[0] if isinstance(task, tuple) and task else getattr(task, "func", None)
+    package, _, module = (getattr(function, "__module__", None) or "").partition(".")
+    # That name is for steps within one partition, such as setting an index that is sorted.
+    is_blockwise = getattr(function, "__name__", "") == "operation"
+    return package in ("dask", "distributed") and "shuffle" in module and not is_blockwise
 
 
 def _has_hub(

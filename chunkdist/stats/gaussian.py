@@ -8,9 +8,7 @@ from scipy import special
 from chunkdist.kernels.numerics import incomplete_rows, quietly, ratio
 from chunkdist.kernels.reduce import dot
 from chunkdist.stats.moments import Moments
-from chunkdist.stats.whitening import Whitening
-
-OFF_PLANE = 8  # A residual this many times its rounding noise is real.
+from chunkdist.stats.whitening import Relations, Whitening
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +35,7 @@ class Gaussian:
         if (huge := distances == np.inf).any():
             distances[huge] = np.hypot.reduce(whitened[huge], axis=1)
         if new:
-            distances[self._leaves_plane(centred, distances)] = np.inf
+            distances[self._leaves_plane(values, centred)] = np.inf
         distances[incomplete_rows(values)] = np.nan
         return distances
 
@@ -50,8 +48,8 @@ class Gaussian:
     def _residuals(self, centred: np.ndarray) -> np.ndarray:
         return np.abs(np.einsum("ij,kj->ik", centred, self.whitening.residuals))
 
-    def _leaves_plane(self, centred: np.ndarray, distances: np.ndarray) -> np.ndarray:
-        leaves = (self._residuals(centred) > OFF_PLANE * (1 + distances[:, None])).any(axis=1)
+    def _leaves_plane(self, values: np.ndarray, centred: np.ndarray) -> np.ndarray:
+        leaves = Relations(self.whitening, self.moments, self.precision).are_broken(values)
         return leaves if self.moments.varies.all() else leaves | self._moved(centred).any(axis=1)
 
     @quietly

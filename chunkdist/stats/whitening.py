@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from chunkdist.kernels.jit import jit, jit_sums
-from chunkdist.kernels.numerics import inverse
+from chunkdist.kernels.numerics import inverse, quietly
 from chunkdist.kernels.reduce import STEP_WORK, dot
 from chunkdist.runtime.grid import spans
 from chunkdist.runtime.progress import check_stop
@@ -13,6 +13,7 @@ from chunkdist.stats.moments import Moments
 
 EPSILON = float(np.finfo(float).eps)
 MOST_NOISE = 1e-3  # However coarse a column's numbers, this share of its variance is not rounding.
+OFF_PLANE = 8  # A residual this many times its rounding noise is real.
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +65,29 @@ class Whitening:
             )
         kept = values > EPSILON * values[-1]
         return cls((vectors[:, kept] * np.sqrt(values[kept])).T * scale, np.empty((0, len(scale))))
+
+
+@dataclass(frozen=True, eq=False)
+class Relations:
+    """The exact linear relations of some rows, such as a total that is the sum of other columns."""
+
+    whitening: Whitening
+    moments: Moments
+    precision: np.ndarray
+    """Each feature's relative rounding error, in the rows that are to be tested."""
+
+    @quietly
+    def are_broken(self, values: np.ndarray) -> np.ndarray:
+        """Which rows are further from keeping one than rounding could have put them."""
+        residuals = self.whitening.residuals
+        if not len(residuals) or not len(values):
+            return np.zeros(len(values), bool)
+        centred = (values - self.moments.origin) - self.moments.offset * self.moments.unit
+        distances = np.hypot.reduce(self.whitening(centred), axis=1)
+        # Of the rows that showed the relation, one alone may have had all of their noise.
+        noise = np.maximum(OFF_PLANE * (1 + distances), np.sqrt(self.moments.count[0]))
+        rounding = dot(np.abs(values) * self.precision, np.abs(residuals))
+        return (np.abs(dot(centred, residuals)) > noise[:, None] + rounding).any(axis=1)
 
 
 @jit

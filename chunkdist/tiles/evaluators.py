@@ -56,7 +56,9 @@ class InPanels(Evaluator):
 
     @quietly
     def sums(self, x: Rows, y: Rows, at: Pairs | None, work: float = 0) -> Sums:
-        panels = spans(len(x.features), self.sizes.panel(len(x) + len(y)))
+        # As wide for a short tile as for a full one, so that a pair rounds alike in either.
+        rows = 2 * self.sizes.tile if self.kernel.is_reproducible else len(x) + len(y)
+        panels = spans(len(x.features), self.sizes.panel(rows))
 
         def sum_panel(panel: slice) -> Sums:
             kernel = self.kernel.for_panel(x.features[panel])

@@ -50,7 +50,7 @@ class TileLoop(Generic[State, Result]):
     @property
     def can_mirror(self) -> bool:
         """Whether each tile of a search among rows could serve its rows and its columns."""
-        is_symmetric = self.schedule.is_self and self.evaluator.kernel.metric.symmetric
+        is_symmetric = self.schedule.is_self and self.evaluator.kernel.metric.is_symmetric
         return is_symmetric and self.reducer.can_mirror and self.tiling.can_mirror
 
     def mirrored(self) -> Self:

@@ -2,13 +2,15 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import product
 from typing import ClassVar
 
 import numpy as np
 
+from chunkdist.containers.keys import Window
 from chunkdist.kernels.select import Allowed
 from chunkdist.rows.rows import POSITION, WORD, Rows
 from chunkdist.runtime.grid import Block, Grid, overlap
@@ -30,8 +32,8 @@ class Schedule(ABC):
     """Whether this is a search of rows among themselves, in which none goes with itself."""
     only_later_rows: bool = False
     """A triangle for rows picked out of the input, still in order: it goes by first positions."""
-    windows: tuple[float, ...] = ()
-    """Rows never go together if each of their ``exclude=`` keys is within its window."""
+    windows: Mapping[str, list[Window]] = field(default_factory=dict)
+    """Rows go together if they are within all those of ``by=``, and not all of ``exclude=``."""
 
     shorter_input_first: ClassVar[bool] = False
     """Whether pass 1 may take the inputs in either order, so that the longer one can stream."""
@@ -62,8 +64,20 @@ class Schedule(ABC):
         may_overlap = POSITION in x.keys or len(overlap(x.rows, y.rows)) > 0
         may_meet_itself = self.is_self and self.first_column is None and may_overlap
         ids = (x.ids, y.ids) if may_meet_itself else (NO_IDS, NO_IDS)
-        keys = (x.keys["exclude"], y.keys["exclude"]) if self.windows else (NO_KEYS, NO_KEYS)
-        return Allowed(first, stop, ids[0], ids[1], keys[0], keys[1], np.array(self.windows, float))
+        return Allowed(
+            first, stop, ids[0], ids[1], self._keys(x), self._keys(y), *self._window_arrays
+        )
+
+    def _keys(self, rows: Prepared) -> np.ndarray:
+        """The words that have windows."""
+        words = [rows.keys[role][:, -len(own) :] for role, own in self.windows.items()]
+        return np.hstack(words) if words else NO_KEYS
+
+    @cached_property
+    def _window_arrays(self) -> tuple[np.ndarray, np.ndarray, int]:
+        windows = [each for own in self.windows.values() for each in own]
+        sizes, roundings = np.reshape(windows, (-1, 2)).T.astype(float, order="C")
+        return sizes, roundings, len(self.windows.get("by", ()))
 
     def count(self, rows: range, columns: range) -> int:
         """How many pairs these have, give or take a row's own."""

@@ -95,6 +95,8 @@ class ListedTiling(Tiling):
 
     def tiles(self, batches: BatchPair, cutoffs: Cutoffs | None) -> Iterator[Tile]:
         allowed, most = batches.allowed, batches.evaluator.sizes.listed_pairs
+        if side := batches.evaluator.kernel.largest_tile:
+            most = min(most, side**2)
         pairs_so_far = np.cumsum(np.maximum(allowed.stop - allowed.first, 0))
         ends = np.searchsorted(pairs_so_far, range(most, int(pairs_so_far[-1]), most)).tolist()
         for start, stop in zip([0, *ends], [*ends, len(batches.x)]):

@@ -37,13 +37,15 @@ def block(metric: Metric, x: Data, y: Data) -> np.ndarray:
     sizes = Sizes(runner.budget, settings.entries or settings.size, True, is_sparse=is_sparse)
     if statistics_needed(request, settings, sizes):
         raise ValueError(f"{metric.name} needs statistics; get it from chunkdist.fit(data, ...).")
-    values = [table.source.rows().read_for(sizes) for table in tables]
+    kept = settings.kept.positions if settings.kept else None
+    values = [
+        Input("", table, table.source.rows(), kept=kept).rows.read_for(sizes) for table in tables
+    ]
     asked = SurveyRequest(domain=family.domain(settings), undefined_rows=family.undefined_rows)
     for name, table, own in zip("XY", tables, values):
         rows = Rows.of(own, own.dtype)
-        refuse_bad_values(
-            request, settings, Input(name, table, rows, survey_rows(rows, asked, sizes)), runner
-        )
+        found = Input(name, table, table.source.rows(), survey_rows(rows, asked, sizes), kept=kept)
+        refuse_bad_values(request, settings, found, runner)
     out = np.empty((len(values[0]), len(values[1])), settings.dtype)
     if out.size:
         kernel = kernel_for(request.metric, settings)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pandas as pd
 
 from chunkdist.containers.results import BlockTables
@@ -45,7 +46,7 @@ def _search(job: Job, is_triangle: bool, with_details: bool = True) -> Searcher[
     elif is_k_large:
         reducer = NearestMany(k, limit, details, job.sizes.tile)
     else:
-        reducer = NearestK(k, limit, details)
+        reducer = NearestK(max(1, _most_neighbors(job)[0]), limit, details)
     search = searcher(
         job, reducer, evaluator=evaluator, is_triangle=is_triangle, with_labels=with_details
     )
@@ -68,10 +69,24 @@ def _table(table: EdgeTable, blocks: ResultBlocks[Edges], block: Block) -> Call[
     return Call(table.make, *blocks.both(block))
 
 
+def _most_neighbors(job: Job) -> tuple[int, int]:
+    """For any one query, and for all of them together."""
+    own, theirs = (
+        side.table.keys["by"].groups if "by" in side.table.keys else None for side in (job.x, job.y)
+    )
+    k = min(job.options.k or 0, len(job.y.rows))
+    if own is None or theirs is None or not len(theirs.words):
+        return k, k * len(job.x.rows)
+    partners = np.minimum(theirs.rows, k).take(
+        np.searchsorted(theirs.words, own.words), mode="clip"
+    )
+    return int(partners.max(initial=1)), int(partners @ own.rows)
+
+
 def _require_room(job: Job, with_details: bool) -> None:
     if (k := job.options.k) is not None:
-        queries, most = len(job.x.rows), min(k, len(job.y.rows))
-        size = queries * most * job.sizes.edge_bytes(label_bytes(job) * with_details // 3)
+        queries = len(job.x.rows)
+        size = _most_neighbors(job)[1] * job.sizes.edge_bytes(label_bytes(job) * with_details // 3)
         remedy = "Write them to disk with out='n.parquet', or pass chunks='auto'."
         require_memory(size, f"{k:,} neighbours of {queries:,} rows", remedy)
 
@@ -84,7 +99,7 @@ def edges_in_memory(job: Job, is_triangle: bool) -> Edges:
 
 
 def edge_tables(job: Job) -> BlockTables:
-    search = _search(job, job.is_self and job.options.k is None)
+    search = _search(job, job.lists_each_pair_once)
     table = _edge_table(job)
     if job.is_lazy:
         empty = table.make(search.reducer.nothing(job.x.rows, job.y.rows), job.x.rows)
@@ -97,10 +112,10 @@ def edge_tables(job: Job) -> BlockTables:
 
 
 def stored_edges(job: Job) -> Frame:
-    search = _search(job, job.is_self and job.options.k is None)
+    search = _search(job, job.lists_each_pair_once)
     table = _edge_table(job)
     assert job.store is not None
-    neighbors = min(job.options.k or 0, len(job.y.rows))
+    neighbors = _most_neighbors(job)[1] // max(1, len(job.x.rows))
     grid = job.result_blocks(partial(result_grid, search=search), neighbors)
     blocks = search.blocks(grid, is_lazy=False, store=job.store)
     sink = StoredTable(job.store, job.runner, with_index=False)

@@ -15,7 +15,6 @@ from chunkdist.metrics import FittedMetric, MetricLike
 from chunkdist.prepare.first_pass import run
 from chunkdist.prepare.inputs import Corpus, Input
 from chunkdist.prepare.job import Job
-from chunkdist.prepare.keys import windows
 from chunkdist.prepare.request import (
     PARAMETER_OWNERS,
     Between,
@@ -155,7 +154,7 @@ class Index:
 
 def _in_memory(job: Job) -> Input:
     """A copy that shares nothing with the user's data."""
-    rows, table = job.x.rows, job.x.table
+    rows, table = replace(job.x, kept=None).rows, job.x.table
     size = rows.nbytes + len(rows) * job.sizes.features * PREPARED_CELL_BYTES * (
         1 + 3 * job.sizes.is_sparse
     )
@@ -175,11 +174,11 @@ def _in_memory(job: Job) -> Input:
     }
     table = replace(table.in_memory(values), samples=copy.deepcopy(samples), keys=keys)
     own_keys = {role: Rows.of(whole.arrays[role], whole.arrays[role].dtype) for role in keys}
-    return Input("the index", table, table.source.rows(), job.x.survey, own_keys)
+    return Input("the index", table, table.source.rows(), job.x.survey, own_keys, job.x.kept)
 
 
 def _index(job: Job) -> Index:
-    options, corpus = job.options, Corpus(_in_memory(job), windows(job.request, [job.x.table]))
+    options, corpus = job.options, Corpus(_in_memory(job))
     defaults = {name: getattr(options, name) for name in INHERITED}
     for role, given in options.keys.items():
         if corpus.input.table.keys[role].is_named:

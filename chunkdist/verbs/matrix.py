@@ -45,7 +45,7 @@ def _tasks(job: Job, block_rows: tuple[int, int], flat: bool = False) -> MatrixT
     shapes = [(len(e.rows),) if flat else e.table.samples.known_shape for e in (job.x, job.y)]
     down, across = (Grid.regular(shape[lead:], rows) for shape, rows in zip(shapes, block_rows))
     down = Grid((*((1,) * groups for groups in shapes[0][:lead]), *down.chunks))
-    schedule = Matrix.of((down, across), job.is_self and job.request.metric.symmetric, lead)
+    schedule = Matrix.of((down, across), job.is_self and job.request.metric.is_symmetric, lead)
     return MatrixTasks(job.kernel, job.sizes, job.x.rows, job.y.rows, schedule)
 
 

@@ -58,7 +58,7 @@ def _within(job: Job) -> Frame:
 
 
 def _graph(job: Job) -> "csr_matrix":
-    is_triangle = job.is_self and job.options.k is None and job.request.metric.symmetric
+    is_triangle = job.is_self and job.options.k is None and job.request.metric.is_symmetric
     found = edges_in_memory(job, is_triangle)
     if is_triangle:
         found = Edges.in_order([found, Edges(found.j, found.i, found.score)])

@@ -68,7 +68,8 @@ class _ScoreTable:
 
 
 def _feature_names(settings: Settings) -> ExtensionArray:
-    names = pd.RangeIndex(settings.size) if settings.names is None else settings.names
+    positions = pd.Index(settings.kept.positions if settings.kept else range(settings.size))
+    names = positions if settings.names is None else settings.names
     if names.dtype.kind in "iu":
         return pd.array(names.to_numpy())
     return pd.array([*map(str, names.to_flat_index())], "string")
@@ -92,7 +93,7 @@ def _outliers(job: Job) -> ScoresResult:
     handle = shared(maker)
     if statistics := job.settings.statistics:
         are_new = not job.is_self or job.request.fitted is not None
-        scorer = shared(Scorer.of(statistics, job.x.table.precision, are_new, explains))
+        scorer = shared(Scorer.of(statistics, job.x.precision, are_new, explains))
     else:
         by_group = scores_by_group(job, grid)
 

@@ -10,6 +10,7 @@ from chunkdist.containers.table import Axis
 from chunkdist.kernels.numerics import incomplete_rows
 from chunkdist.prepare.checks import warn
 from chunkdist.prepare.job import Job
+from chunkdist.prepare.keys import doubtful_groups
 from chunkdist.prepare.robust import robust_moments
 from chunkdist.prepare.survey import SurveyRequest, add_distinct, survey
 from chunkdist.rows.groups import Grouped, group_starts, in_groups
@@ -140,9 +141,9 @@ def scores_by_group(job: Job, grid: Grid) -> Callable[[Block], Call[Scores]]:
     if not job.is_self:
         rows = in_groups(job.x.rows.with_labels(None), sizes, runner, job.scratch)
     fitter = _Fitter(
-        features=job.y.table.features,
-        precision=job.y.table.precision,
-        scored_precision=job.x.table.precision,
+        features=job.y.features,
+        precision=job.y.precision,
+        scored_precision=job.x.precision,
         is_robust=bool(options.robust),
         are_new=not job.is_self,
         explains=bool(options.explain),
@@ -160,10 +161,11 @@ def scores_by_group(job: Job, grid: Grid) -> Callable[[Block], Call[Scores]]:
     cuts = [slice(each.rows.start, each.rows.stop) for each in rows.rows.partitions]
     calls = [Call(_GroupScorer.score, scorer, rows.rows[c], work=c.stop - c.start) for c in cuts]
     results = runner.run(calls, "Scores")
+    doubts = doubtful_groups([job.x] if job.is_self else [job.x, job.y], is_indexed=False)
     if left_out := len(job.x.rows) - sum(scored for _, scored in results):
-        warn(
-            f"{left_out} row(s) have no scores, since their by= key is missing or unknown, or "
-            "their group has too few different rows for a covariance."
-        )
+        reasons = "their by= key is missing or unknown, or their group has too few different rows"
+        doubts.insert(0, f"{left_out} row(s) have no scores, since {reasons} for a covariance.")
+    if doubts:
+        warn(" ".join(doubts))
     common = shared([source for source, _ in results]), shared(destination)
     return lambda block: Call(_scores_of, *common, block.rows, fitter.explains)

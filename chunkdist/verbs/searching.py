@@ -22,9 +22,13 @@ from chunkdist.tiles.searches.by_place import ByPlace
 
 
 def evaluator_of(job: Job, is_direct: bool = False) -> Evaluator:
-    kernel, metric = job.kernel, job.request.metric
-    if is_direct:
-        kernel = kernel_for(metric, replace(job.settings, is_direct=True))
+    kernel = job.kernel
+    if job.request.verb.name != "silhouette":  # It only adds values up.
+        has_gaps = any(each.survey and each.survey.incomplete for each in (job.x, job.y))
+        settings = replace(
+            job.settings, has_gaps=has_gaps, is_reproducible=True, is_direct=is_direct
+        )
+        kernel = kernel_for(job.request.metric, settings)
     return Evaluator.of(kernel, job.sizes, bool(job.options.absolute))
 
 
@@ -61,7 +65,7 @@ def searcher(
     schedule = Search(
         is_self=job.is_self,
         first_column=1 if is_triangle else None,
-        windows=windows(job.request, [job.x.table, job.y.table]),
+        windows=windows([job.x.table, job.y.table]),
     )
     common: dict[str, Any] = {
         "evaluator": evaluator or evaluator_of(job),

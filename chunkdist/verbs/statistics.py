@@ -71,7 +71,11 @@ def _moments(job: Job) -> Statistics:
 
     def labelled(values: np.ndarray) -> StatisticResult:
         with np.errstate(over="ignore"):
-            return table.statistic(values.astype(job.settings.dtype))
+            values = values.astype(job.settings.dtype)
+        if kept := job.settings.kept:
+            values, found = np.full((kept.all_size,) * values.ndim, np.nan, values.dtype), values
+            values[np.ix_(*[kept.positions] * values.ndim)] = found
+        return table.statistic(values)
 
     matrix = None
     if job.sizes.whole_rows:  # The covariance fits.
@@ -83,7 +87,7 @@ def _moments(job: Job) -> Statistics:
 def fitted_metric(job: Job) -> FittedMetric:
     request = job.request
     return FittedMetric.of(
-        request.metric,
+        request.metric.for_later(),
         settings=job.settings,
         nan_policy=job.options.nan_policy,
         min_periods=request.chosen_min_periods,

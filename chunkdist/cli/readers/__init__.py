@@ -1,13 +1,14 @@
 """A path or URL in; a lazy table or array out. Nothing here knows about distances."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
 from chunkdist.cli.readers.options import ReadOptions
-from chunkdist.cli.readers.paths import locate
+from chunkdist.cli.readers.paths import Located, locate
 
-__all__ = ["ReadOptions", "read"]
+__all__ = ["ReadOptions", "read", "read_together"]
 
 # The module of each format's reader. Only that one is imported, since xarray and scipy are slow to.
 MODULES = {
@@ -21,9 +22,30 @@ MODULES = {
 }
 
 
+def read_together(sides: list[tuple[str, ReadOptions]], cleanup: ExitStack) -> list[Any]:
+    """Open the inputs of one job, such that their keys can be compared."""
+    located = [locate(url, options) for url, options in sides]
+    are_text = all(kind == "csv" for kind, _, _ in located)
+    opened = [
+        # Beside a file whose keys have types, text may have to be numbers too.
+        _open(url, found, options if are_text else replace(options, measures=options.keys), cleanup)
+        for (url, options), found in zip(sides, located)
+    ]
+    options = sides[0][1]
+    for name in {*options.keys} - {*options.measures} if are_text else ():
+        kinds = [frame[name].dtype.kind if name in frame.columns else "" for frame in opened]
+        if {"i", "O"} <= {*kinds}:  # Whole numbers print as they were typed.
+            opened = [frame.astype({name: "string"}) for frame in opened]
+    return opened
+
+
 def read(url: str, options: ReadOptions, cleanup: ExitStack) -> Any:
     """Open a file, folder or glob. The result is usable until ``cleanup`` closes."""
-    kind, fs, paths = locate(url, options)
+    return read_together([(url, options)], cleanup)[0]
+
+
+def _open(url: str, found: Located, options: ReadOptions, cleanup: ExitStack) -> Any:
+    kind, fs, paths = found
     reader = getattr(import_module(f"{__name__}.{MODULES[kind]}"), f"read_{kind}")
     if kind == "csv":
         return reader(fs, paths, options, cleanup)

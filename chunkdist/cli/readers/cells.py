@@ -12,6 +12,16 @@ TEXT_GAPS = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null
 GAP = "|".join([*TEXT_GAPS, "[-+]nan", "none"])
 GROUPING = "'’\u00a0\u202f"
 DIGITS_AS_ONES = bytes.maketrans(b"23456789", b"11111111")
+MONTH = (
+    "(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?"
+    "|oct(ober)?|nov(ember)?|dec(ember)?)"
+)
+# The year comes first, or the month is a word. In 01/05/2024, either number could be the day.
+CLEAR_DAY = (
+    rf"\d{{4}}([-/]\d\d?[-/]\d\d?|\.\d\d\.\d\d|[-/ ]{MONTH}[-/ ]\d\d?)"
+    rf"|(\d\d?(st|nd|rd|th|\.)?[-/ ]?{MONTH}\.?,?[-/ ]?|{MONTH}\.? \d\d?(st|nd|rd|th)?,? )\d{{4}}"
+)
+TIME = r"[T ]\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[ap]m)?( ?(Z|UTC|[-+]\d\d(:?\d\d)?))?"
 
 
 def _number(point: str, group: str) -> str:
@@ -25,7 +35,7 @@ FORMS = {
     ".": _number(".", ","),
     ",": _number(",", "."),
     "boolean": "true|false",
-    "date": r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d(:?\d\d)?)?)?",
+    "date": f"({CLEAR_DAY})({TIME})?",
     "integer": r"-?[1-9]\d{0,18}|0",
     "not a code": r"(?s:.*\D.*)|[1-9]\d{0,14}|0",  # 007 is not 7, and floats lose digits.
     "unpadded": r"(?s:.*\D.*)|[1-9]\d*|0",
@@ -33,7 +43,8 @@ FORMS = {
     # What a person would take for a number or a date, whether or not it can be read as one.
     "numberlike": rf"[-+−(<>\p{{Sc}} ]*[.,]?\p{{Nd}}[\p{{Nd}}.,; {GROUPING}]*(e[-+]?\d+)?"
     r"[-)%\p{Sc} \x{a0}]*|[-+]?inf(inity)?",
-    "datelike": r"\d{1,4}[-/. ](\d\d?|[a-z]{3})[-/. ](\d\d?|\d{4})([T ]\d\d?:.*)?",
+    "datelike": rf"(\d{{1,4}}[-/. ](\d\d?|[a-z]{{3}})[-/. ](\d\d?|\d{{4}})|{CLEAR_DAY})"
+    r"([T ]\d\d?:.*)?",
     "no point": "[^.]*",
     "no comma": "[^,]*",
     "one mark": "[^.,]*[.,]?[^.,]*",
@@ -110,4 +121,9 @@ def as_typed(column: pa.ChunkedArray) -> pd.Series:
 
 def as_dates(text: pd.Series) -> pd.Series:
     dates = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
-    return dates.dt.tz_localize(None).dt.as_unit("us")
+    dates = dates.dt.as_unit("us")
+    others = text[dates.isna()].dropna()
+    # This is far slower, and would take 2024-13-01 for a day in January.
+    others = others[~matches(others.tolist(), r"\d{4}[-/.](1[3-9]|[2-9]\d)[-/.].*")]
+    dates[others.index] = pd.to_datetime(others, format="mixed", utc=True, errors="coerce")
+    return dates.dt.tz_localize(None)

@@ -16,6 +16,7 @@ class ReadOptions:
     label: str | None = None
     keys: Sequence[str] = ()  # Columns to keep whatever their type, where the input has them.
     # The rest concern CSV only.
+    measures: Sequence[str] = ()  # The keys that are numbers, so that 1.10 is 1.1.
     numeric_only: bool = False
     mixed: bool = False  # Text and dates are features too, as for gower.
     exact_integers: bool = False  # Unequal integers have to stay unequal, as for hamming.

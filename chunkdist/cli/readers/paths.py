@@ -22,6 +22,8 @@ FORMATS = {
     ".zarr": "zarr",
 }
 ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
+Located = tuple[str, AbstractFileSystem, list[str]]
+"""The format, the file system, and the files in natural order."""
 
 
 def _name(path: str) -> PurePosixPath:
@@ -46,8 +48,7 @@ def _once_each(paths: list[str], listing: Listing) -> list[str]:
     return [*first.values()]
 
 
-def locate(url: str, options: ReadOptions) -> tuple[str, AbstractFileSystem, list[str]]:
-    """The format, the file system, and the files in natural order."""
+def locate(url: str, options: ReadOptions) -> Located:
     require_for_url(url)
     fs, root = url_to_fs(url, **(options.storage_options or {}))
     if (options.format or _format(root)) == "zarr":

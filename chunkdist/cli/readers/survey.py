@@ -121,13 +121,14 @@ class CellCounts:
             return "text"
         if "integer" in fits:
             return "integer"
-        if fits & {*(self.options.decimal or ".,")} and "not a code" in fits:
+        is_measure = name in self.options.measures and "not a code" in fits
+        if is_measure and fits & {*(self.options.decimal or ".,")}:
             return "number"
         return next((kind for kind in ("date", "boolean") if kind in fits), "text")
 
     def refuse_misfits(self, schema: Schema) -> None:
         for kind, form, expected in [
-            ("date", "date", "a date written as 2024-01-31"),
+            ("date", "date", "a date such as 2024-01-31 or 31 Jan 2024"),
             ("boolean", "boolean", "true or false"),
             ("number", schema.decimal, f"a plain number with the decimal mark {schema.decimal!r}"),
         ]:

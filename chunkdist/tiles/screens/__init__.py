@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from chunkdist.kernels.reduce import LONGEST_PACKED
 from chunkdist.metrics.geometry import Geometry
 from chunkdist.metrics.sparse import SparseKernel
 from chunkdist.tiles.evaluators import Evaluator
@@ -37,13 +38,28 @@ def _geometry(evaluator: Evaluator, wanted: Wanted | None) -> Geometry | None:
     return kernel.geometry()
 
 
+def _is_better_listed(evaluator: Evaluator, wanted: Wanted | None) -> bool:
+    """Whether a tile would go pair by pair anyway, also through the pairs that do not count."""
+    kernel, sizes = evaluator.kernel, evaluator.sizes
+    if isinstance(kernel, SparseKernel):
+        return not kernel.form
+    # A short tile of such rows is summed as listed pairs are, and so rounds unlike a full one.
+    is_unpacked = sizes.features > LONGEST_PACKED and not sizes.in_panels
+    return bool(kernel.largest_tile) or (
+        is_unpacked and wanted is not None and not _geometry(evaluator, wanted)
+    )
+
+
 def tiling_for_small_groups(evaluator: Evaluator, wanted: Wanted | None, sample: Sample) -> Tiling:
     """Where a row goes with just some dozens or hundreds of its neighbours in the batch."""
     kernel, geometry = evaluator.kernel, _geometry(evaluator, wanted)
     if geometry is not None and geometry.p == 2:
         return ProductScreen.of(kernel, geometry, 1, 1, np.inf, sample)
-    is_listed_anyway = kernel.largest_tile or (isinstance(kernel, SparseKernel) and not kernel.form)
-    return ListedTiling() if is_listed_anyway else DenseTiling(evaluator.sizes.group_tile)
+    return (
+        ListedTiling()
+        if _is_better_listed(evaluator, wanted)
+        else DenseTiling(evaluator.sizes.group_tile)
+    )
 
 
 def tiling_for_search(
@@ -53,9 +69,11 @@ def tiling_for_search(
     kernel = evaluator.kernel
     sizes = evaluator.sizes
     geometry = _geometry(evaluator, wanted)
-    dense = DenseTiling(min(sizes.tile, kernel.largest_tile or sizes.tile))
+    dense = DenseTiling(sizes.tile)
     if isinstance(kernel, SparseKernel) and kernel.form and wanted and not evaluator.is_absolute:
         return PostingsScreen(kernel, kernel.form, dense)
+    if _is_better_listed(evaluator, wanted):
+        return ListedTiling()
     if geometry is None or wanted is None:
         return dense
     # A tree has to open more boxes with each dimension, and rivals a slower loop where p is not 2.

@@ -13,7 +13,7 @@ from chunkdist.kernels.numerics import quietly
 from chunkdist.metrics.kernel import Kernel
 from chunkdist.rows.arranging import Arranged, Order, arrange
 from chunkdist.rows.parcels import VALUES, Parcel
-from chunkdist.rows.rows import POSITION, Rows
+from chunkdist.rows.rows import POSITION, Rows, as_float
 from chunkdist.rows.sampling import spread_sample
 from chunkdist.tiles.loop import TileLoop
 from chunkdist.tiles.reducers import Reducer
@@ -50,7 +50,7 @@ class _PlaceOrder(Order[Cell]):
 
     @quietly
     def assign(self, parcel: Parcel) -> np.ndarray:
-        batch = self.kernel.prepare(parcel.arrays[VALUES])
+        batch = self.kernel.prepare(as_float(values := parcel.arrays[VALUES], values.dtype))
         points, error = self.screen.points(batch)
         parcel.arrays[POINT] = np.c_[points, np.full(len(points), error)]
         return np.where(batch.is_defined, tree.leaf_of(self.cells, points), self.buckets)
