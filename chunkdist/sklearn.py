@@ -9,10 +9,10 @@ import scipy.sparse
 from chunkdist import verbs
 from chunkdist.containers.arrow import from_arrow
 from chunkdist.containers.types import Data
+from chunkdist.engine.edges import Edges
 from chunkdist.extras import require
 from chunkdist.metrics import MetricLike, lookup
 from chunkdist.metrics.angular import Cosine
-from chunkdist.tiles.edges import Edges
 
 require("sklearn", "sklearn")
 

@@ -11,9 +11,9 @@ from samples import normal, values
 from scipy.spatial.distance import cdist
 
 import chunkdist
+from chunkdist.engine import screens
+from chunkdist.engine.screens import directions, products
 from chunkdist.kernels.screen import byte_products
-from chunkdist.tiles import screens
-from chunkdist.tiles.screens import directions, products
 
 few = settings(max_examples=max(1, settings().max_examples // 4))
 seeds = st.integers(0, 2**32 - 1)

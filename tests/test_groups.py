@@ -15,9 +15,9 @@ from scipy.spatial.distance import cdist
 from searches import assert_nearest, assert_within, chosen
 
 import chunkdist
+from chunkdist.engine.loop import TileLoop
 from chunkdist.rows import groups
 from chunkdist.rows import labels as labels_module
-from chunkdist.tiles.loop import TileLoop
 
 budgets = st.sampled_from([None, "200kB", "1MB"])
 

@@ -15,7 +15,7 @@ from samples import NAMES, chunked, normal, partitioned, plans, suited, table, v
 from scipy.spatial.distance import cdist, pdist, squareform
 
 import chunkdist
-from chunkdist.tiles.loop import TileLoop
+from chunkdist.engine.loop import TileLoop
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*left out")
 SCIPY = ["euclidean", "cityblock", "seuclidean", "mahalanobis", "cosine", "correlation", "canberra"]

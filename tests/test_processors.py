@@ -25,7 +25,7 @@ import os, pickle, re, sys
 from unittest.mock import patch
 import chunkdist
 from chunkdist.kernels.vector import Code, processor
-from chunkdist.tiles.screens import products
+from chunkdist.engine.screens import products
 
 # Only for our own loops: Numba would take half a minute to compile everything else anew.
 with patch.dict(os.environ, NUMBA_CPU_NAME=sys.argv[1], NUMBA_CPU_FEATURES=sys.argv[2]):

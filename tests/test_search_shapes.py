@@ -17,9 +17,9 @@ from scipy.spatial.distance import cdist
 from searches import assert_nearest, assert_within, chosen
 
 import chunkdist
+from chunkdist.engine import screens
+from chunkdist.engine.searches.by_place import ByPlace
 from chunkdist.metrics.kernel import Kernel
-from chunkdist.tiles import screens
-from chunkdist.tiles.searches.by_place import ByPlace
 
 
 @pytest.fixture

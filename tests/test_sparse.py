@@ -18,9 +18,9 @@ from searches import assert_nearest, assert_within, chosen
 from sklearn.neighbors import KNeighborsTransformer
 
 import chunkdist
+from chunkdist.engine.tile import ListedTile
 from chunkdist.metrics.sparse_forms import FORMS
 from chunkdist.sklearn import NeighborsTransformer
-from chunkdist.tiles.tile import ListedTile
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*left out")
 

@@ -15,8 +15,8 @@ from searches import chosen
 from sklearn.metrics import silhouette_samples
 
 import chunkdist
-from chunkdist.tiles import screens
-from chunkdist.tiles.tile import ListedTile
+from chunkdist.engine import screens
+from chunkdist.engine.tile import ListedTile
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*left out")
 plans = st.fixed_dictionaries({}, optional={"memory": st.just("150kB"), "chunks": st.just(70)})

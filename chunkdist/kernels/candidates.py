@@ -13,7 +13,7 @@ from chunkdist.kernels.jit import call_loop, jit, jit_inline, lowest_bit
 from chunkdist.kernels.select import Allowed, is_excluded
 
 STEP, SIZE, ERROR, REACH, SLACK = range(TERMS := 5)
-"""Planes of numbers about each point. `tiles.screens.products` says what they are."""
+"""Planes of numbers about each point. `engine.screens.products` says what they are."""
 LOOSER = 1e-6  # Covers the rounding of a reported value, which decides ties.
 LARGEST_REACH, SHUT = 1e31, -1e32
 DONE, CROWDED, PAUSED, COARSE = range(4)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from chunkdist.containers.matching import listing
+from chunkdist.engine.evaluators import Evaluator
 from chunkdist.kernels.numerics import quietly
 from chunkdist.metrics import Metric, Settings
 from chunkdist.metrics.angular import Cosine
@@ -21,7 +22,6 @@ from chunkdist.runtime.runner import Runner
 from chunkdist.runtime.sizes import Sizes
 from chunkdist.runtime.tasks import Call
 from chunkdist.stats.features import FeatureStatistics
-from chunkdist.tiles.evaluators import Evaluator
 
 LEAST_SHARE = 0.6  # Two rows that each have this share of the features share a fifth of them.
 MANY_OUTSIDE = 0.1

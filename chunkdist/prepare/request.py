@@ -11,11 +11,11 @@ from numpy.typing import DTypeLike
 from chunkdist.containers.keys import is_a_window
 from chunkdist.containers.selection import Selection, as_list
 from chunkdist.containers.types import Data, Keys, Names, PerFeature
+from chunkdist.engine.schedules import Matrix, Schedule, Search
 from chunkdist.metrics import REGISTRY, FittedMetric, Metric, lookup
 from chunkdist.runtime.budget import memory_bytes
 from chunkdist.storage.formats import Suffix
 from chunkdist.storage.location import PathLike, StorageOptions
-from chunkdist.tiles.schedules import Matrix, Schedule, Search
 
 if TYPE_CHECKING:
     from chunkdist.prepare.inputs import Corpus

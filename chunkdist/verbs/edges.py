@@ -8,16 +8,16 @@ import pandas as pd
 
 from chunkdist.containers.results import BlockTables
 from chunkdist.containers.types import Frame
+from chunkdist.engine.closest import NearestK, NearestMany, WithinThreshold
+from chunkdist.engine.edge_tables import EdgeDetails, EdgeTable
+from chunkdist.engine.edges import Edges
+from chunkdist.engine.searches.base import TITLE, ResultBlocks, Searcher
+from chunkdist.engine.sinks import StoredTable, fill
 from chunkdist.prepare.job import Job
 from chunkdist.runtime.budget import free_memory, require_memory
 from chunkdist.runtime.grid import Block, Grid
 from chunkdist.runtime.sizes import SHORTLISTED_EDGES
 from chunkdist.runtime.tasks import Call
-from chunkdist.tiles.closest import NearestK, NearestMany, WithinThreshold
-from chunkdist.tiles.edge_tables import EdgeDetails, EdgeTable
-from chunkdist.tiles.edges import Edges
-from chunkdist.tiles.searches.base import TITLE, ResultBlocks, Searcher
-from chunkdist.tiles.sinks import StoredTable, fill
 from chunkdist.verbs.searching import evaluator_of, label_bytes, limit_of, result_grid, searcher
 
 

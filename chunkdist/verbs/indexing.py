@@ -11,6 +11,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from chunkdist.containers.types import Data, Frame, Keys, Names, NeighborsResult, PerFeature
+from chunkdist.engine.closest import NearestK
+from chunkdist.engine.edge_tables import EdgeDetails
+from chunkdist.engine.schedules import Search
 from chunkdist.metrics import FittedMetric, MetricLike
 from chunkdist.prepare.first_pass import run
 from chunkdist.prepare.inputs import Corpus, Input
@@ -31,9 +34,6 @@ from chunkdist.rows.rows import Rows
 from chunkdist.runtime.budget import require_memory
 from chunkdist.runtime.tasks import Call
 from chunkdist.storage.location import PathLike, StorageOptions
-from chunkdist.tiles.closest import NearestK
-from chunkdist.tiles.edge_tables import EdgeDetails
-from chunkdist.tiles.schedules import Search
 from chunkdist.verbs import neighbors
 from chunkdist.verbs.neighbors import (
     GRAPH,

@@ -18,6 +18,9 @@ from chunkdist.containers.types import (
     PerFeature,
     Xarray,
 )
+from chunkdist.engine.matrix import MatrixTasks, matrix_in_memory
+from chunkdist.engine.schedules import Matrix
+from chunkdist.engine.sinks import CondensedArray, SquareArray
 from chunkdist.metrics import MetricLike
 from chunkdist.prepare.first_pass import run
 from chunkdist.prepare.job import Job
@@ -25,9 +28,6 @@ from chunkdist.prepare.request import Between, Chunks, NanPolicy, Request, Shrin
 from chunkdist.runtime.budget import require_memory
 from chunkdist.runtime.grid import Grid
 from chunkdist.storage.location import PathLike, StorageOptions
-from chunkdist.tiles.matrix import MatrixTasks, matrix_in_memory
-from chunkdist.tiles.schedules import Matrix
-from chunkdist.tiles.sinks import CondensedArray, SquareArray
 from chunkdist.verbs.signatures import MatrixKeywords, documented
 
 if TYPE_CHECKING:  # Slow to import, and many jobs never need them.
@@ -66,7 +66,7 @@ def _sides(job: Job) -> tuple[MatrixSide, MatrixSide]:
 
 def _stored_matrix(job: Job, sides: tuple[MatrixSide, MatrixSide]) -> "xr.DataArray":
     from chunkdist.containers.coordinates import matrix_labels  # xarray is slow to import.
-    from chunkdist.tiles.stored_matrix import StoredMatrix
+    from chunkdist.engine.stored_matrix import StoredMatrix
 
     dims, labels = matrix_labels(job.value_name, sides, stored=True)
     block_rows = Matrix.block_rows(job.x.rows, job.y.rows, job.sizes)

@@ -19,6 +19,8 @@ from chunkdist.containers.types import (
     PerFeature,
     Xarray,
 )
+from chunkdist.engine.edges import Edges
+from chunkdist.engine.schedules import Search
 from chunkdist.metrics import MetricLike
 from chunkdist.prepare.first_pass import run
 from chunkdist.prepare.job import Job
@@ -32,8 +34,6 @@ from chunkdist.prepare.request import (
     Verb,
 )
 from chunkdist.storage.location import PathLike, StorageOptions
-from chunkdist.tiles.edges import Edges
-from chunkdist.tiles.schedules import Search
 from chunkdist.verbs.edges import edge_tables, edges_in_memory, stored_edges
 from chunkdist.verbs.signatures import EdgeKeywords, NearestKeywords, documented
 

@@ -17,6 +17,7 @@ from chunkdist.containers.types import (
     ScoresResult,
     Xarray,
 )
+from chunkdist.engine.schedules import RowByRow
 from chunkdist.metrics import FittedMetric, Metric, Settings
 from chunkdist.metrics.definition import BuiltIn
 from chunkdist.metrics.minkowski import WhitenedElsewhere
@@ -31,7 +32,6 @@ from chunkdist.runtime.sizes import Sizes
 from chunkdist.runtime.tasks import Call, shared
 from chunkdist.stats.scores import Scorer, Scores, unscored
 from chunkdist.storage.location import PathLike, StorageOptions
-from chunkdist.tiles.schedules import RowByRow
 from chunkdist.verbs.outliers_by_group import scores_by_group
 from chunkdist.verbs.rowwise import (
     labelled_table,

@@ -17,6 +17,11 @@ from chunkdist.containers.types import (
     PerFeature,
     Xarray,
 )
+from chunkdist.engine.evaluators import Evaluator
+from chunkdist.engine.loop import TileLoop
+from chunkdist.engine.reducers import KeepDiagonal
+from chunkdist.engine.schedules import RowByRow
+from chunkdist.engine.tilings import ListedTiling
 from chunkdist.metrics import MetricLike
 from chunkdist.prepare.first_pass import run
 from chunkdist.prepare.job import Job
@@ -25,11 +30,6 @@ from chunkdist.rows.rows import Rows
 from chunkdist.runtime.grid import Block
 from chunkdist.runtime.tasks import Call, shared
 from chunkdist.storage.location import PathLike, StorageOptions
-from chunkdist.tiles.evaluators import Evaluator
-from chunkdist.tiles.loop import TileLoop
-from chunkdist.tiles.reducers import KeepDiagonal
-from chunkdist.tiles.schedules import RowByRow
-from chunkdist.tiles.tilings import ListedTiling
 from chunkdist.verbs.rowwise import labelled_table, row_grid, row_tables
 from chunkdist.verbs.signatures import PairKeywords, documented
 

@@ -8,12 +8,12 @@ import pandas as pd
 
 from chunkdist.containers.results import BlockTables
 from chunkdist.containers.types import ColumnResult, Frame
+from chunkdist.engine.sinks import Gathered, StoredTable, fill
 from chunkdist.prepare.job import Job
 from chunkdist.rows.labels import label_columns, storable
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.grid import Block, Grid
 from chunkdist.runtime.tasks import Call, same
-from chunkdist.tiles.sinks import Gathered, StoredTable, fill
 
 MakeTable = Callable[[Block], Call[pd.DataFrame]]
 

@@ -5,20 +5,20 @@ from typing import Any
 
 import numpy as np
 
+from chunkdist.engine.evaluators import Evaluator
+from chunkdist.engine.reducers import Reducer
+from chunkdist.engine.schedules import Search
+from chunkdist.engine.screens.tree import TreeScreen
+from chunkdist.engine.searches.all_pairs import AllPairs
+from chunkdist.engine.searches.base import Found, Searcher
+from chunkdist.engine.searches.by_group import ByGroup
+from chunkdist.engine.searches.by_place import ByPlace
 from chunkdist.metrics.sparse import kernel_for
 from chunkdist.prepare.job import Job
 from chunkdist.prepare.keys import windows
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.grid import Grid
 from chunkdist.runtime.memo import Memo
-from chunkdist.tiles.evaluators import Evaluator
-from chunkdist.tiles.reducers import Reducer
-from chunkdist.tiles.schedules import Search
-from chunkdist.tiles.screens.tree import TreeScreen
-from chunkdist.tiles.searches.all_pairs import AllPairs
-from chunkdist.tiles.searches.base import Found, Searcher
-from chunkdist.tiles.searches.by_group import ByGroup
-from chunkdist.tiles.searches.by_place import ByPlace
 
 
 def evaluator_of(job: Job, is_direct: bool = False) -> Evaluator:

@@ -12,6 +12,9 @@ from chunkdist.containers.types import (
     PerFeature,
     StatisticResult,
 )
+from chunkdist.engine.matrix import MatrixTasks
+from chunkdist.engine.schedules import Matrix, RowByRow
+from chunkdist.engine.sinks import SquareArray
 from chunkdist.metrics import FittedMetric, MetricLike, Settings
 from chunkdist.metrics.angular import CentredSpreads, covariance
 from chunkdist.metrics.definition import BuiltIn
@@ -21,9 +24,6 @@ from chunkdist.prepare.request import Between, Chunks, NanPolicy, Request, Shrin
 from chunkdist.runtime.grid import Grid
 from chunkdist.runtime.sizes import PANEL, Sizes
 from chunkdist.storage.location import PathLike, StorageOptions
-from chunkdist.tiles.matrix import MatrixTasks
-from chunkdist.tiles.schedules import Matrix, RowByRow
-from chunkdist.tiles.sinks import SquareArray
 from chunkdist.verbs.signatures import documented
 
 COVARIANCE = BuiltIn("covariance", family=CentredSpreads, finish=covariance)

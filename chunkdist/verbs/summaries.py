@@ -8,6 +8,10 @@ import pandas as pd
 from numpy.typing import DTypeLike
 
 from chunkdist.containers.types import ColumnResult, Data, Frame, Keys, Names, PerFeature
+from chunkdist.engine.edges import Edges
+from chunkdist.engine.links import CORE, Forest, Links
+from chunkdist.engine.row_sums import LABEL, CountWithin, RowSums, SumByLabel
+from chunkdist.engine.schedules import Search
 from chunkdist.metrics import MetricLike
 from chunkdist.prepare.first_pass import run
 from chunkdist.prepare.job import Job
@@ -32,10 +36,6 @@ from chunkdist.rows.rows import Rows
 from chunkdist.runtime.grid import Block
 from chunkdist.runtime.tasks import Call
 from chunkdist.storage.location import PathLike, StorageOptions
-from chunkdist.tiles.edges import Edges
-from chunkdist.tiles.links import CORE, Forest, Links
-from chunkdist.tiles.row_sums import LABEL, CountWithin, RowSums, SumByLabel
-from chunkdist.tiles.schedules import Search
 from chunkdist.verbs.neighbors import require_threshold
 from chunkdist.verbs.rowwise import column_of, column_result
 from chunkdist.verbs.searching import limit_of, result_grid, searcher

@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from chunkdist.engine.edge_tables import EdgeDetails
+from chunkdist.engine.edges import Edges
+from chunkdist.engine.reducers import Reducer, Wanted
+from chunkdist.engine.tile import NO_HEAPS, BatchPair, DenseTile, Tile
+from chunkdist.engine.tilings import Cutoffs
 from chunkdist.kernels.select import Heaps, sort_heaps
 from chunkdist.kernels.shortlists import Shortlists, append_tile
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.grid import inside
-from chunkdist.tiles.edge_tables import EdgeDetails
-from chunkdist.tiles.edges import Edges
-from chunkdist.tiles.reducers import Reducer, Wanted
-from chunkdist.tiles.tile import NO_HEAPS, BatchPair, DenseTile, Tile
-from chunkdist.tiles.tilings import Cutoffs
 
 NOBODY = np.iinfo(np.int64).max
 

@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from chunkdist.engine.batches import Batches
+from chunkdist.engine.loop import TileLoop
+from chunkdist.engine.row_sums import CountWithin
+from chunkdist.engine.schedules import Search, passes_through
+from chunkdist.engine.screens.products import ProductScreen
+from chunkdist.engine.searches.base import TITLE, Found, ResultBlocks, Searcher
+from chunkdist.engine.tilings import ListedTiling, Tiling
 from chunkdist.rows.rows import Rows
 from chunkdist.rows.sampling import quick_sample, spread_sample, stretches
 from chunkdist.rows.staging import staged_copy
 from chunkdist.runtime.grid import Block, Grid, cuts_by_load, spans
 from chunkdist.runtime.tasks import Call, shared, tree
 from chunkdist.storage.store import Store
-from chunkdist.tiles.batches import Batches
-from chunkdist.tiles.loop import TileLoop
-from chunkdist.tiles.row_sums import CountWithin
-from chunkdist.tiles.schedules import Search, passes_through
-from chunkdist.tiles.screens.products import ProductScreen
-from chunkdist.tiles.searches.base import TITLE, Found, ResultBlocks, Searcher
-from chunkdist.tiles.tilings import ListedTiling, Tiling
 
 TREE_VISITS = 1000  # A query's work in a tree, as a number of pairs.
 EXPECTED_HITS = 100  # In the sample, for a block that is just too full.

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from chunkdist.engine.closest import NOBODY
+from chunkdist.engine.edges import Edges
+from chunkdist.engine.reducers import Reducer, Wanted
+from chunkdist.engine.tile import BatchPair, Tile
+from chunkdist.engine.tilings import Cutoffs
 from chunkdist.kernels.components import are_apart, join, keep_nearest, roots
 from chunkdist.metrics.batch import Pairs
 from chunkdist.rows.rows import Rows
-from chunkdist.tiles.closest import NOBODY
-from chunkdist.tiles.edges import Edges
-from chunkdist.tiles.reducers import Reducer, Wanted
-from chunkdist.tiles.tile import BatchPair, Tile
-from chunkdist.tiles.tilings import Cutoffs
 
 CORE = "core"
 """The key that says whether a row has enough close rows to extend a cluster."""

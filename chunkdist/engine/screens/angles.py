@@ -9,6 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from chunkdist.engine.batches import Prepared
+from chunkdist.engine.tile import BatchPair, ListedTile, Tile
+from chunkdist.engine.tilings import Cutoffs, Tiling
 from chunkdist.kernels import reduce
 from chunkdist.kernels.candidates import LOOSER
 from chunkdist.kernels.codes import EPSILON
@@ -18,9 +21,6 @@ from chunkdist.metrics.geometry import Geometry
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.grid import spans
 from chunkdist.runtime.progress import advance
-from chunkdist.tiles.batches import Prepared
-from chunkdist.tiles.tile import BatchPair, ListedTile, Tile
-from chunkdist.tiles.tilings import Cutoffs, Tiling
 
 SUMS = {
     False: trace(lambda u, v: (u * v, v * v), 2),

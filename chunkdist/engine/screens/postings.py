@@ -6,6 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from pandas.util import hash_array
 
+from chunkdist.engine.batches import Prepared
+from chunkdist.engine.screens.placement import count_copies
+from chunkdist.engine.tile import BatchPair, Tile
+from chunkdist.engine.tilings import Cutoffs, DenseTiling, Tiling, listed
 from chunkdist.kernels import sparse_search
 from chunkdist.kernels.candidates import Candidates
 from chunkdist.kernels.numerics import quietly, ratio
@@ -14,10 +18,6 @@ from chunkdist.metrics.sparse import SparseBatch, SparseKernel
 from chunkdist.metrics.sparse_forms import Form
 from chunkdist.runtime.grid import spans
 from chunkdist.runtime.progress import advance
-from chunkdist.tiles.batches import Prepared
-from chunkdist.tiles.screens.placement import count_copies
-from chunkdist.tiles.tile import BatchPair, Tile
-from chunkdist.tiles.tilings import Cutoffs, DenseTiling, Tiling, listed
 
 PAUSE_PAIRS = 2**26
 LISTED_SHARE = 1 / 128  # Of all pairs; listing more costs as much as whole tiles do.

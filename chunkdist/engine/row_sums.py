@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from chunkdist.engine.edges import Renumber
+from chunkdist.engine.reducers import Filling, Reducer, Wanted
+from chunkdist.engine.tile import DenseTile, Tile
 from chunkdist.kernels.labelled_sums import add_pairs, add_tile, blank_unallowed
 from chunkdist.rows.parcels import Parcel
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.grid import inside
 from chunkdist.runtime.sizes import EDGE_BYTES
-from chunkdist.tiles.edges import Renumber
-from chunkdist.tiles.reducers import Filling, Reducer, Wanted
-from chunkdist.tiles.tile import DenseTile, Tile
 
 LABEL = "label number"
 """The key that says which of a row's partners' sums it adds to; −1 for none."""

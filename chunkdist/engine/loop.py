@@ -8,17 +8,17 @@ from typing import Generic, Self
 
 import numpy as np
 
+from chunkdist.engine.batches import Batches, Prepared
+from chunkdist.engine.evaluators import Evaluator, merge_sums
+from chunkdist.engine.reducers import Reducer, Result, State
+from chunkdist.engine.schedules import Round, RowByRow, Schedule
+from chunkdist.engine.tile import BatchPair, DenseTile, ListedTile
+from chunkdist.engine.tilings import Tiling
 from chunkdist.kernels.numerics import quietly
 from chunkdist.metrics.batch import Sums
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.runner import Runner
 from chunkdist.runtime.tasks import Call, tree
-from chunkdist.tiles.batches import Batches, Prepared
-from chunkdist.tiles.evaluators import Evaluator, merge_sums
-from chunkdist.tiles.reducers import Reducer, Result, State
-from chunkdist.tiles.schedules import Round, RowByRow, Schedule
-from chunkdist.tiles.tile import BatchPair, DenseTile, ListedTile
-from chunkdist.tiles.tilings import Tiling
 
 
 @dataclass(frozen=True, eq=False)

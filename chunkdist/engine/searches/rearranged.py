@@ -12,6 +12,10 @@ from typing import Generic, NamedTuple
 
 import numpy as np
 
+from chunkdist.engine.reducers import Reducer
+from chunkdist.engine.row_sums import CountWithin, RowSums
+from chunkdist.engine.schedules import Search
+from chunkdist.engine.searches.base import TITLE, Found, ResultBlocks, Searcher
 from chunkdist.rows.parcels import Parcel
 from chunkdist.rows.partitions import InMemory
 from chunkdist.rows.returning import Destination, Sorted
@@ -19,10 +23,6 @@ from chunkdist.rows.rows import POSITION, Rows
 from chunkdist.runtime.grid import Block, Grid, cuts_by_load, spans
 from chunkdist.runtime.tasks import Call, shared
 from chunkdist.storage.store import Store
-from chunkdist.tiles.reducers import Reducer
-from chunkdist.tiles.row_sums import CountWithin, RowSums
-from chunkdist.tiles.schedules import Search
-from chunkdist.tiles.searches.base import TITLE, Found, ResultBlocks, Searcher
 
 SAMPLE_STEPS = 16, 512  # One query in so many is sampled: the more, the less room a task has.
 HITS_IN_A_FULL_BLOCK = 1000

@@ -6,6 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from chunkdist.engine.batches import Prepared
+from chunkdist.engine.screens.placement import Placement, can_be_neighbor
+from chunkdist.engine.tile import BatchPair, Tile
+from chunkdist.engine.tilings import Cutoffs, Tiling, listed
 from chunkdist.kernels import tree
 from chunkdist.kernels.candidates import Candidates
 from chunkdist.kernels.numerics import quietly
@@ -13,10 +17,6 @@ from chunkdist.kernels.sorting import in_order_of
 from chunkdist.metrics.batch import Batch
 from chunkdist.runtime.grid import spans
 from chunkdist.runtime.progress import advance
-from chunkdist.tiles.batches import Prepared
-from chunkdist.tiles.screens.placement import Placement, can_be_neighbor
-from chunkdist.tiles.tile import BatchPair, Tile
-from chunkdist.tiles.tilings import Cutoffs, Tiling, listed
 
 QUERIES_AT_ONCE = 2**14
 

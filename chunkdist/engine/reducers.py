@@ -7,10 +7,10 @@ from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from chunkdist.engine.tile import BatchPair, DenseTile, ListedTile, Tile
+from chunkdist.engine.tilings import Cutoffs
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.grid import inside
-from chunkdist.tiles.tile import BatchPair, DenseTile, ListedTile, Tile
-from chunkdist.tiles.tilings import Cutoffs
 
 State = TypeVar("State")
 Result = TypeVar("Result")

@@ -7,6 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from chunkdist.engine.loop import TileLoop
+from chunkdist.engine.reducers import Reducer
+from chunkdist.engine.schedules import Search
+from chunkdist.engine.screens.tree import TreeScreen
+from chunkdist.engine.searches.base import Found
+from chunkdist.engine.searches.rearranged import Finder, Plan, Rearranged
 from chunkdist.kernels import tree
 from chunkdist.kernels.candidates import LOOSER
 from chunkdist.kernels.numerics import quietly
@@ -15,12 +21,6 @@ from chunkdist.rows.arranging import Arranged, Order, arrange
 from chunkdist.rows.parcels import VALUES, Parcel
 from chunkdist.rows.rows import POSITION, Rows, as_float
 from chunkdist.rows.sampling import spread_sample
-from chunkdist.tiles.loop import TileLoop
-from chunkdist.tiles.reducers import Reducer
-from chunkdist.tiles.schedules import Search
-from chunkdist.tiles.screens.tree import TreeScreen
-from chunkdist.tiles.searches.base import Found
-from chunkdist.tiles.searches.rearranged import Finder, Plan, Rearranged
 
 POINT = "point"
 """The key that holds a row's coordinates, and after them how far rounding may have moved it."""

@@ -7,17 +7,17 @@ from collections.abc import Callable
 
 import numpy as np
 
+from chunkdist.engine.evaluators import Evaluator
+from chunkdist.engine.reducers import Wanted
+from chunkdist.engine.screens.angles import AngleScreen
+from chunkdist.engine.screens.placement import Placement
+from chunkdist.engine.screens.postings import PostingsScreen
+from chunkdist.engine.screens.products import ProductScreen
+from chunkdist.engine.screens.tree import TreeScreen
+from chunkdist.engine.tilings import DenseTiling, ListedTiling, Tiling
 from chunkdist.kernels.reduce import LONGEST_PACKED
 from chunkdist.metrics.geometry import Geometry
 from chunkdist.metrics.sparse import SparseKernel
-from chunkdist.tiles.evaluators import Evaluator
-from chunkdist.tiles.reducers import Wanted
-from chunkdist.tiles.screens.angles import AngleScreen
-from chunkdist.tiles.screens.placement import Placement
-from chunkdist.tiles.screens.postings import PostingsScreen
-from chunkdist.tiles.screens.products import ProductScreen
-from chunkdist.tiles.screens.tree import TreeScreen
-from chunkdist.tiles.tilings import DenseTiling, ListedTiling, Tiling
 
 FEW_QUERIES = 6  # Making the corpus ready for a screen costs as much as these, computed directly.
 FEW_TERMS = 2**20

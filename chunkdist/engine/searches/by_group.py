@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from chunkdist.engine.batches import Batches
+from chunkdist.engine.loop import TileLoop
+from chunkdist.engine.reducers import Reducer
+from chunkdist.engine.schedules import Search
+from chunkdist.engine.screens import tiling_for_small_groups
+from chunkdist.engine.searches.base import Found
+from chunkdist.engine.searches.rearranged import Finder, Plan, Rearranged
+from chunkdist.engine.tilings import ListedTiling, Tiling
 from chunkdist.rows.groups import LARGE_GROUP, Grouped, GroupRun, in_groups
 from chunkdist.rows.rows import Rows
 from chunkdist.rows.sampling import quick_sample
 from chunkdist.runtime.grid import spans
 from chunkdist.runtime.memo import Memo
-from chunkdist.tiles.batches import Batches
-from chunkdist.tiles.loop import TileLoop
-from chunkdist.tiles.reducers import Reducer
-from chunkdist.tiles.schedules import Search
-from chunkdist.tiles.screens import tiling_for_small_groups
-from chunkdist.tiles.searches.base import Found
-from chunkdist.tiles.searches.rearranged import Finder, Plan, Rearranged
-from chunkdist.tiles.tilings import ListedTiling, Tiling
 
 TINY_GROUP = 24  # Up to here, listing a group's pairs costs less than any tile or screen.
 

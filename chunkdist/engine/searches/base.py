@@ -8,6 +8,13 @@ from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 
+from chunkdist.engine.edges import Renumber
+from chunkdist.engine.evaluators import Evaluator
+from chunkdist.engine.reducers import Reducer, Wanted
+from chunkdist.engine.schedules import Search
+from chunkdist.engine.screens import Sample, tiling_for_search
+from chunkdist.engine.sinks import Gathered, fill
+from chunkdist.engine.tilings import Tiling
 from chunkdist.rows.parcels import Parcel
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.grid import Block, Grid
@@ -17,13 +24,6 @@ from chunkdist.runtime.sizes import Sizes
 from chunkdist.runtime.tasks import Call
 from chunkdist.storage.scratch import Scratch
 from chunkdist.storage.store import Store
-from chunkdist.tiles.edges import Renumber
-from chunkdist.tiles.evaluators import Evaluator
-from chunkdist.tiles.reducers import Reducer, Wanted
-from chunkdist.tiles.schedules import Search
-from chunkdist.tiles.screens import Sample, tiling_for_search
-from chunkdist.tiles.sinks import Gathered, fill
-from chunkdist.tiles.tilings import Tiling
 
 TITLE = "Searching"
 

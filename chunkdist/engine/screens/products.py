@@ -16,6 +16,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from chunkdist.engine.batches import Prepared
+from chunkdist.engine.screens import directions
+from chunkdist.engine.screens.placement import Placement, can_be_neighbor
+from chunkdist.engine.tile import BatchPair, Tile
+from chunkdist.engine.tilings import Cutoffs, Tiling, listed
 from chunkdist.kernels import candidates as sweeps
 from chunkdist.kernels.candidates import (
     ERROR,
@@ -45,11 +50,6 @@ from chunkdist.metrics.kernel import Kernel
 from chunkdist.runtime.grid import spans
 from chunkdist.runtime.progress import advance, check_stop
 from chunkdist.runtime.sizes import CACHE_CELLS
-from chunkdist.tiles.batches import Prepared
-from chunkdist.tiles.screens import directions
-from chunkdist.tiles.screens.placement import Placement, can_be_neighbor
-from chunkdist.tiles.tile import BatchPair, Tile
-from chunkdist.tiles.tilings import Cutoffs, Tiling, listed
 
 SLAB_BYTES, MOST_SLAB_COLUMNS = 2**18, 512
 PAUSE_BYTES = 2**35  # Of codes multiplied: a fraction of a second.

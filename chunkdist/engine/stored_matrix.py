@@ -3,6 +3,8 @@
 import numpy as np
 import xarray as xr
 
+from chunkdist.engine.schedules import Matrix
+from chunkdist.engine.sinks import MatrixKey, StoredSink
 from chunkdist.runtime.collections import partitions_of
 from chunkdist.runtime.grid import Block
 from chunkdist.runtime.runner import Runner
@@ -11,8 +13,6 @@ from chunkdist.storage import zarr
 from chunkdist.storage.manifest import FORMAT
 from chunkdist.storage.store import Store
 from chunkdist.storage.writer import Receipt, Writer
-from chunkdist.tiles.schedules import Matrix
-from chunkdist.tiles.sinks import MatrixKey, StoredSink
 
 
 class StoredMatrix(StoredSink[MatrixKey, np.ndarray]):

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from chunkdist.engine.evaluators import Evaluator
 from chunkdist.metrics.batch import Batch
 from chunkdist.metrics.sparse import SparseBatch
 from chunkdist.rows.rows import POSITION, Rows
 from chunkdist.runtime.grid import inside, overlap
-from chunkdist.tiles.evaluators import Evaluator
 
 
 @dataclass(eq=False)

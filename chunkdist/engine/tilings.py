@@ -11,10 +11,10 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from chunkdist.engine.batches import Prepared
+from chunkdist.engine.tile import BatchPair, DenseTile, ListedTile, Tile
 from chunkdist.kernels.select import list_allowed
 from chunkdist.runtime.grid import spans
-from chunkdist.tiles.batches import Prepared
-from chunkdist.tiles.tile import BatchPair, DenseTile, ListedTile, Tile
 
 ASKED_PAIRS = 2**14
 WIDER = 16  # One width for all searches of few queries, since an index keeps each width packed.

@@ -5,6 +5,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from chunkdist.engine.evaluators import Evaluator
+from chunkdist.engine.loop import TileLoop
+from chunkdist.engine.reducers import Filling, KeepMatrix
+from chunkdist.engine.schedules import Matrix
+from chunkdist.engine.sinks import MatrixKey, Result, Sink, SquareArray, fill
+from chunkdist.engine.tilings import DenseTiling
 from chunkdist.metrics.kernel import Kernel
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.collections import lazy_array, lazy_outer_product
@@ -12,12 +18,6 @@ from chunkdist.runtime.grid import Block, Grid
 from chunkdist.runtime.runner import Runner
 from chunkdist.runtime.sizes import Sizes
 from chunkdist.runtime.tasks import Call, shared
-from chunkdist.tiles.evaluators import Evaluator
-from chunkdist.tiles.loop import TileLoop
-from chunkdist.tiles.reducers import Filling, KeepMatrix
-from chunkdist.tiles.schedules import Matrix
-from chunkdist.tiles.sinks import MatrixKey, Result, Sink, SquareArray, fill
-from chunkdist.tiles.tilings import DenseTiling
 
 if TYPE_CHECKING:
     import dask.array as da

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from chunkdist.engine.batches import Prepared
+from chunkdist.engine.evaluators import Evaluator
 from chunkdist.kernels.buffers import borrow
 from chunkdist.kernels.select import Allowed, Heaps, at_most, offer_pairs, offer_tile
 from chunkdist.metrics.batch import Pairs, Sums
-from chunkdist.tiles.batches import Prepared
-from chunkdist.tiles.evaluators import Evaluator
 
 NO_HEAPS = Heaps(np.empty((0, 1)), np.empty((0, 1), np.int64))
 

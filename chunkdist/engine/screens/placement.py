@@ -6,12 +6,12 @@ from functools import cache
 import numpy as np
 from pandas.util import hash_array
 
+from chunkdist.engine.batches import Prepared
 from chunkdist.kernels.codes import EPSILON, centred, earlier_copies
 from chunkdist.kernels.numerics import quietly
 from chunkdist.kernels.reduce import dot
 from chunkdist.metrics.geometry import Geometry
 from chunkdist.metrics.kernel import Kernel
-from chunkdist.tiles.batches import Prepared
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from chunkdist.engine.edges import Edges
+from chunkdist.engine.evaluators import Evaluator
 from chunkdist.metrics.batch import Pairs
 from chunkdist.rows.labels import LabelType, label_columns
 from chunkdist.rows.rows import Rows
-from chunkdist.tiles.edges import Edges
-from chunkdist.tiles.evaluators import Evaluator
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,11 +11,11 @@ from typing import ClassVar
 import numpy as np
 
 from chunkdist.containers.keys import Window
+from chunkdist.engine.batches import Prepared
 from chunkdist.kernels.select import Allowed
 from chunkdist.rows.rows import POSITION, WORD, Rows
 from chunkdist.runtime.grid import Block, Grid, overlap
 from chunkdist.runtime.sizes import FEW_BLOCKS, Sizes
-from chunkdist.tiles.batches import Prepared
 
 NO_IDS, NO_KEYS = np.empty(0, np.int64), np.empty((0, 0), WORD)
 Round = list[tuple[range, range]]
