@@ -9,10 +9,11 @@ import scipy.sparse
 from chunkdist import verbs
 from chunkdist.containers.arrow import from_arrow
 from chunkdist.containers.types import Data
-from chunkdist.engine.edges import Edges
 from chunkdist.extras import require
 from chunkdist.metrics import MetricLike, lookup
 from chunkdist.metrics.angular import Cosine
+from chunkdist.rows.records import Records
+from chunkdist.verbs.neighbors import as_graph
 
 require("sklearn", "sklearn")
 
@@ -107,11 +108,11 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
             raise ValueError(f"n_neighbors must be below the {self.n_samples_fit_} training rows.")
         rows = np.flatnonzero(~is_undefined)
         columns = np.flatnonzero(~self._is_undefined)
-        found, dtype = [Edges.none()], self.metric_.settings.dtype
+        found, dtype = [Records.edges()], self.metric_.settings.dtype
         if self._index:
             most = k and min(k, len(columns))
             graph = self._index.graph(queries[~is_undefined], k=most, threshold=self.radius).tocoo()
-            found = [Edges(rows[graph.row], columns[graph.col], graph.data)]
+            found = [Records.edges(rows[graph.row], columns[graph.col], graph.data)]
             dtype = graph.dtype
         # As in scikit-learn, a row with no direction is at distance 1 from every row.
         if self.radius is None or self.radius >= 1:
@@ -119,9 +120,9 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
             found.append(
                 _at_distance_one(np.flatnonzero(is_undefined), np.arange(self.n_samples_fit_)[:k])
             )
-        edges = Edges.in_order(found)
-        edges = edges if k is None else edges.take(edges.rank < k)
-        return edges.as_graph((queries.shape[0], self.n_samples_fit_), dtype, with_self=False)
+        edges = Records.join(found).in_order()
+        edges = edges if k is None else edges.take(edges.ranks < k)
+        return as_graph(edges, (queries.shape[0], self.n_samples_fit_), dtype, with_self=False)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -131,8 +132,8 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         return tags
 
 
-def _at_distance_one(rows: np.ndarray, columns: np.ndarray) -> Edges:
-    return Edges(
+def _at_distance_one(rows: np.ndarray, columns: np.ndarray) -> Records:
+    return Records.edges(
         np.repeat(rows, len(columns)),
         np.tile(columns, len(rows)),
         np.ones(len(rows) * len(columns)),

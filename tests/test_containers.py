@@ -123,7 +123,7 @@ def test_label_and_columns():
 def test_an_index_that_restarts_becomes_the_row_number():
     df = partitioned(pd.DataFrame(X), (5, 0, 7)).reset_index(drop=True)
     assert df.dist.pairwise()["row_other"].values.tolist() == list(range(12))
-    assert df.dist.outliers().compute().index.tolist() == list(range(12))
+    assert df.dist.nearest(1)["source"].compute().tolist() == list(range(12))
 
 
 def test_multiindex_labels():

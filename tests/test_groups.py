@@ -264,10 +264,12 @@ def test_a_stopped_job_keeps_what_it_had_found(tmp_path, disk_fills, monkeypatch
     with pytest.raises(OSError, match="No space"):
         df.dist.nearest(2, by="g", out=out, memory="100kB")
     disk_fills(None)
-    damaged, *intact = tmp_path.glob("*-work/*/interim/*")
+    damaged, *intact = sorted(
+        tmp_path.glob("*-work/*/interim/*"), key=lambda file: -file.stat().st_size
+    )
     damaged.write_bytes(damaged.read_bytes()[:-9] + bytes(9)[:8] + b"!")
-    searched, run = [], TileLoop.run
-    monkeypatch.setattr(TileLoop, "run", lambda *all: searched.append(len(all[1])) or run(*all))
+    searched, run = [], TileLoop.begin
+    monkeypatch.setattr(TileLoop, "begin", lambda *all: searched.append(len(all[1])) or run(*all))
     found = df.dist.nearest(2, by="g", out=out, memory="100kB")
     assert intact
     assert 0 < sum(searched) < 200

@@ -68,7 +68,7 @@ def run(verb: str, given: dict[str, Any]) -> None:
             if verb == "nearest" and is_full:  # Its size is known; a row has six cells.
                 output.require_small(6 * given["k"] * counts[0].rows)
             name = "similarity" if metric.similarity else "distance"
-            output.write(verb, result, name, given["progress"])
+            output.write(verb, result, name, given["progress"], counts[0].is_renumbered)
 
         sizes = " against ".join(map(_size, counts))
         where = console.redact(given["out"] or "standard output")

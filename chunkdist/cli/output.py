@@ -23,7 +23,7 @@ COLUMN_NAMES = {"count-within": "count", "clusters": "cluster", "silhouette": "s
 FORMULA = re.compile(r"(?![-+]\d*\.?\d+\Z)([\t\r\n]|\s*[-+=@－＋＝＠])")
 
 
-def write(verb: str, result: Any, name: str, progress: bool | None) -> None:
+def write(verb: str, result: Any, name: str, progress: bool | None, renumber: bool) -> None:
     """Nothing is written until all is computed, so that a refusal leaves no half result."""
     if verb == "pairwise":
         table = _matrix(result, progress)
@@ -40,6 +40,7 @@ def write(verb: str, result: Any, name: str, progress: bool | None) -> None:
     else:
         table = _table(result.to_frame() if result.ndim == 1 else result, progress)
         if verb not in ("nearest", "within"):
+            table = table.reset_index(drop=True) if renumber else table
             table = table.rename_axis(_or_row(table.index.names)).reset_index(allow_duplicates=True)
         else:
             table = table[sorted(table, key=lambda column: column not in ("source", "target"))]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dask
 import numpy as np
@@ -14,6 +14,7 @@ from dask.base import is_dask_collection
 from chunkdist.containers import features
 from chunkdist.containers.keys import Key
 from chunkdist.containers.layout import Layout, key_columns
+from chunkdist.containers.lining_up import beside, guarded, hashes_in
 from chunkdist.containers.results import BlockTables
 from chunkdist.containers.selection import Selection, key_names, names_in, require_names
 from chunkdist.containers.table import Axis, MatrixSide, Table
@@ -21,6 +22,11 @@ from chunkdist.containers.types import Array, ColumnResult, Frame, MatrixResult,
 from chunkdist.rows.labels import is_row_number
 from chunkdist.rows.source import Source
 from chunkdist.runtime.collections import partitions_of
+from chunkdist.runtime.grid import Grid
+from chunkdist.runtime.tasks import Call, same, shared
+
+if TYPE_CHECKING:
+    import dask.dataframe as dd
 
 CONVERTED_AT_ONCE = 2**21  # Cells; a larger DataFrame is converted as its rows are read.
 
@@ -51,11 +57,49 @@ class FrameTable(Table):
 
     def scores(self, tables: BlockTables) -> Frame:
         index = self.samples.index
+        if tables.is_lazy and self._has_label_column:
+            tables = replace(tables, like=guarded(tables.like, self.source.data))
+        elif tables.is_lazy and self.needs_lining_up:
+            return self._beside(tables)
         if not tables.is_lazy or index is None or index.nlevels > 1 or index.dtype == "category":
             return tables.frame()
         edges = [*(block.rows.start for block in tables.grid), -1]
         is_sorted = index.is_monotonic_increasing and index.is_unique
         return tables.frame(tuple(index[edges]) if is_sorted else None)
+
+    def stored_rows(self, stored: "dd.DataFrame") -> "dd.DataFrame":
+        from dask.dataframe.utils import make_meta
+
+        if not (self._has_label_column or self.needs_lining_up):
+            return stored
+        empty = make_meta(stored)
+        if (meta := guarded(empty, self.source.data)) is not empty:
+            return stored.map_partitions(same, meta=meta, enforce_metadata=False)
+        if self._has_label_column or self.source.is_shuffled:
+            return stored
+        # Whatever was staged is gone by then, so the rows are read again.
+        split, parts = self.source.split, [*map(shared, partitions_of(stored).keys)]
+        hashes = [Call(hashes_in, split, key) for key in partitions_of(self.source.data).keys]
+        return self._beside(BlockTables(Grid(()), parts, empty, hashes))
+
+    @property
+    def _has_label_column(self) -> bool:
+        """Whether it is a dask DataFrame whose rows go by ``label=``, and not by its index."""
+        layout = self.source.split
+        return isinstance(layout, Layout) and layout.label is not None and not self.is_transposed
+
+    @property
+    def needs_lining_up(self) -> bool:
+        index, source = self.samples.index, self.source
+        if not source.is_dask_frame or self.is_transposed or self._has_label_column:
+            return False
+        if index is None or self.samples.is_renumbered or not index.is_unique:
+            return True
+        return source.is_shuffled and index.name is None  # Its numbers came after the shuffle.
+
+    def _beside(self, tables: BlockTables) -> Frame:
+        assert self.source.split is not None
+        return beside(self.source.data, self.source.split, tables)
 
     def statistic(self, values: np.ndarray) -> StatisticResult:
         names = self.features.index

@@ -71,9 +71,15 @@ class GridTable(Table):
         return self._dataset({name: tables.column(name)})[self._free(name)]
 
     def scores(self, tables: BlockTables) -> xr.Dataset:
-        numbers = {name: tables.column(name) for name in ("distance", "p_value")}
-        blamed = {"feature": tables.column("feature", object)} if "feature" in tables.like else {}
-        return self._dataset(numbers | {"outlier": tables.column("outlier", bool, False)} | blamed)
+        variables = {}
+        for name, dtype in tables.like.dtypes.items():  # NumPy has no types with gaps for these.
+            if dtype == "boolean":
+                variables[name] = tables.column(name, bool, False)
+            else:
+                variables[name] = tables.column(
+                    name, None if isinstance(dtype, np.dtype) else object
+                )
+        return self._dataset(variables)
 
     def statistic(self, values: np.ndarray) -> xr.DataArray:
         if values.ndim == 1:

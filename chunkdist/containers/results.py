@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import DTypeLike
 
 from chunkdist.containers.types import Array, Frame
+from chunkdist.rows.source import Contents
 from chunkdist.runtime.budget import require_memory
 from chunkdist.runtime.collections import lazy_array, lazy_frame
 from chunkdist.runtime.grid import Grid
@@ -22,9 +24,14 @@ Pick = Callable[[pd.DataFrame, range], np.ndarray]
 class BlockTables:
     grid: Grid
     tables: list[pd.DataFrame] | list[Call[pd.DataFrame]]
-    """Calls, for a lazy result."""
+    """Calls, for a lazy result; and otherwise one table for all rows."""
     like: pd.DataFrame
     """A table with their columns and types. For a lazy result, it has no rows."""
+    # For a lazy result with an entry for each row, to line it up with a dask DataFrame:
+    hashes: list[Call[np.ndarray]] | None = None
+    """Of the input's rows, a block at a time."""
+    of_partition: Callable[[Contents], dict[str, Any]] | None = None
+    """If it can be computed from each of the input's partitions alone."""
 
     @property
     def is_lazy(self) -> bool:
@@ -33,8 +40,7 @@ class BlockTables:
     def frame(self, divisions: tuple | None = None) -> Frame:
         if self.is_lazy:
             return lazy_frame(self.tables, self.like, divisions)
-        filled = [table for table in self.tables if len(table)] or self.tables[:1]  # type: ignore[arg-type]
-        return pd.concat(filled) if filled[1:] else filled[0]
+        return self.tables[0]
 
     def column(self, name: str, dtype: DTypeLike | None = None, fill: object = None) -> Array:
         kind = np.dtype(dtype or self.like[name].dtype)
@@ -48,8 +54,8 @@ class BlockTables:
         """Laid out as the samples are."""
         blocks = list(zip(self.tables, self.grid))
         if not self.is_lazy:
-            arrays = [pick(table, block.rows) for table, block in blocks]
-            return np.concatenate(arrays).reshape(self.grid.shape + trailing)
+            ((table, block),) = blocks
+            return np.array(pick(table, block.rows)).reshape(self.grid.shape + trailing)
         calls = [Call(_shaped, pick, table, b.rows, b.shape + trailing) for table, b in blocks]
         return lazy_array(calls, self.grid.chunks + tuple((n,) for n in trailing), dtype)
 

@@ -30,6 +30,7 @@ from chunkdist.rows.rows import Rows
 from chunkdist.rows.source import Source
 
 if TYPE_CHECKING:
+    import dask.dataframe as dd
     import xarray as xr
 
 
@@ -44,6 +45,8 @@ class Axis:
     """A label for each, if there are labels and they are in this process."""
     coords: "dict[Hashable, xr.Variable]" = field(default_factory=dict)
     """xarray's variables along `dims`."""
+    is_renumbered: bool = False
+    """Whether `index` has row numbers in place of an index that starts again in each partition."""
 
     @property
     def known_shape(self) -> tuple[int, ...]:
@@ -133,9 +136,9 @@ class Table:
         """The axis of the source's own rows."""
         return self.features if self.is_transposed else self.samples
 
-    def counted(self, length: int, index: pd.Index | None) -> Self:
+    def counted(self, length: int, index: pd.Index | None, is_renumbered: bool) -> Self:
         """With the number and labels of the source's rows, as the first pass found them."""
-        axis = replace(self.source_axis, shape=(length,), index=index)
+        axis = replace(self.source_axis, shape=(length,), index=index, is_renumbered=is_renumbered)
         return replace(self, features=axis) if self.is_transposed else replace(self, samples=axis)
 
     def in_memory(self, values: Values) -> Self:
@@ -177,6 +180,15 @@ class Table:
 
     def scores(self, tables: BlockTables) -> ScoresResult:
         return tables.frame((*(block.rows.start for block in tables.grid), self.samples.size - 1))
+
+    @property
+    def needs_lining_up(self) -> bool:
+        """Whether it is a dask DataFrame whose index may not tell its rows apart."""
+        return False
+
+    def stored_rows(self, stored: "dd.DataFrame") -> "dd.DataFrame":
+        """A table on disk that has an entry for each row."""
+        return stored
 
     def statistic(self, values: np.ndarray) -> StatisticResult:
         """One number for each feature, or for each pair of them."""

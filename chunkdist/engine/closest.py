@@ -1,18 +1,15 @@
 """Reducers that keep the closest pairs, as edges."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from chunkdist.engine.edge_tables import EdgeDetails
-from chunkdist.engine.edges import Edges
-from chunkdist.engine.reducers import Reducer, Wanted
+from chunkdist.engine.reducers import SearchReducer, Wanted
 from chunkdist.engine.tile import NO_HEAPS, BatchPair, DenseTile, Tile
 from chunkdist.engine.tilings import Cutoffs
 from chunkdist.kernels.select import Heaps, sort_heaps
 from chunkdist.kernels.shortlists import Shortlists, append_tile
-from chunkdist.rows.rows import Rows
+from chunkdist.rows.records import Records
 from chunkdist.runtime.grid import inside
 
 NOBODY = np.iinfo(np.int64).max
@@ -31,15 +28,14 @@ class Best:
 
 
 @dataclass(frozen=True)
-class NearestK(Reducer[Best, Edges]):
+class NearestK(SearchReducer[Best]):
     """The k least scores of each row, with ties by position."""
 
     k: int
     limit: float
     """The greatest score to keep."""
-    details: EdgeDetails
 
-    can_mirror = True
+    can_mirror = ranks_pairs = True
 
     @property
     def wanted(self) -> Wanted:
@@ -60,21 +56,21 @@ class NearestK(Reducer[Best, Edges]):
     def update(self, state: Best, tile: Tile) -> None:
         tile.offer_to(*state.heaps_of(tile.batches))
 
-    def finish(self, state: Best, x: Rows, y: Rows) -> Edges:
+    def collect(self, state: Best) -> Records:
         sort_heaps(state.heaps)
         scores, j = state.heaps
         i = np.repeat(np.arange(state.rows.start, state.rows.stop), j.shape[1])
-        edges = Edges(i, j.ravel(), scores.ravel())
+        edges = Records.edges(i, j.ravel(), scores.ravel())
         is_full = (j[:, -1] < NOBODY).all()
-        return self.details.add_to(edges if is_full else edges.take(edges.j < NOBODY), x, y)
+        return edges if is_full else edges.take(edges["j"] < NOBODY)
 
-    def merge(self, a: Edges, b: Edges) -> Edges:
+    def merge(self, a: Records, b: Records) -> Records:
         return _best_of_both(a, b, self.k)
 
 
-def _best_of_both(a: Edges, b: Edges, k: int) -> Edges:
-    edges = Edges.in_order([a, b])
-    return edges.take(edges.rank < k)
+def _best_of_both(a: Records, b: Records, k: int) -> Records:
+    edges = Records.join([a, b]).in_order()
+    return edges.take(edges.ranks < k)
 
 
 @dataclass
@@ -84,13 +80,14 @@ class Listed:
 
 
 @dataclass(frozen=True)
-class NearestMany(Reducer[Listed, Edges]):
+class NearestMany(SearchReducer[Listed]):
     """The same for a large k, from dense tiles that come in order of column."""
 
     k: int
     limit: float
-    details: EdgeDetails
     tile: int
+
+    ranks_pairs = True
 
     @property
     def entries_per_row(self) -> int:
@@ -108,12 +105,12 @@ class NearestMany(Reducer[Listed, Edges]):
             lists.cut_back(self.k)
         append_tile(lists, *tile.all_scores(), allowed, y.rows.start)
 
-    def finish(self, state: Listed, x: Rows, y: Rows) -> Edges:
+    def collect(self, state: Listed) -> Records:
         state.lists.cut_back(self.k)
         i = np.repeat(np.arange(state.rows.start, state.rows.stop), state.lists.counts)
-        return self.details.add_to(Edges(i, *state.lists.in_order(self.k)), x, y)
+        return Records.edges(i, *state.lists.in_order(self.k))
 
-    def merge(self, a: Edges, b: Edges) -> Edges:
+    def merge(self, a: Records, b: Records) -> Records:
         return _best_of_both(a, b, self.k)
 
 
@@ -123,18 +120,19 @@ class TooManyPairs(MemoryError):
 
 @dataclass
 class EdgesSoFar:
-    edges: list[Edges] = field(default_factory=list)
+    edges: list[Records] = field(default_factory=list)
     count: int = 0
 
 
 @dataclass(frozen=True)
-class WithinThreshold(Reducer[EdgesSoFar, Edges]):
+class WithinThreshold(SearchReducer[EdgesSoFar]):
     """The pairs whose scores are at most `limit`, compared in the result's own precision."""
 
     limit: float
-    details: EdgeDetails
-    most_edges: int
+    most_edges: int = field(repr=False)
     """More would not fit in memory."""
+
+    ranks_pairs = True
 
     @property
     def wanted(self) -> Wanted:
@@ -149,30 +147,26 @@ class WithinThreshold(Reducer[EdgesSoFar, Edges]):
 
     def update(self, state: EdgesSoFar, tile: Tile) -> None:
         i, j, scores = tile.pairs_within(self.limit)
-        state.edges.append(Edges(tile.batches.x.positions[i], tile.batches.y.positions[j], scores))
+        state.edges.append(
+            Records.edges(tile.batches.x.positions[i], tile.batches.y.positions[j], scores)
+        )
         state.count += len(i)
         self.require_room(state.count)
 
-    def finish(self, state: EdgesSoFar, x: Rows, y: Rows) -> Edges:
-        edges = Edges.in_order([Edges.none(), *state.edges])
-        state.edges.clear()
-        return self.details.add_to(edges, x, y)
+    def collect(self, state: EdgesSoFar) -> Records:
+        edges = Records.join([Records.edges(), *state.edges])
+        state.edges, state.count = [], 0
+        return edges.in_order()
 
-    def merge(self, a: Edges, b: Edges) -> Edges:
+    def held(self, state: EdgesSoFar) -> int:
+        return state.count
+
+    def merge(self, a: Records, b: Records) -> Records:
         self.require_room(len(a) + len(b))
-        return Edges.in_order([a, b])
+        return Records.join([a, b]).in_order()
 
-    def room_check(self) -> Callable[[Edges], None]:
-        kept = 0
-
-        def check(edges: Edges) -> None:
-            nonlocal kept
-            self.require_room(kept := kept + len(edges))
-
-        return check
-
-    def require_room(self, edges: int) -> None:
-        if edges > self.most_edges:
+    def require_room(self, entries: int) -> None:
+        if entries > self.most_edges:
             raise TooManyPairs(
                 f"More than {self.most_edges:,} pairs are within the threshold, and they do not "
                 "fit in memory. Tighten the threshold, or write them to disk with "

@@ -6,13 +6,12 @@ import numpy as np
 import pandas as pd
 
 from chunkdist.engine.closest import NOBODY
-from chunkdist.engine.edges import Edges
-from chunkdist.engine.reducers import Reducer, Wanted
+from chunkdist.engine.reducers import SearchReducer, Wanted
 from chunkdist.engine.tile import BatchPair, Tile
 from chunkdist.engine.tilings import Cutoffs
 from chunkdist.kernels.components import are_apart, join, keep_nearest, roots
 from chunkdist.metrics.batch import Pairs
-from chunkdist.rows.rows import Rows
+from chunkdist.rows.records import Records
 
 CORE = "core"
 """The key that says whether a row has enough close rows to extend a cluster."""
@@ -25,9 +24,9 @@ class Forest:
         self.parents = np.arange(nodes)
         self.least, self.nearest = np.full(nodes, np.inf), np.full(nodes, NOBODY)
 
-    def add(self, edges: Edges, i_is_core: np.ndarray, j_is_core: np.ndarray) -> np.ndarray:
+    def add(self, edges: Records, i_is_core: np.ndarray, j_is_core: np.ndarray) -> np.ndarray:
         """Says which of the pairs changed anything."""
-        i, j, scores = edges.i, edges.j, edges.score
+        i, j, scores = edges["i"], edges["j"], edges["score"]
         if i_is_core.all() and j_is_core.all():
             return join(self.parents, i, j)
         changed = np.zeros(len(i), bool)
@@ -35,7 +34,7 @@ class Forest:
         changed[at] = join(self.parents, i[at], j[at])
         at = np.flatnonzero(i_is_core != j_is_core)
         border, core = np.where(i_is_core[at], [j[at], i[at]], [i[at], j[at]])
-        changed[at] = keep_nearest(self.least, self.nearest, border, core, scores[at].astype(float))
+        changed[at] = keep_nearest(self.least, self.nearest, border, core, scores[at])
         return changed
 
     def clusters(self, is_core: np.ndarray) -> np.ndarray:
@@ -54,17 +53,19 @@ class Linked:
     """Its nodes are the rows, and after them the columns."""
     row_shift: int
     column_shift: int
-    links: list[Edges]
+    links: list[Records]
 
     def nodes(self, batches: BatchPair, i: np.ndarray, j: np.ndarray) -> Pairs:
         return batches.x.positions[i] + self.row_shift, batches.y.positions[j] + self.column_shift
 
 
 @dataclass(frozen=True)
-class Links(Reducer[Linked, Edges]):
+class Links(SearchReducer[Linked]):
     """Pairs within `limit` that make the same clusters as all of those would, in any order."""
 
     limit: float
+
+    ranks_pairs = True
 
     @property
     def wanted(self) -> Wanted:
@@ -72,7 +73,7 @@ class Links(Reducer[Linked, Edges]):
 
     def start(self, rows: range, columns: range) -> Linked:
         forest = Forest(len(rows) + len(columns))
-        return Linked(forest, -rows.start, len(rows) - columns.start, [Edges.none()])
+        return Linked(forest, -rows.start, len(rows) - columns.start, [Records.edges()])
 
     def cutoffs(self, state: Linked, batches: BatchPair) -> Cutoffs | None:
         def are_of_use(i: np.ndarray, j: np.ndarray) -> np.ndarray:
@@ -85,13 +86,15 @@ class Links(Reducer[Linked, Edges]):
         (i, j, scores) = tile.pairs_within(self.limit)
         x = tile.batches.x
         y = tile.batches.y
-        nodes = Edges(*state.nodes(tile.batches, i, j), scores)
+        nodes = Records.edges(*state.nodes(tile.batches, i, j), scores)
         kept = np.flatnonzero(state.forest.add(nodes, x.keys[CORE][i, 0], y.keys[CORE][j, 0]))
         if len(kept):
-            state.links.append(Edges(x.positions[i[kept]], y.positions[j[kept]], scores[kept]))
+            state.links.append(
+                Records.edges(x.positions[i[kept]], y.positions[j[kept]], scores[kept])
+            )
 
-    def finish(self, state: Linked, x: Rows, y: Rows) -> Edges:
-        return Edges.end_to_end(state.links)
+    def collect(self, state: Linked) -> Records:
+        return Records.join(state.links)
 
-    def merge(self, a: Edges, b: Edges) -> Edges:
-        return Edges.end_to_end([a, b])
+    def merge(self, a: Records, b: Records) -> Records:
+        return Records.join([a, b])

@@ -1,18 +1,17 @@
 """`TileLoop`: the one loop over tiles, and the tasks that run it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import product
 from typing import Generic, Self
 
 import numpy as np
 
 from chunkdist.engine.batches import Batches, Prepared
 from chunkdist.engine.evaluators import Evaluator, merge_sums
-from chunkdist.engine.reducers import Reducer, Result, State
+from chunkdist.engine.reducers import Collected, Reducer, State
 from chunkdist.engine.schedules import Round, RowByRow, Schedule
-from chunkdist.engine.tile import BatchPair, DenseTile, ListedTile
+from chunkdist.engine.tile import BatchPair, DenseTile, ListedTile, Tile
 from chunkdist.engine.tilings import Tiling
 from chunkdist.kernels.numerics import quietly
 from chunkdist.metrics.batch import Sums
@@ -22,10 +21,10 @@ from chunkdist.runtime.tasks import Call, tree
 
 
 @dataclass(frozen=True, eq=False)
-class TileLoop(Generic[State, Result]):
+class TileLoop(Generic[State, Collected]):
     schedule: Schedule
     """Which pairs."""
-    reducer: Reducer[State, Result]
+    reducer: Reducer[State, Collected]
     """What to keep."""
     evaluator: Evaluator
     tiling: Tiling
@@ -33,25 +32,33 @@ class TileLoop(Generic[State, Result]):
     y_batch: int
     """Rows that are prepared at once."""
 
-    @quietly
-    def feed(self, state: State, x: Batches, rows: range, y: Batches, columns: range) -> None:
-        """Update `state` with the scheduled pairs of these rows of x and columns of y."""
+    def tiles(
+        self, state: State, x: Batches, rows: range, y: Batches, columns: range
+    ) -> Iterator[Tile]:
+        """Those that cover the scheduled pairs of these rows of x and columns of y."""
         for across in y.covering(columns):
             downs = [down for down in x.covering(rows) if self.schedule.count(down, across)]
-            for prepared, down in product([y.get(across)] if downs else [], downs):
+            if not downs:
+                continue
+            prepared = y.get(across)
+            for down in downs:
                 batches = self._meeting(x.get(down), prepared)
-                for tile in self.tiling.tiles(batches, self.reducer.cutoffs(state, batches)):
-                    self.reducer.update(state, tile)
+                yield from self.tiling.tiles(batches, self.reducer.cutoffs(state, batches))
+
+    @quietly
+    def feed(
+        self, state: State, tiles: Iterator[Tile], until: Callable[[], bool] | None = None
+    ) -> bool:
+        """Update `state` with these tiles. Says whether it stopped early, as `until` asked."""
+        for tile in tiles:
+            self.reducer.update(state, tile)
+            if until and until():
+                return True
+        return False
 
     def _meeting(self, x: Prepared, y: Prepared) -> BatchPair:
         allowed = self.schedule.allowed(x, y)
         return BatchPair(x, y, allowed, self.schedule.is_mirrored, self.evaluator)
-
-    @property
-    def can_mirror(self) -> bool:
-        """Whether each tile of a search among rows could serve its rows and its columns."""
-        is_symmetric = self.schedule.is_self and self.evaluator.kernel.metric.is_symmetric
-        return is_symmetric and self.reducer.can_mirror and self.tiling.can_mirror
 
     def mirrored(self) -> Self:
         return replace(self, schedule=replace(self.schedule, first_column=1, is_mirrored=True))
@@ -66,22 +73,27 @@ class TileLoop(Generic[State, Result]):
 
     # One block, as a task
 
-    def run(self, x: Rows, y: Rows, prepared_y: Batches | None = None) -> Result:
-        """The result for x against y. `prepared_y` holds y, if tasks share its batches."""
+    def begin(self, x: Rows, y: Rows, prepared_y: Batches | None) -> tuple[State, Iterator[Tile]]:
+        """The state and the tiles for x against y. `prepared_y` holds y, if tasks share it."""
         state = self.reducer.start(x.positions, y.positions)
         is_diagonal = self.schedule.is_mirrored and x.positions == y.positions
         theirs = prepared_y or self.y_batches(y, keep=1 + is_diagonal)
         holds_x = is_diagonal or (prepared_y is not None and self.schedule.is_self)
         own = theirs if holds_x and theirs.evaluator else self.x_batches(x)
-        self.feed(state, own, x.positions, theirs, y.positions)
-        return self.reducer.finish(state, x, y)
+        return state, self.tiles(state, own, x.positions, theirs, y.positions)
+
+    def run(self, x: Rows, y: Rows, prepared_y: Batches | None = None) -> Collected:
+        """The result for x against y."""
+        state, tiles = self.begin(x, y, prepared_y)
+        self.feed(state, tiles)
+        return self.reducer.collect(state)
 
     def work(self, x: Rows, y: Rows) -> int:
         return self.schedule.count(x.positions, y.positions)
 
     # One block of long rows, as a task for each span of their features
 
-    def by_panels(self, handle: "Call[TileLoop]", x: Rows, y: Rows) -> Call[Result]:
+    def by_panels(self, handle: "Call[TileLoop]", x: Rows, y: Rows) -> Call[Collected]:
         """`handle` is this loop as a node of the graph."""
         cuts = (y if y.is_streamed else x).task_cuts(self.evaluator.sizes, axis=1)
         work = self.work(x, y) / len(cuts)
@@ -104,7 +116,7 @@ class TileLoop(Generic[State, Result]):
         at = (np.arange(len(x)),) * 2 if isinstance(self.schedule, RowByRow) else None
         return self.evaluator.sums(x, x if is_diagonal else y, at, work)
 
-    def _run_on_sums(self, sums: Sums, x: Rows, y: Rows) -> Result:
+    def _run_on_sums(self, sums: Sums, x: Rows, y: Rows) -> Collected:
         batches = self._meeting(Prepared(x.positions, x), Prepared(y.positions, y))
         state = self.reducer.start(x.positions, y.positions)
         if isinstance(self.schedule, RowByRow):
@@ -114,18 +126,18 @@ class TileLoop(Generic[State, Result]):
             self.reducer.update(
                 state, DenseTile(batches, write, slice(0, len(x)), slice(0, len(y)))
             )
-        return self.reducer.finish(state, x, y)
+        return self.reducer.collect(state)
 
     # All blocks, on threads that share one state
 
     def run_in_place(
         self, x: Batches, y: Batches, rounds: Iterable[Round], runner: Runner, title: str
-    ) -> Result:
+    ) -> Collected:
         state = self.reducer.start(x.rows.positions, y.rows.positions)
 
         def feed(rows: range, columns: range) -> None:
-            self.feed(state, x, rows, y, columns)
+            self.feed(state, self.tiles(state, x, rows, y, columns))
 
         waves = ([Call(feed, *at, work=self.schedule.count(*at)) for at in each] for each in rounds)
         runner.run_waves(waves, lambda call, result: None, title, self.work(x.rows, y.rows))
-        return self.reducer.finish(state, x.rows, y.rows)
+        return self.reducer.collect(state)

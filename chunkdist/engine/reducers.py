@@ -1,7 +1,6 @@
 """Reducers: what to keep of each tile."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
@@ -9,11 +8,12 @@ import numpy as np
 
 from chunkdist.engine.tile import BatchPair, DenseTile, ListedTile, Tile
 from chunkdist.engine.tilings import Cutoffs
+from chunkdist.rows.records import Records
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.grid import inside
 
 State = TypeVar("State")
-Result = TypeVar("Result")
+Collected = TypeVar("Collected")
 
 
 class Wanted(NamedTuple):
@@ -23,32 +23,40 @@ class Wanted(NamedTuple):
     limit: float
 
 
-class Reducer(ABC, Generic[State, Result]):
-    """It holds only settings. Threads may share a state while they update different rows of it."""
+class Reducer(ABC, Generic[State, Collected]):
+    """What to keep of the tiles of some rows. It holds only settings, since tasks share it.
+
+    Threads may share a state too, while they update different rows of it.
+    """
 
     @abstractmethod
     def start(self, rows: range, columns: range) -> State:
-        """Before any tile of these rows against these columns."""
+        """The state before any tile of these rows against these columns."""
 
     @abstractmethod
-    def update(self, state: State, tile: Tile) -> None: ...
+    def update(self, state: State, tile: Tile) -> None:
+        """Take in one tile."""
 
     @abstractmethod
-    def finish(self, state: State, x: Rows, y: Rows) -> Result:
-        """`x` and `y` are the rows and columns, for their labels."""
+    def collect(self, state: State) -> Collected:
+        """The result for the tiles so far."""
 
-    def merge(self, a: Result, b: Result) -> Result:
-        """The result for the same rows against the columns of both. Neither may be changed."""
-        raise NotImplementedError(f"{type(self).__name__} takes all of its columns at once.")
+    def cutoffs(self, state: State, batches: BatchPair) -> Cutoffs | None:
+        """How close a pair of these batches has to be to count; None if every pair does."""
+        return None
 
-    # For a search
+
+class SearchReducer(Reducer[State, Records]):
+    """A reducer whose results are records, each of which belongs to one query."""
 
     can_mirror: ClassVar[bool] = False
     """Whether `update` can make a pair count for both of its rows."""
+    ranks_pairs: ClassVar[bool] = False
+    """Whether identical rows have to tie exactly, which some metrics take longer for."""
 
     @property
     def wanted(self) -> Wanted | None:
-        """If it is not every pair, a screen may leave out the others."""
+        """Which pairs it can use. If it is not all of them, a screen may leave out the others."""
         return None
 
     @property
@@ -56,19 +64,26 @@ class Reducer(ABC, Generic[State, Result]):
         """The size of a row's result, counted in edges; None if that depends on the data."""
         return 1
 
+    @abstractmethod
+    def merge(self, a: Records, b: Records) -> Records:
+        """The result for the same rows against the columns of both. Neither may be changed."""
+
+    def finish(self, found: Records, queries: Rows) -> Records:
+        """A last step for each row, once it has met all of its partners."""
+        return found
+
     def cutoffs(self, state: State, batches: BatchPair) -> Cutoffs | None:
         if self.wanted is None:
             return None
         x, y = len(batches.x), len(batches.y) * batches.is_mirrored
         return Cutoffs(np.full((x, 1), self.wanted.limit), np.full((y, 1), self.wanted.limit), None)
 
-    def nothing(self, x: Rows, y: Rows) -> Result:
-        """The result for no rows."""
-        return self.finish(self.start(range(0), range(1)), x, y)
+    def held(self, state: State) -> int:
+        """How many entries `collect` would take out of a state that grows with the pairs."""
+        return 0
 
-    def room_check(self) -> Callable[[Result], None]:
-        """It is shown each result that the caller keeps, and raises if they are too many."""
-        return lambda result: None
+    def require_room(self, entries: int) -> None:
+        """Refuse to hold so many in one process."""
 
 
 @dataclass
@@ -98,7 +113,7 @@ class KeepMatrix(Reducer[Filling, np.ndarray]):
         elif tile.batches.is_mirrored and state.rows == state.columns:
             state.values[across, down] = values.T
 
-    def finish(self, state: Filling, x: Rows, y: Rows) -> np.ndarray:
+    def collect(self, state: Filling) -> np.ndarray:
         return state.values
 
 
@@ -115,5 +130,5 @@ class KeepDiagonal(Reducer[Filling, np.ndarray]):
         assert isinstance(tile, ListedTile)
         state.values[inside(tile.batches.x.rows, state.rows)][tile.i] = tile.values()
 
-    def finish(self, state: Filling, x: Rows, y: Rows) -> np.ndarray:
+    def collect(self, state: Filling) -> np.ndarray:
         return state.values

@@ -1,15 +1,15 @@
 """Reducers that keep a few sums for each row, however many pairs it has."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from chunkdist.engine.edges import Renumber
-from chunkdist.engine.reducers import Filling, Reducer, Wanted
+from chunkdist.engine.batches import Prepared
+from chunkdist.engine.reducers import Filling, SearchReducer, Wanted
 from chunkdist.engine.tile import DenseTile, Tile
 from chunkdist.kernels.labelled_sums import add_pairs, add_tile, blank_unallowed
-from chunkdist.rows.parcels import Parcel
+from chunkdist.kernels.numerics import quietly
+from chunkdist.rows.records import Records
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.grid import inside
 from chunkdist.runtime.sizes import EDGE_BYTES
@@ -18,59 +18,23 @@ LABEL = "label number"
 """The key that says which of a row's partners' sums it adds to; −1 for none."""
 
 
-@dataclass(frozen=True, eq=False)
-class RowSums:
-    """By position, in order. A row that is not here has sums of zero."""
-
-    i: np.ndarray
-    sums: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.i)
-
-    @classmethod
-    def of(cls, state: Filling) -> "RowSums":
-        return cls(np.arange(state.rows.start, state.rows.stop), state.values)
-
-    def as_parcel(self) -> Parcel:
-        return Parcel({"i": self.i, "sums": self.sums})
-
-    @classmethod
-    def from_parcel(cls, parcel: Parcel) -> "RowSums":
-        order = np.argsort(parcel.arrays["i"], kind="stable")
-        return cls(**parcel.take(order).arrays)
-
-    @classmethod
-    def end_to_end(cls, runs: Sequence["RowSums"]) -> "RowSums":
-        return cls(**Parcel.join([run.as_parcel() for run in runs]).arrays)
-
-    def with_targets(self, corpus: Rows) -> "RowSums":
-        return self
-
-    def renumbered(self, rows: Renumber, columns: Renumber) -> "RowSums":
-        return RowSums(rows(self.i), self.sums)
-
-    def plus(self, other: "RowSums") -> "RowSums":
-        if np.array_equal(self.i, other.i):
-            return RowSums(self.i, self.sums + other.sums)
-        both = self.from_parcel(self.end_to_end([self, other]).as_parcel())
-        starts = np.flatnonzero(np.diff(both.i, prepend=-1))
-        return RowSums(both.i[starts], np.add.reduceat(both.sums, starts))
-
-    def of_rows(self, rows: range) -> np.ndarray:
-        sums = np.zeros((len(rows), *self.sums.shape[1:]), self.sums.dtype)
-        sums[self.i - rows.start] = self.sums
-        return sums
+def added(a: Records, b: Records, name: str) -> Records:
+    """Two results with sums for some rows each, as one."""
+    if np.array_equal(a["i"], b["i"]):
+        return a.with_arrays(**{name: a[name] + b[name]})
+    both = Records.join([a, b]).in_order()
+    starts = np.flatnonzero(np.diff(both["i"], prepend=-1))
+    return Records({"i": both["i"][starts], name: np.add.reduceat(both[name], starts)})
 
 
 @dataclass(frozen=True)
-class CountWithin(Reducer[Filling, RowSums]):
+class CountWithin(SearchReducer[Filling]):
     """For each row, how many pairs score at most `limit`, or the sum of their columns' weights."""
 
     limit: float
     is_weighted: bool = False
 
-    can_mirror = True
+    can_mirror = ranks_pairs = True
 
     @property
     def wanted(self) -> Wanted:
@@ -80,24 +44,26 @@ class CountWithin(Reducer[Filling, RowSums]):
         return Filling(rows, columns, np.zeros(len(rows), float if self.is_weighted else np.int64))
 
     def update(self, state: Filling, tile: Tile) -> None:
-        (i, j, _) = tile.pairs_within(self.limit)
-        x = tile.batches.x
-        y = tile.batches.y
-        for own, at, theirs, partners in [(x, i, y, j), (y, j, x, i)][
-            : 1 + tile.batches.is_mirrored
-        ]:
-            weights = theirs.keys["weights"].real[partners, 0] if self.is_weighted else 1
-            np.add.at(state.values[inside(own.rows, state.rows)], at, weights)
+        i, j, _ = tile.pairs_within(self.limit)
+        self._add(state, tile.batches.x, i, tile.batches.y, j)
+        if tile.batches.is_mirrored:
+            self._add(state, tile.batches.y, j, tile.batches.x, i)
 
-    def finish(self, state: Filling, x: Rows, y: Rows) -> RowSums:
-        return RowSums.of(state)
+    def _add(
+        self, state: Filling, rows: Prepared, at: np.ndarray, others: Prepared, partners: np.ndarray
+    ) -> None:
+        weights = others.keys["weights"].real[partners, 0] if self.is_weighted else 1
+        np.add.at(state.values[inside(rows.rows, state.rows)], at, weights)
 
-    def merge(self, a: RowSums, b: RowSums) -> RowSums:
-        return a.plus(b)
+    def collect(self, state: Filling) -> Records:
+        return Records.for_each(state.rows, count=state.values)
+
+    def merge(self, a: Records, b: Records) -> Records:
+        return added(a, b, "count")
 
 
 @dataclass(frozen=True)
-class SumByLabel(Reducer[Filling, RowSums]):
+class Silhouettes(SearchReducer[Filling]):
     """For each row and label, the sum and the number of its distances to rows with that label."""
 
     labels: int
@@ -127,8 +93,22 @@ class SumByLabel(Reducer[Filling, RowSums]):
         if is_mirrored:
             add_pairs(y_sums, j, x_labels[i], values)
 
-    def finish(self, state: Filling, x: Rows, y: Rows) -> RowSums:
-        return RowSums.of(state)
+    def collect(self, state: Filling) -> Records:
+        return Records.for_each(state.rows, sums=state.values)
 
-    def merge(self, a: RowSums, b: RowSums) -> RowSums:
-        return a.plus(b)
+    def merge(self, a: Records, b: Records) -> Records:
+        return added(a, b, "sums")
+
+    @quietly
+    def finish(self, found: Records, queries: Rows) -> Records:
+        labels = queries.keys[LABEL].read()[found["i"] - queries.positions.start, 0]
+        totals, counts = found["sums"].T
+        means, own = totals / counts, (labels, np.arange(len(found)))
+        inside, means[own] = means[own], np.nan
+        outside = np.fmin.reduce(means)
+        gain = outside - inside
+        # As in scikit-learn, a row that is alone in its cluster, or at 0 from all, scores 0.
+        is_zero = ~np.isnan(outside) & (np.isnan(inside) | ((inside == 0) & (outside == 0)))
+        cases = [labels < 0, is_zero, np.isinf(gain)]
+        scores = np.select(cases, [np.nan, 0, np.sign(gain)], gain / np.maximum(inside, outside))
+        return Records({"i": found["i"], "silhouette": scores})

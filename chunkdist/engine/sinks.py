@@ -11,6 +11,7 @@ import pandas as pd
 from chunkdist.runtime.grid import Block
 from chunkdist.runtime.runner import Runner
 from chunkdist.runtime.tasks import Call
+from chunkdist.storage.formats import part_name
 from chunkdist.storage.manifest import FORMAT
 from chunkdist.storage.store import Store
 from chunkdist.storage.writer import Receipt
@@ -151,21 +152,26 @@ class StoredTable(StoredSink[Block, pd.DataFrame]):
     wave = 16
 
     def __init__(self, store: Store, runner: Runner, with_index: bool) -> None:
-        from chunkdist.storage import parquet  # Slow to import, and many jobs never need it.
+        from chunkdist.storage.parquet import schema_of, write_part  # Slow to import.
 
         super().__init__(store, runner)
         assert store.manifest is not None
-        self.parquet, self.with_index = parquet, with_index
+        self.write_part, self.with_index = write_part, with_index
+        # An earlier run may have had the same labels in another type, such as int32.
+        self.schema = schema_of(store.folder / min(store.intact)) if store.intact else None
         self.about = {"format": FORMAT, **store.manifest.about}
 
+    @staticmethod
+    def lacks(store: Store, block: Block) -> bool:
+        return part_name(block.number[0]) not in store.intact
+
     def is_missing(self, key: Block) -> bool:
-        return self.parquet.part_name(key.number[0]) not in self.store.intact
+        return self.lacks(self.store, key)
 
     def write(self, key: Block, value: Call[pd.DataFrame]) -> Call:
         arguments = self.store.writer, key.number[0], self.about, value, self.with_index
-        return Call(self.parquet.write_part, *arguments)
+        return Call(self.write_part, *arguments, self.schema)
 
-    def publish(self) -> Any:
+    def publish(self) -> None:
         self.wait_for_moves()
         self.store.publish()
-        return self.store.result()

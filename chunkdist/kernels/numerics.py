@@ -39,3 +39,11 @@ def inverse(spread: np.ndarray) -> np.ndarray:
             f"A feature varies by only {least:.0e}, too little to divide by. Rescale it."
         )
     return 1 / spread
+
+
+def comparable(values: np.ndarray) -> np.ndarray:
+    """As float64, with one spelling of zero and one of a gap."""
+    cells = np.add(values, 0.0, dtype="<f8", order="C")
+    if not (is_present := np.isfinite(cells)).all():
+        cells[~is_present] = np.nan
+    return cells

@@ -14,6 +14,7 @@ import pandas as pd
 from pandas.util import hash_pandas_object
 from xxhash import xxh3_128_intdigest
 
+from chunkdist.kernels.numerics import comparable
 from chunkdist.prepare.inputs import Input
 from chunkdist.rows.labels import is_row_number, storable
 from chunkdist.rows.rows import Rows
@@ -35,14 +36,6 @@ class Fingerprint(NamedTuple):
     any_order: int | None
     """For shuffled rows, of the values with their labels, whatever order they come in."""
     keys: dict[str, int]
-
-
-def comparable(values: np.ndarray) -> np.ndarray:
-    """As float64, with one spelling of zero and one of a gap."""
-    cells = np.add(values, 0.0, dtype="<f8", order="C")
-    if not (is_present := np.isfinite(cells)).all():
-        cells[~is_present] = np.nan
-    return cells
 
 
 def label_words(labels: pd.Index) -> np.ndarray:

@@ -13,11 +13,12 @@ from chunkdist.containers.table import Table
 from chunkdist.metrics import Settings
 from chunkdist.metrics.sparse import kernel_for
 from chunkdist.prepare import aligning, checks, keys
-from chunkdist.prepare.identity import identify
+from chunkdist.prepare.identity import about, identify
 from chunkdist.prepare.inputs import Input
 from chunkdist.prepare.job import Job
 from chunkdist.prepare.loading import Loader
 from chunkdist.prepare.request import Request, Result
+from chunkdist.prepare.results import Output
 from chunkdist.prepare.resuming import in_the_earlier_order, load_or_fit
 from chunkdist.prepare.robust import robust_moments
 from chunkdist.prepare.settings import (
@@ -43,6 +44,7 @@ class Counts(NamedTuple):
     features: int
     incomplete: int | None
     """None if nothing called for looking."""
+    is_renumbered: bool
 
 
 class Outcome(NamedTuple, Generic[Result]):
@@ -78,7 +80,12 @@ def run(request: Request[Result]) -> Outcome[Result]:
             cleanup.callback(scratch.remove)
         inputs, settings = read_inputs(request, tables, Loader(request, runner, scratch, is_lazy))
         counts = [
-            Counts(len(each.rows), settings.size, each.survey.incomplete if each.survey else None)
+            Counts(
+                len(each.rows),
+                settings.size,
+                each.survey.incomplete if each.survey else None,
+                each.table.samples.is_renumbered,
+            )
             for each in inputs
         ]
         sizes = sizes_for(request, settings, _budget(request, runner, inputs, is_lazy))
@@ -94,9 +101,15 @@ def run(request: Request[Result]) -> Outcome[Result]:
             identity_of = partial(
                 identify, request, settings, sizes=sizes, runner=runner, is_directed=is_directed
             )
-            store.claim(identity_of(inputs), options.overwrite, runner)
+            store.claim(
+                identity_of(inputs),
+                about(request, settings, inputs[0].table),
+                options.overwrite,
+                runner,
+            )
             if store.is_whole:
-                return Outcome(store.result(), counts, scratch)
+                stored = Output(inputs[0], sizes, runner, scratch, store, is_lazy).stored()
+                return Outcome(stored, counts, scratch)
             inputs = in_the_earlier_order(inputs, scratch, store, identity_of, sizes, runner)
         settings = _with_statistics(request, settings, inputs, sizes, runner, store)
         kernel = kernel_for(request.metric, settings)

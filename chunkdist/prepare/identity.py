@@ -10,12 +10,12 @@ from dask.base import tokenize
 from xxhash import xxh3_64_intdigest
 
 from chunkdist.containers.table import Table
-from chunkdist.kernels.numerics import quietly
+from chunkdist.kernels.numerics import comparable, quietly
 from chunkdist.metrics import Metric, Settings
 from chunkdist.metrics.definition import BuiltIn
 from chunkdist.metrics.sparse import kernel_for
 from chunkdist.prepare.digest import digest
-from chunkdist.prepare.fingerprint import Fingerprint, comparable, fingerprint
+from chunkdist.prepare.fingerprint import Fingerprint, fingerprint
 from chunkdist.prepare.inputs import Input
 from chunkdist.prepare.keys import windows
 from chunkdist.prepare.request import PARAMETER_OWNERS, Request

@@ -1,16 +1,21 @@
 """`Job`: all that pass 2 needs. Pass 1 makes it, complete, and nothing changes it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from chunkdist.engine.work import BlockByBlock, OfRows
 from chunkdist.metrics import Kernel, Settings
-from chunkdist.prepare.identity import about
 from chunkdist.prepare.inputs import Input
 from chunkdist.prepare.request import Options, Request
-from chunkdist.runtime.grid import Grid
+from chunkdist.prepare.results import Output, Result
+from chunkdist.rows.records import Records
+from chunkdist.rows.rows import Rows
+from chunkdist.runtime.grid import Block
 from chunkdist.runtime.runner import Runner
 from chunkdist.runtime.sizes import Sizes
+from chunkdist.runtime.tasks import Call, same
 from chunkdist.storage.scratch import Scratch
 from chunkdist.storage.store import Store
 
@@ -43,25 +48,21 @@ class Job:
     def value_name(self) -> str:
         return "similarity" if self.request.metric.similarity else "distance"
 
-    def row_blocks(self, rows: int) -> Grid:
-        """Blocks of x: of ``chunks=`` rows, or else of at most `rows` and within partitions."""
-        shape = (len(self.x.rows),) if self.store else self.x.table.samples.known_shape
-        if self.options.block_rows or len(shape) != 1 or not shape[0]:
-            return Grid.regular(shape, self.options.block_rows or rows)
-        return Grid.of_spans(self.x.rows.cuts(rows))
+    @property
+    def output(self) -> Output:
+        return Output(self.x, self.sizes, self.runner, self.scratch, self.store, self.is_lazy)
 
-    def result_blocks(self, plan: "Callable[[Job], Grid]", entries_per_row: int = 1) -> Grid:
-        """Blocks of x as planned. A stored job begins now, and keeps those of an earlier run."""
-        if self.store is None:
-            return plan(self)
-        new_plan = {} if self.store.manifest else {"block_rows": plan(self).chunks[0]}
-        size = len(self.x.rows) * entries_per_row * self.kernel.dtype.itemsize
-        return Grid((tuple(self.begin_storing(new_plan, [], size)[1]["block_rows"]),))
+    def map_rows(self, function: OfRows, title: str) -> Result:
+        """What `function` gives each of the rows of x, a block at a time."""
+        return Result(BlockByBlock.mapping(title, self.x.rows, self.sizes, function), self.output)
 
-    def begin_storing(
-        self, plan: dict[str, Any], entries: list[str], size: int
-    ) -> tuple[Store, dict[str, Any]]:
-        """Start or resume writing about `size` bytes. An earlier run's block plan prevails."""
-        assert self.store is not None
-        described = about(self.request, self.settings, self.x.table)
-        return self.store, self.store.begin(described, plan, entries, size).plan
+    def per_row(self, **columns: np.ndarray) -> Any:
+        """The user's result for columns that are in this process."""
+        rows = self.x.rows.only_labels()
+        found = Records.for_each(rows.positions, **columns)
+
+        def of_block(block: Block, own: Call[Rows]) -> Call[Records]:
+            return Call(same, found.take(block.span), work=len(block.rows))
+
+        work = BlockByBlock("Rows", rows, self.sizes, found.take(slice(0)), of_block)
+        return Result(work, self.output).per_row(dict.fromkeys(columns))

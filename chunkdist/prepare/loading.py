@@ -10,7 +10,7 @@ from chunkdist.prepare.scan import Placement, scan
 from chunkdist.prepare.survey import SurveyRequest
 from chunkdist.rows.labels import LabelType
 from chunkdist.rows.rows import Rows
-from chunkdist.rows.staging import holding_on_to, with_staged_labels
+from chunkdist.rows.staging import with_staged_labels
 from chunkdist.runtime.runner import Runner
 from chunkdist.runtime.sizes import PANEL, Sizes
 from chunkdist.storage.scratch import Scratch
@@ -100,15 +100,15 @@ class Loader:
             source.columns, self.request.metric.family.whole_rows and not table.is_transposed
         )
         runner = self.runner.local() if source.is_local else self.runner
-        rows, index, seen = scan(source, placement, survey, sizes, runner)
+        rows, index, seen, is_renumbered = scan(source, placement, survey, sizes, runner)
         if seen.groups:
             by = replace(table.keys["by"], groups=seen.groups)
             table = replace(table, keys={**table.keys, "by": by})
         own_index = table.samples.index
         if source.length is None:
-            table = table.counted(len(rows), index)
+            table = table.counted(len(rows), index, is_renumbered)
         elif may_stage and source.is_local and not table.is_transposed and own_index is not None:
             most = sizes.labels_block(LabelType.of(own_index).bytes_each)
             rows = with_staged_labels(rows, own_index, self.scratch, most)
-        rows = holding_on_to(self.scratch, rows)
+        rows = replace(rows, scratch=self.scratch)
         return Input(name, table, rows, seen.survey, may_have_gaps=seen.may_have_gaps)

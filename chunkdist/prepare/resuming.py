@@ -18,7 +18,7 @@ from chunkdist.storage.manifest import Identity
 from chunkdist.storage.scratch import Scratch
 from chunkdist.storage.store import Store
 
-STAGED, STATISTICS = "staged-rows", "statistics"
+STAGED, STATISTICS = "staged-input", "statistics"
 
 
 def in_the_earlier_order(
@@ -73,7 +73,11 @@ def _restored(
         index = (
             gather_index(rows, sizes, runner) if has_staged_labels else each.table.source_axis.index
         )
-        return replace(each, table=each.table.counted(len(rows), index), source_rows=rows)
+        return replace(
+            each,
+            table=each.table.counted(len(rows), index, each.table.source_axis.is_renumbered),
+            source_rows=rows,
+        )
 
     return [
         restore(each) if each.name in note["inputs"] and each.table.source.is_shuffled else each

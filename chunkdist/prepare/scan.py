@@ -74,6 +74,7 @@ class Scanned(NamedTuple):
     rows: Rows
     gathered_labels: pd.Index | None
     seen: Seen
+    is_renumbered: bool = False
 
 
 def fits_an_index(count: int, label_type: LabelType, sizes: Sizes) -> bool:
@@ -242,7 +243,7 @@ def scan(
             if report.label_type:
                 labels.append(_partition((down[r],), report.labels, again, "labels"))
     label_types = [report.label_type for report in filled or reports if report.label_type]
-    label_type = max(label_types, key=attrgetter("bytes_each"), default=None)
+    label_type = LabelType.common(label_types) if label_types else None
     rows = Rows(
         range(down[-1].stop), range(source.columns), source.dtype, values, labels, label_type
     )
@@ -253,7 +254,8 @@ def scan(
     if not label_type:
         return Scanned(rows, None, seen)
     if labels and all(report.only_counts for report in filled):
-        return Scanned(rows.with_labels(index := pd.RangeIndex(len(rows))), index, seen)
+        index, restarts = pd.RangeIndex(len(rows)), not is_row_number(filled[0].gathered_labels)
+        return Scanned(rows.with_labels(index), index, seen, restarts or len(filled) > 1)
     indexes = [each.gathered_labels for each in filled if each.gathered_labels is not None]
     if len(indexes) == len(filled):
         return Scanned(rows, join_labels(indexes or [label_type.empty]), seen)

@@ -1,25 +1,28 @@
 """A copy of some rows in another order, such as by group, made within a bounded memory.
 
-Tasks sort runs of rows into buckets. Then each bucket is collected, put in order, and becomes one
-partition of the copy. Every row takes its position along, as a key.
+Tasks deal the rows into buckets. Each bucket is then put in order, and becomes one partition of the
+copy. Every row takes its position along, as a key.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from itertools import chain
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from chunkdist.rows.parcels import Buckets, Parcel, SpilledBuckets, collect
+from chunkdist.rows.records import Records
 from chunkdist.rows.rows import POSITION, Rows
-from chunkdist.rows.staging import holding_on_to, staged_here
+from chunkdist.rows.shuffle import Piece, Shuffle, packs
+from chunkdist.rows.staging import staged_here
 from chunkdist.runtime.runner import Runner
 from chunkdist.runtime.sizes import Sizes
 from chunkdist.runtime.tasks import Call, shared
+from chunkdist.storage.checksums import checksum
 from chunkdist.storage.scratch import Scratch
 
 Outline = TypeVar("Outline")
-Sources = list[Buckets | SpilledBuckets]
+BUCKET = "bucket"
 TITLE = "Sorting"
 
 
@@ -29,11 +32,11 @@ class Order(ABC, Generic[Outline]):
     buckets: int
 
     @abstractmethod
-    def assign(self, parcel: Parcel) -> np.ndarray:
-        """Each row's bucket, or `buckets` to leave it out. It may add keys to the parcel."""
+    def assign(self, rows: Records) -> np.ndarray:
+        """Each row's bucket, or `buckets` to leave it out. It may add keys to the rows."""
 
     @abstractmethod
-    def sort(self, parcel: Parcel) -> Parcel:
+    def sort(self, rows: Records) -> Records:
         """A bucket's rows, which come in order of position."""
 
     @abstractmethod
@@ -41,76 +44,70 @@ class Order(ABC, Generic[Outline]):
         """Whether a bucket that is too large may be sorted a part at a time."""
 
     @abstractmethod
-    def outline(self, parcel: Parcel) -> Outline:
+    def outline(self, rows: Records) -> Outline:
         """What the calling process is to know of a partition."""
 
 
 class Arranged(NamedTuple, Generic[Outline]):
+    """A copy of some rows in another order."""
+
     rows: Rows
     outlines: list[tuple[range, Outline]]
     """For each partition."""
+    name: str
+    """Equal for two copies of one input only if they are in the same order."""
 
 
 def arrange(
-    rows: Rows, order: Order[Outline], sizes: Sizes, runner: Runner, scratch: Scratch | None
+    rows: Rows,
+    order: Order[Outline],
+    sizes: Sizes,
+    runner: Runner,
+    scratch: Scratch,
+    in_memory: bool = False,
 ) -> Arranged[Outline]:
-    """In memory if they fit or there is no `scratch`, and otherwise there."""
-    if len(rows) * rows.row_bytes <= runner.budget.max_gather_bytes:
-        scratch = None
-    if scratch:
+    """Make the copy: in memory if it fits or has to be, and otherwise in `scratch`."""
+    in_memory = in_memory or len(rows) * rows.row_bytes <= runner.budget.max_gather_bytes
+    if not in_memory:
         scratch.create()
         scratch.require_shared()
     elif rows.is_in_memory and not rows.is_streamed:
         runner = runner.local()
-    sorter = _Sorter(order, rows.label_type.empty.names if rows.label_type else [], scratch)
-    most = sizes.sorted_block(len(rows), rows.row_bytes)
-    handle, cuts = shared(sorter), rows.cuts(most) if len(rows) else []
-    calls = [Call(_Sorter.scatter, handle, rows[cut].deferred(), work=1) for cut in cuts]
-    sources: Sources = runner.reading(rows.streamed_partition_bytes).run(calls, TITLE)
-
-    counts = np.reshape([np.diff(each.starts) for each in sources], (-1, order.buckets))
-    everything = shared(sources)
-    most = sizes.sorted_block(None, rows.row_bytes)
-    collecting = [
-        Call(_Sorter.collect, handle, everything, bucket, span, work=1)
-        for bucket in np.flatnonzero(counts.sum(axis=0)).tolist()
-        for span in _sources_together(counts[:, bucket], most if order.can_cut(bucket) else np.inf)
+    most, names = sizes.sorted_block(None, rows.row_bytes), rows.label_names
+    shuffle = Shuffle(BUCKET, np.arange(order.buckets + 1), most, scratch, names)
+    common = shared(order), shared(shuffle), in_memory
+    cuts = rows.cuts(sizes.sorted_block(len(rows), rows.row_bytes)) if len(rows) else []
+    calls = [Call(_deal_rows, rows[cut].deferred(), *common, work=1) for cut in cuts]
+    dealt = runner.reading(rows.streamed_partition_bytes).run(calls, TITLE)
+    buckets = shuffle.buckets(chain.from_iterable(dealt), runner)
+    sorting = [
+        Call(_sort_bucket, pack, *common, work=1)
+        for bucket in buckets
+        for pack in packs(bucket.pieces, most if order.can_cut(bucket.keys.start) else np.inf)
     ]
-    pieces = runner.run(collecting, TITLE)
-    for source in sources:
-        if isinstance(source, SpilledBuckets):
-            source.file.remove()
-    if not pieces:
-        return Arranged(replace(rows.no_data()[:0], label_type=rows.label_type), [])
-    copy = replace(Rows.end_to_end([piece for piece, _ in pieces]), label_type=rows.label_type)
-    outlines = [(each.rows, outline) for each, (_, outline) in zip(copy.partitions, pieces)]
-    return Arranged(holding_on_to(scratch, copy) if scratch else copy, outlines)
+    if not sorting:
+        return Arranged(replace(rows.no_data()[:0], label_type=rows.label_type), [], "")
+    partitions, outlines, hashes = zip(*runner.run(sorting, TITLE))
+    shuffle.discard(piece for bucket in buckets for piece in bucket.pieces)
+    copy = replace(Rows.end_to_end(partitions), label_type=rows.label_type, scratch=scratch)
+    spans = (each.rows for each in copy.partitions)
+    return Arranged(copy, [*zip(spans, outlines)], checksum("".join(hashes).encode()))
 
 
-def _sources_together(counts: np.ndarray, most: float) -> list[slice]:
-    spans, start, total = [], 0, 0
-    for number, count in enumerate(counts.tolist()):
-        if total and count and total + count > most:
-            spans.append(slice(start, number))
-            start, total = number, 0
-        total += count
-    return [*spans, slice(start, None)]
+def _deal_rows(rows: Rows, order: Order, shuffle: Shuffle, in_memory: bool) -> list[Piece]:
+    records = Records.of_rows(rows)
+    records.arrays[POSITION] = np.arange(rows.positions.start, rows.positions.stop)[:, None]
+    records.arrays[BUCKET] = buckets = order.assign(records)
+    if not (is_kept := buckets < order.buckets).all():
+        records = records.take(np.flatnonzero(is_kept))
+    return shuffle.deal([records], np.inf if in_memory else 0)
 
 
-@dataclass(frozen=True, eq=False)
-class _Sorter(Generic[Outline]):
-    order: Order[Outline]
-    label_names: list[object]
-    scratch: Scratch | None
-
-    def scatter(self, rows: Rows) -> Buckets | SpilledBuckets:
-        parcel = Parcel.of_rows(rows)
-        parcel.arrays[POSITION] = np.arange(rows.positions.start, rows.positions.stop)[:, None]
-        buckets = Buckets.of(parcel, self.order.assign(parcel), self.order.buckets)
-        return buckets.spill(self.scratch.new_file()) if self.scratch else buckets
-
-    def collect(self, sources: Sources, bucket: int, span: slice) -> tuple[Rows, Outline]:
-        parcel = collect(sources[span], bucket, self.label_names)
-        assert parcel is not None
-        rows = (parcel := self.order.sort(parcel)).as_rows()
-        return staged_here(rows, self.scratch) if self.scratch else rows, self.order.outline(parcel)
+def _sort_bucket(
+    pieces: list[Piece], order: Order[Outline], shuffle: Shuffle, in_memory: bool
+) -> tuple[Rows, Outline, str]:
+    records = shuffle.read(pieces)
+    arrays = {name: array for name, array in records.arrays.items() if name != BUCKET}
+    records = order.sort(Records(arrays, records.labels))
+    rows = records.as_rows() if in_memory else staged_here(records.as_rows(), shuffle.scratch)
+    return rows, order.outline(records), checksum(records[POSITION].tobytes())

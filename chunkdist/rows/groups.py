@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from chunkdist.rows.arranging import Order, arrange
-from chunkdist.rows.parcels import Parcel
+from chunkdist.rows.records import Records
 from chunkdist.rows.rows import WORD, Rows
 from chunkdist.rows.sampling import spread_sample
 from chunkdist.runtime.runner import Runner
@@ -53,20 +53,20 @@ class _KeyOrder(Order[list[GroupRun]]):
         borders = np.unique(np.r_[quantiles, common, _just_after(common)])
         return cls(role, borders, len(borders) + 1)
 
-    def assign(self, parcel: Parcel) -> np.ndarray:
-        keys = parcel.arrays[self.role][:, 0]
+    def assign(self, records: Records) -> np.ndarray:
+        keys = records[self.role][:, 0]
         return np.where(np.isnan(keys), self.buckets, np.searchsorted(self.borders, keys, "right"))
 
-    def sort(self, parcel: Parcel) -> Parcel:
-        keys = parcel.arrays[self.role][:, 0]
-        return parcel if (keys == keys[0]).all() else parcel.take(np.argsort(keys, kind="stable"))
+    def sort(self, records: Records) -> Records:
+        keys = records[self.role][:, 0]
+        return records if (keys == keys[0]).all() else records.take(np.argsort(keys, kind="stable"))
 
     def can_cut(self, bucket: int) -> bool:
         is_inner = 0 < bucket < len(self.borders)
         return is_inner and bool(_just_after(self.borders[bucket - 1]) == self.borders[bucket])
 
-    def outline(self, parcel: Parcel) -> list[GroupRun]:
-        keys = parcel.arrays[self.role][:, 0]
+    def outline(self, records: Records) -> list[GroupRun]:
+        keys = records[self.role][:, 0]
         starts = np.r_[group_starts(keys), len(keys)]
         is_large = (lengths := np.diff(starts)) >= LARGE_GROUP
         firsts = np.flatnonzero(np.r_[True, is_large[1:] | is_large[:-1]])
@@ -87,6 +87,8 @@ class Grouped:
     rows: Rows
     """Those that have a key. Within a group, they keep their order."""
     runs: list[GroupRun]
+    name: str
+    """As `Arranged` has it."""
 
     @cached_property
     def _ends(self) -> np.ndarray:
@@ -116,14 +118,19 @@ def _between(keys: np.ndarray, low: complex, high: complex) -> slice:
 
 
 def in_groups(
-    rows: Rows, sizes: Sizes, runner: Runner, scratch: Scratch | None, role: str = "by"
+    rows: Rows,
+    sizes: Sizes,
+    runner: Runner,
+    scratch: Scratch,
+    role: str = "by",
+    in_memory: bool = False,
 ) -> Grouped:
     buckets = -(-len(rows) // sizes.bucket(len(rows), rows.row_bytes))
     sample = np.empty(0, WORD)
     if buckets > 1:
         count = min(len(rows), SAMPLE_ROWS_A_BUCKET * buckets)
         sample = spread_sample(rows.keys[role], count, Sizes(sizes.budget, 1), runner)[:, 0]
-    arranged = arrange(rows, _KeyOrder.of(role, sample), sizes, runner, scratch)
+    arranged = arrange(rows, _KeyOrder.of(role, sample), sizes, runner, scratch, in_memory)
     runs = list[GroupRun]()
     for partition, outline in arranged.outlines:
         for run in outline:
@@ -132,4 +139,4 @@ def in_groups(
                 own = range(runs.pop().rows.start, own.stop)
                 run = run._replace(group_size=len(own))
             runs.append(run._replace(rows=own))
-    return Grouped(arranged.rows, runs)
+    return Grouped(arranged.rows, runs, arranged.name)

@@ -32,6 +32,25 @@ class LabelType:
             empty if kind is None else empty.astype(pd.ArrowDtype(kind)), _bytes_each(labels)
         )
 
+    @classmethod
+    def common(cls, types: Sequence["LabelType"]) -> "LabelType":
+        """Of partitions' labels, some of which may be narrower numbers than others."""
+        widest = max(types, key=lambda each: each.bytes_each)
+        dtypes = {each.empty.dtype for each in types}
+        if len(dtypes) > 1 and all(isinstance(t, np.dtype) and t.kind in "iuf" for t in dtypes):
+            return cls(widest.empty.astype(np.result_type(*dtypes)), widest.bytes_each)
+        return widest
+
+    @property
+    def names(self) -> list[object]:
+        return list(self.empty.names)
+
+    def conform(self, labels: pd.Index) -> pd.Index:
+        """Labels in this type, whatever became of them on disk. dask wants one in all blocks."""
+        if labels.dtype == self.empty.dtype or labels.nlevels > 1:
+            return labels
+        return labels.astype("category" if self.empty.dtype == "category" else self.empty.dtype)
+
 
 def _bytes_each(labels: pd.Index) -> int:
     if isinstance(labels, pd.CategoricalIndex):
@@ -75,6 +94,16 @@ def storable(labels: pd.Index, like: LabelType | None) -> pd.DataFrame:
             level = level.map(str, na_action="ignore").astype("string")
         columns[str(number)] = level
     return pd.DataFrame(columns, copy=False)
+
+
+def to_table(labels: pd.Index) -> pa.Table:
+    """For staging."""
+    return pa.Table.from_pandas(storable(labels, LabelType.of(labels)), preserve_index=False)
+
+
+def from_table(table: pa.Table, names: Sequence[object]) -> pd.Index:
+    levels = table.to_pandas()
+    return levels.set_index(list(levels)).index.set_names(names)
 
 
 def label_columns(labels: pd.Index, like: LabelType | None, prefix: str) -> dict[str, pd.Series]:

@@ -1,11 +1,11 @@
 """`Rows`: a window on an input's numbers and labels, wherever its partitions are."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -19,8 +19,10 @@ from chunkdist.runtime.progress import check_stop
 from chunkdist.runtime.sizes import CACHE_CELLS, Sizes
 from chunkdist.runtime.tasks import Call, shared
 
+T = TypeVar("T")
+
 WORD = np.dtype(complex)
-"""The type of keys, which `containers.keys` explains."""
+"""The type of keys, which `containers.words` explains."""
 POSITION = "position"
 """The key in which rows that were put in another order keep their first positions."""
 
@@ -47,6 +49,8 @@ class Rows:
     """More about each row, such as its group, by the option that gave it. It is never streamed."""
     entries: int | None = None
     """If they are sparse, about how many values a row stores."""
+    scratch: object = None
+    """The folder that they are staged in, which stays as long as anything refers to it."""
 
     @classmethod
     def of(cls, values: Sliceable, dtype: np.dtype) -> "Rows":
@@ -83,7 +87,9 @@ class Rows:
         values = _within(self.partitions, self._value_bounds, extent)
         labels = _within(self.label_partitions, self._label_bounds, extent[:1])
         keys = {role: each[down] for role, each in self.keys.items()}
-        return Rows(*extent, self.dtype, values, labels, self.label_type, keys, self.entries)
+        return Rows(
+            *extent, self.dtype, values, labels, self.label_type, keys, self.entries, self.scratch
+        )
 
     @cached_property
     def _value_bounds(self) -> np.ndarray:
@@ -127,7 +133,14 @@ class Rows:
         if entries is not None:
             known = (each.data for each in partitions if isinstance(each.data, SparseRows))
             entries = sum(each.entries_per_row for each in known) or len(self)
-        return Rows(self.features, self.positions, self.dtype, partitions, entries=entries)
+        return Rows(
+            self.features,
+            self.positions,
+            self.dtype,
+            partitions,
+            entries=entries,
+            scratch=self.scratch,
+        )
 
     # Where they are
 
@@ -147,6 +160,10 @@ class Rows:
     @property
     def label_bytes(self) -> int:
         return self.label_type.bytes_each if self.label_type else 0
+
+    @property
+    def label_names(self) -> list[object]:
+        return self.label_type.names if self.label_type else []
 
     @property
     def row_bytes(self) -> int:
@@ -192,6 +209,12 @@ class Rows:
         """The spans for the tasks of a pass that reads each value once."""
         shape = len(self), self.width if sizes.is_sparse else len(self.features)
         return self.cuts(sizes.linear_block(shape[axis], shape[1 - axis], self.is_streamed), axis)
+
+    def calls(self, function: Callable[..., T], sizes: Sizes, *arguments: Any) -> list[Call[T]]:
+        """A pass that reads each value once: ``function(some_rows, *arguments)`` in each task."""
+        rows = self.with_labels(None)
+        cuts = rows.task_cuts(sizes)
+        return [Call(function, rows[cut].deferred(), *arguments, work=1) for cut in cuts]
 
     def deferred(self) -> "Call[Rows]":
         """These rows as a task's argument, with streamed partitions computed for it."""

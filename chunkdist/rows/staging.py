@@ -1,6 +1,5 @@
 """Staged copies of input, from which tasks read their own rows."""
 
-import io
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,15 +9,15 @@ import pandas as pd
 from xxhash import xxh3_64_intdigest
 
 from chunkdist.kernels.sparse_rows import SparseRows, Values
-from chunkdist.rows.labels import LabelType, storable
+from chunkdist.rows.labels import LabelType, from_table, to_table
 from chunkdist.rows.partitions import Partition, Streamed
 from chunkdist.rows.rows import Rows, as_float
 from chunkdist.runtime.grid import spans
 from chunkdist.runtime.runner import Runner
 from chunkdist.runtime.tasks import Call, shared
-from chunkdist.storage.checksums import CheckedFile, DamagedFile
-from chunkdist.storage.location import ABSENT, Location
-from chunkdist.storage.scratch import LOST, Scratch, StagedFile
+from chunkdist.storage.checksums import DamagedFile
+from chunkdist.storage.location import Location
+from chunkdist.storage.scratch import LOST, Scratch, StagedTable, read_staged
 
 STORED_COLUMNS = 512  # Columns stored together, so that a window on long rows is a few reads.
 RECORD_CELLS = 2**13
@@ -31,14 +30,12 @@ class StagedValues:
     file: Location
     shape: tuple[int, int]
     dtype: str
-    scratch: Scratch
-    """Which stays as long as anything refers to it."""
 
     @classmethod
     def write(cls, values: np.ndarray, scratch: Scratch) -> "StagedValues":
         if type(values) is not np.ndarray:
             values = as_float(values, np.dtype(float))
-        staged = cls(scratch.new_file(), (len(values), values.shape[1]), values.dtype.str, scratch)
+        staged = cls(scratch.new_file(), (len(values), values.shape[1]), values.dtype.str)
         with staged.file.writing() as stream:
             for panel in spans(values.shape[1], STORED_COLUMNS):
                 record = np.zeros((), staged._record(panel))
@@ -60,10 +57,7 @@ class StagedValues:
         height, width = record["values"].shape
         first, stop = rows.start // height, -(-rows.stop // height)
         start = panel.start // STORED_COLUMNS * panel_bytes + first * record.itemsize
-        try:
-            raw = self.file.read(start, start + (stop - first) * record.itemsize)
-        except ABSENT:
-            raise DamagedFile(f"{self.file} is gone. {LOST}") from None
+        raw = read_staged(self.file, start, start + (stop - first) * record.itemsize)
         records = np.frombuffer(raw, record, len(raw) // record.itemsize)
         found = list(
             map(xxh3_64_intdigest, records["values"], range(first * height, 2**62, height))
@@ -118,17 +112,15 @@ def stage(values: Values, scratch: Scratch) -> StagedValues | StagedSparse:
 
 @dataclass(frozen=True)
 class StagedLabels:
-    file: StagedFile
+    table: StagedTable
     names: list[Any]
 
     @classmethod
     def write(cls, labels: pd.Index, scratch: Scratch) -> "StagedLabels":
-        content = storable(labels, LabelType.of(labels)).to_parquet()
-        return cls(scratch.put(content), list(labels.names))
+        return cls(scratch.put([to_table(labels)])[0], list(labels.names))
 
     def __getitem__(self, rows: slice) -> pd.Index:
-        levels = pd.read_parquet(io.BytesIO(self.file.read())).iloc[rows]
-        return levels.set_index(list(levels)).index.set_names(self.names)
+        return from_table(self.table.read()[rows], self.names)
 
 
 def with_staged_labels(rows: Rows, labels: pd.Index, scratch: Scratch, most: int) -> Rows:
@@ -144,7 +136,7 @@ def staged_here(rows: Rows, scratch: Scratch) -> Rows:
     """Rows that are in memory, staged by this thread as one partition."""
     values = Partition((rows.positions, rows.features), stage(rows.read_as_stored(), scratch))
     keys = {role: staged_here(each, scratch) for role, each in rows.keys.items()}
-    staged = replace(rows, partitions=[values], keys=keys)
+    staged = replace(rows, partitions=[values], keys=keys, scratch=scratch)
     labels = rows.labels()
     return staged if labels is None else with_staged_labels(staged, labels, scratch, len(rows))
 
@@ -166,27 +158,7 @@ def staged_copy(rows: Rows, scratch: Scratch, runner: Runner) -> Rows:
     labels = staged(rows.label_partitions, StagedLabels.write)
     written = runner.run(values + labels, "Staging")
     rows = replace(rows, partitions=written[: len(values)], label_partitions=written[len(values) :])
-    return holding_on_to(scratch, rows)
-
-
-def holding_on_to(scratch: Scratch, rows: Rows) -> Rows:
-    """What workers have staged comes back with copies of `scratch`, which do not keep it alive."""
-
-    def holding(partition: Partition) -> Partition:
-        data = partition.data
-        if isinstance(data, StagedValues):
-            return replace(partition, data=replace(data, scratch=scratch))
-        if isinstance(data, StagedSparse):  # One reference does.
-            return replace(
-                partition, data=replace(data, starts=replace(data.starts, scratch=scratch))
-            )
-        if isinstance(data, StagedLabels):
-            return replace(partition, data=replace(data, file=replace(data.file, scratch=scratch)))
-        return partition
-
-    values, labels = [*map(holding, rows.partitions)], [*map(holding, rows.label_partitions)]
-    keys = {role: holding_on_to(scratch, each) for role, each in rows.keys.items()}
-    return replace(rows, partitions=values, label_partitions=labels, keys=keys)
+    return replace(rows, scratch=scratch)
 
 
 def is_staged(rows: Rows) -> bool:
@@ -205,7 +177,7 @@ def describe(rows: Rows) -> dict[str, Any]:
         if isinstance(p.data, StagedValues)
     ]
     labels = [
-        [p.rows.start, p.rows.stop, p.data.file.file.location.name, p.data.file.file.checksum]
+        [p.rows.start, p.rows.stop, p.data.table.describe()]
         for p in rows.label_partitions
         if isinstance(p.data, StagedLabels)
     ]
@@ -217,16 +189,12 @@ def restore(described: dict[str, Any], scratch: Scratch, like: Rows) -> Rows:
     """The rows of a DataFrame that an earlier run staged. Reading them shows if they are intact."""
     values, labels = [], []
     for start, stop, name, dtype in described["values"]:
-        staged = StagedValues(
-            scratch.folder / name, (stop - start, len(like.features)), dtype, scratch
-        )
+        staged = StagedValues(scratch.folder / name, (stop - start, len(like.features)), dtype)
         values.append(Partition((range(start, stop), like.features), staged))
-    for start, stop, name, checksum in described["labels"] if like.label_type else ():
+    for start, stop, table in described["labels"] if like.label_type else ():
         assert like.label_type is not None
-        file = StagedFile(CheckedFile(scratch.folder / name, checksum), scratch)
-        labels.append(
-            Partition((range(start, stop),), StagedLabels(file, like.label_type.empty.names))
-        )
+        own = StagedLabels(StagedTable.restore(table, scratch.folder), like.label_type.names)
+        labels.append(Partition((range(start, stop),), own))
     keys = {role: restore(own, scratch, like.keys[role]) for role, own in described["keys"].items()}
     labels = labels or list(like.label_partitions)
     return replace(like, partitions=values, label_partitions=labels).with_keys(keys)

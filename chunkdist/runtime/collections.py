@@ -197,7 +197,9 @@ def lazy_frame(
     calls: Sequence[Call[pd.DataFrame]], empty: pd.DataFrame, divisions: tuple | None = None
 ) -> "dd.DataFrame":
     import dask.dataframe as dd
+    from dask.dataframe.utils import clear_known_categories
 
+    empty = clear_known_categories(empty)  # Each block of staged labels has its own.
     partitions = [Delayed(call.key, graph_of([call])) for call in calls]
     # Tuples are labels too. The setting is global, so overlapping changes would make it stick.
     with _CONFIGURING, dask.config.set({"dataframe.convert-string": False}):

@@ -28,15 +28,14 @@ def inside(inner: range, outer: range) -> slice:
     return slice(inner.start - outer.start, inner.stop - outer.start)
 
 
-def cuts_by_load(at: np.ndarray, so_far: np.ndarray, most: float, longest: int) -> list[slice]:
+def cuts_by_load(so_far: np.ndarray, most: float, longest: int) -> list[slice]:
     """Spans of at most `longest` rows that each bear at most `most` of a load.
 
-    `so_far` is the load before each of the rows `at`, which run from 0 to the number of rows.
+    `so_far` is the load before each row, and then that of all rows.
     """
-    cuts, start, length = [], 0, int(at[-1])
-    while start < length:
-        room = np.interp(start, at, so_far) + most
-        stop = length if room >= so_far[-1] else int(np.interp(room, so_far, at))
+    cuts, start = [], 0
+    while start < len(so_far) - 1:
+        stop = int(np.searchsorted(so_far, so_far[start] + most, "right")) - 1
         cuts.append(slice(start, min(max(stop, start + 1), start + longest)))
         start = cuts[-1].stop
     return cuts
@@ -81,6 +80,11 @@ class Grid:
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(map(sum, self.chunks))
+
+    @property
+    def borders(self) -> np.ndarray:
+        """The first row of each block, and then the number of rows."""
+        return np.cumsum([0, *map(math.prod, product(*self.chunks))])
 
     @property
     def block_shape(self) -> tuple[int, ...]:

@@ -54,6 +54,11 @@ class Runner:
         self.run_waves([calls], results.__setitem__, title, work)
         return [results[call] for call in calls]
 
+    def run_all(self, calls: Sequence[Call[T]], on_result: OnResult[T], title: str) -> None:
+        """Hand over each result as soon as it is there. Only a few are held at one time."""
+        work = sum(call.work for call in all_behind(calls))
+        self.run_waves(self.waves(calls, 16), on_result, title, work)
+
     def waves(self, calls: Iterable[Call[T]], per_thread: int) -> Iterator[list[Call[T]]]:
         """`calls` in graphs of bounded size, which grows as workers join."""
         pending = iter(calls)

@@ -198,6 +198,10 @@ class Sizes:
         """How many edges one task may hold."""
         return max(1, self.budget.task_bytes // 4 // self.edge_bytes(label_bytes))
 
+    def sorted_edges(self, label_bytes: int) -> int:
+        """How many edges one task may deal into buckets, or put in order."""
+        return max(1, self.block_edges(label_bytes) // 2)
+
     def query_block(self, queries: int, corpus: int, most: int, is_triangle: bool) -> int:
         """For a search whose results leave room for `most` queries in a task."""
         if is_triangle:  # Early blocks have more work than late ones, which many blocks even out.

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from dask.task_spec import Task, TaskRef
+from dask.task_spec import DataNode, Task, TaskRef
 from dask.typing import Key
 
 from chunkdist.runtime.progress import Run, as_part_of
@@ -58,7 +58,7 @@ class Call(Generic[T]):
 
     @property
     def is_value(self) -> bool:
-        return self.function is same
+        return self.function is same and not (self.work or self.reads_source)
 
     @property
     def reads_source(self) -> bool:
@@ -125,7 +125,10 @@ def graph_of(calls: Iterable[Call], run: Run | None = None, wave: int = 0) -> Gr
     for call in all_behind(calls):
         function = partial(as_part_of, run, call.work, call.function) if run else call.function
         key = call.key_in(run, wave)
-        graph[key] = Task(key, function, *map(reference, call.arguments))
+        if call.is_value:  # As a task it could wait, and keep the results that need it waiting.
+            graph[key] = DataNode(key, *call.arguments)
+        else:
+            graph[key] = Task(key, function, *map(reference, call.arguments))
     for source, keys in from_sources.items():
         graph |= source.behind(keys)
     return graph

@@ -12,6 +12,11 @@ Suffix = Literal[".zarr", ".parquet"]
 RUN_AGAIN = "Open the result anew if it was overwritten; otherwise run its job again to repair it."
 
 
+def part_name(number: int) -> str:
+    """Of the file for one block of a table."""
+    return f"part-{number:07}.parquet"
+
+
 class Format(ABC):
     manifest_name: ClassVar[str]
     reader: ClassVar[str]

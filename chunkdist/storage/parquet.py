@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from chunkdist.storage.checksums import CheckedFile
-from chunkdist.storage.formats import RUN_AGAIN, Format
+from chunkdist.storage.formats import RUN_AGAIN, Format, part_name
 from chunkdist.storage.location import Location
 from chunkdist.storage.manifest import Manifest
 from chunkdist.storage.writer import HashingStream, Receipt, Writer
@@ -21,15 +21,18 @@ if TYPE_CHECKING:
 MANIFEST_KEY = b"chunkdist_manifest"
 
 
-def part_name(number: int) -> str:
-    return f"part-{number:07}.parquet"
-
-
 def write_part(
-    writer: Writer, number: int, about: dict[str, object], frame: pd.DataFrame, index: bool
+    writer: Writer,
+    number: int,
+    about: dict[str, object],
+    frame: pd.DataFrame,
+    index: bool,
+    schema: pa.Schema | None,
 ) -> list[Receipt]:
+    """`schema` is that of the parts that an earlier run wrote, if there are any."""
     table = pa.Table.from_pandas(frame, preserve_index=index, nthreads=1)
     table = table.replace_schema_metadata({**table.schema.metadata, "chunkdist": json.dumps(about)})
+    table = table if schema is None else table.cast(schema)
 
     def fill(stream: HashingStream) -> None:
         pq.write_table(table, stream, use_dictionary=False, write_page_checksum=True)
@@ -43,7 +46,7 @@ def _read_part(file: CheckedFile, result_id: str, columns: list[str] | None = No
     return part.read(columns, use_threads=False, use_pandas_metadata=True).to_pandas()
 
 
-def _schema(file: Location) -> pa.Schema:
+def schema_of(file: Location) -> pa.Schema:
     with file.reading() as opened:
         return pq.read_schema(opened)
 
@@ -55,7 +58,7 @@ class Parquet(Format):
     unfinished_mark = "0-unfinished.parquet"  # Not valid, and first by name.
 
     def encode_manifest(self, manifest: Manifest, folder: Location) -> bytes:
-        schema = _schema(folder / part_name(0)) if manifest.files else pa.schema([("i", "int64")])
+        schema = schema_of(folder / part_name(0)) if manifest.files else pa.schema([("i", "int64")])
         content = pa.BufferOutputStream()
         with pq.ParquetWriter(content, schema) as file:
             file.add_key_value_metadata({MANIFEST_KEY: manifest.to_json()})
@@ -72,7 +75,7 @@ class Parquet(Format):
 
     def is_manifest_intact(self, folder: Location) -> bool:
         with suppress(pa.ArrowException, OSError, ValueError):
-            return _schema(folder / self.manifest_name).equals(_schema(folder / part_name(0)))
+            return schema_of(folder / self.manifest_name).equals(schema_of(folder / part_name(0)))
         return False
 
     def owns(self, name: str) -> bool:
@@ -90,7 +93,7 @@ class Parquet(Format):
         import dask.dataframe as dd  # Slow to import, and many jobs never need it.
 
         parts = [files[part_name(number)] for number in range(len(files))]
-        empty = _schema(parts[0].location).empty_table().to_pandas()
+        empty = schema_of(parts[0].location).empty_table().to_pandas()
         return dd.from_map(_read_part, parts, args=[manifest.id], meta=empty)
 
 

@@ -7,17 +7,19 @@ import threading
 import time
 import uuid
 import weakref
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import dask
+import pyarrow as pa
 from distributed import Client, Scheduler, default_client
 
 from chunkdist.runtime.cluster import active_client
-from chunkdist.storage.checksums import CheckedFile, checksum
-from chunkdist.storage.location import Location, PathLike, StorageOptions
+from chunkdist.runtime.progress import check_stop
+from chunkdist.storage.checksums import DamagedFile, checksum
+from chunkdist.storage.location import ABSENT, Location, PathLike, StorageOptions
 
 MARKER = "scratch"
 POLL_SECONDS = 2
@@ -70,9 +72,18 @@ class Scratch:
             )
         return self.folder / uuid.uuid4().hex
 
-    def put(self, content: bytes) -> "StagedFile":
-        (file := self.new_file()).write(content)
-        return StagedFile(CheckedFile(file, checksum(content)), self)
+    def put(self, tables: Iterable[pa.Table]) -> list["StagedTable"]:
+        """Write tables to one new file, from which each can be read alone."""
+        file, staged, start = self.new_file(), [], 0
+        with file.writing() as opened:
+            for table in tables:
+                with pa.ipc.new_stream(stream := pa.BufferOutputStream(), table.schema) as writer:
+                    writer.write_table(table)
+                content = memoryview(stream.getvalue())
+                opened.write(content)
+                staged.append(StagedTable(file, start, start + len(content), checksum(content)))
+                start += len(content)
+        return staged
 
     def remove_when_unused(self) -> None:
         """Once the last lazy result that refers to it is gone, or at exit."""
@@ -84,14 +95,35 @@ class Scratch:
             _behind_lazy_results[str(self.folder)] = self
 
 
-@dataclass(frozen=True)
-class StagedFile:
-    file: CheckedFile
-    scratch: Scratch
-    """Which stays as long as anything refers to it."""
+def read_staged(file: Location, start: int, stop: int) -> bytes:
+    check_stop()
+    try:
+        return file.read(start, stop)
+    except ABSENT:
+        raise DamagedFile(f"{file} is gone. {LOST}") from None
 
-    def read(self) -> bytes:
-        return self.file.read(LOST)
+
+@dataclass(frozen=True)
+class StagedTable:
+    """An Arrow stream that is a part of a file in scratch."""
+
+    file: Location
+    start: int
+    stop: int
+    checksum: str
+
+    def read(self) -> pa.Table:
+        if checksum(content := read_staged(self.file, self.start, self.stop)) != self.checksum:
+            raise DamagedFile(f"{self.file} is damaged. {LOST}")
+        return pa.ipc.open_stream(content).read_all()
+
+    def describe(self) -> list[Any]:
+        """For JSON, from which a later run can `restore` it."""
+        return [self.file.name, self.start, self.stop, self.checksum]
+
+    @classmethod
+    def restore(cls, described: list[Any], folder: Location) -> "StagedTable":
+        return cls(folder / described[0], *described[1:])
 
 
 def _unpickle(folder: Location) -> Scratch:

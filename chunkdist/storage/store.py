@@ -59,8 +59,11 @@ class Store:
         """This job's, once an earlier run or `begin` has made one."""
         self.intact: dict[str, str] = {}
         """The checksum of each file that needs no more work."""
+        self.about: dict[str, str] = {}
+        """What the manifest is to say of the job, for people."""
         self.on_exit = ExitStack()
         self._notes: dict[str, bytes] = {}
+        self._is_writing = False
 
     def __enter__(self) -> Self:
         self._read_manifest(self.out)  # Before anything is created beside a stranger's folder.
@@ -133,13 +136,16 @@ class Store:
             "overwrite=True. Choose another out=."
         )
 
-    def claim(self, identity: Identity, overwrite: bool, runner: Runner) -> None:
+    def claim(
+        self, identity: Identity, about: dict[str, str], overwrite: bool, runner: Runner
+    ) -> None:
         """Take the path for this job, and find out which of its files are there and intact."""
 
         def is_this_job(found: Manifest | None) -> bool:
             return bool(found and found.identity and found.identity.is_same_job(identity))
 
-        self.identity, found = identity, self._read_manifest(self.out)
+        self.identity, self.about = identity, about
+        found = self._read_manifest(self.out)
         if found and (not is_this_job(found) or (overwrite and found.files is not None)):
             self._require_replaceable(found, overwrite)
             found = None
@@ -224,7 +230,8 @@ class Store:
         self._notes[name] = content
 
     def interim_folder(self) -> Location:
-        """After `begin`: for files of this job's that are to last until it is finished."""
+        """For files of this job's that are to last until it is finished."""
+        self._start_writing([])
         assert self.manifest is not None
         (folder := self.work / self.manifest.id / "interim").make_folder()
         return folder
@@ -235,11 +242,25 @@ class Store:
 
     # Writing
 
-    def begin(
-        self, about: dict[str, str], plan: dict[str, Any], entries: list[str], size: int
-    ) -> Manifest:
-        """Start or resume writing about `size` bytes. An earlier run's plan prevails."""
+    @property
+    def plan(self) -> dict[str, Any]:
+        """The block sizes of an earlier run, which this one has to keep."""
+        return self.manifest.plan if self.manifest else {}
+
+    def begin(self, plan: dict[str, Any], entries: list[str], size: int) -> dict[str, Any]:
+        """Start or resume writing about `size` bytes. Returns the plan that prevails."""
         self._require_space(size)
+        self._start_writing(entries, plan)
+        assert self.manifest is not None
+        if not self.manifest.plan:
+            self.manifest = replace(self.manifest, plan=plan)
+            self._write_manifest()
+        return self.plan
+
+    def _start_writing(self, entries: list[str], plan: dict[str, Any] | None = None) -> None:
+        if self._is_writing:
+            return
+        self._is_writing = True
         self.writer.folder.make_folder()
         self.writer.owner_file.write(self.writer.folder.name.encode())
         if self.folder != self.out and not self.manifest:
@@ -249,7 +270,9 @@ class Store:
         self.format.shut_out_readers(self.folder)
         if not self.manifest:
             entries = sorted({*entries, *(replaced.entries if replaced else ())})
-            self.manifest = Manifest(FORMAT, about, entries, self.identity, uuid.uuid4().hex, plan)
+            self.manifest = Manifest(
+                FORMAT, self.about, entries, self.identity, uuid.uuid4().hex, plan or {}
+            )
             self._write_manifest()
             for name in self._strays({}):
                 if name != self.format.unfinished_mark:
@@ -261,7 +284,6 @@ class Store:
         (notes / "done").make_folder()
         for name, content in self._notes.items():
             (notes / name).write(seal(content))
-        return self.manifest
 
     def _require_space(self, size: int) -> None:
         if not self.folder.is_local:

@@ -12,7 +12,6 @@ from numpy.typing import DTypeLike
 
 from chunkdist.containers.types import Data, Frame, Keys, Names, NeighborsResult, PerFeature
 from chunkdist.engine.closest import NearestK
-from chunkdist.engine.edge_tables import EdgeDetails
 from chunkdist.engine.schedules import Search
 from chunkdist.metrics import FittedMetric, MetricLike
 from chunkdist.prepare.first_pass import run
@@ -29,7 +28,7 @@ from chunkdist.prepare.request import (
     Verb,
     whole_number,
 )
-from chunkdist.rows.parcels import VALUES, Parcel
+from chunkdist.rows.records import VALUES, Records
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.budget import require_memory
 from chunkdist.runtime.tasks import Call
@@ -42,7 +41,7 @@ from chunkdist.verbs.neighbors import (
     require_k_or_threshold,
     require_threshold,
 )
-from chunkdist.verbs.searching import evaluator_of, searcher
+from chunkdist.verbs.searching import search
 from chunkdist.verbs.signatures import documented
 from chunkdist.verbs.statistics import fitted_metric
 
@@ -161,10 +160,10 @@ def _in_memory(job: Job) -> Input:
     remedy = "Search it with other= in place of an index, which needs no more than memory=."
     require_memory(size, f"An index of {len(rows):,} rows", remedy)
     calls = [
-        Call(Parcel.of_rows, rows[cut].deferred(), work=1) for cut in rows.task_cuts(job.sizes)
+        Call(Records.of_rows, rows[cut].deferred(), work=1) for cut in rows.task_cuts(job.sizes)
     ]
-    parcels = job.x.runner(job.runner).run(calls, "Reading")
-    whole = Parcel.join(parcels) if parcels[1:] else copy.deepcopy(parcels[0])
+    recordss = job.x.runner(job.runner).run(calls, "Reading")
+    whole = Records.join(recordss) if recordss[1:] else copy.deepcopy(recordss[0])
     values, samples = whole.arrays[VALUES], table.samples
     values = values if rows.entries else np.ascontiguousarray(values)
     if samples.index is None:
@@ -184,7 +183,7 @@ def _index(job: Job) -> Index:
         if corpus.input.table.keys[role].is_named:
             defaults[role] = copy.deepcopy(given)
     own = replace(job, request=replace(job.request, corpus=corpus), x=corpus.input, y=corpus.input)
-    searcher(own, NearestK(1, np.inf, EdgeDetails(evaluator_of(own)))).fill_memo()
+    search(own, NearestK(1, np.inf)).work.fill_memo()  # type: ignore[attr-defined]
     return Index(corpus, fitted_metric(job), defaults)
 
 

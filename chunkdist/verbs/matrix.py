@@ -76,7 +76,9 @@ def _stored_matrix(job: Job, sides: tuple[MatrixSide, MatrixSide]) -> "xr.DataAr
     ]
     plan: dict[str, Any] = {"name": job.value_name, "dtype": dtype.name, "block_rows": block_rows}
     entries = [job.value_name, *map(str, labels.variables)]
-    store, plan = job.begin_storing(plan, entries, math.prod(padded) * dtype.itemsize)
+    store = job.store
+    assert store is not None
+    plan = store.begin(plan, entries, math.prod(padded) * dtype.itemsize)
     tasks = _tasks(job, plan["block_rows"])
     return tasks.fill(StoredMatrix(store, job.runner, tasks.schedule, dims, labels), job.runner)
 

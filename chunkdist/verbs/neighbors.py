@@ -1,6 +1,7 @@
 """The closest pairs, without the matrix: `nearest`, `within` and `graph`."""
 
 from collections.abc import Hashable
+from functools import partial
 from typing import TYPE_CHECKING, Unpack, overload
 
 import numpy as np
@@ -19,7 +20,6 @@ from chunkdist.containers.types import (
     PerFeature,
     Xarray,
 )
-from chunkdist.engine.edges import Edges
 from chunkdist.engine.schedules import Search
 from chunkdist.metrics import MetricLike
 from chunkdist.prepare.first_pass import run
@@ -33,8 +33,9 @@ from chunkdist.prepare.request import (
     Size,
     Verb,
 )
+from chunkdist.rows.records import Records
 from chunkdist.storage.location import PathLike, StorageOptions
-from chunkdist.verbs.edges import edge_tables, edges_in_memory, stored_edges
+from chunkdist.verbs.edges import edge_table, edges_of
 from chunkdist.verbs.signatures import EdgeKeywords, NearestKeywords, documented
 
 if TYPE_CHECKING:  # Slow to import, and many jobs never need them.
@@ -45,24 +46,38 @@ if TYPE_CHECKING:  # Slow to import, and many jobs never need them.
 
 
 def _nearest(job: Job) -> NeighborsResult:
-    if job.store:
-        return stored_edges(job)
-    assert job.options.k is not None
-    return job.x.table.neighbors(
-        edge_tables(job), job.value_name, job.options.k, job.y.table.samples
-    )
+    table, k, corpus = job.x.table, job.options.k, job.y.table.samples
+    assert k is not None
+    dress = partial(table.neighbors, name=job.value_name, k=k, corpus=corpus)
+    return edges_of(job, is_triangle=False).edges(edge_table(job), dress)
 
 
 def _within(job: Job) -> Frame:
-    return stored_edges(job) if job.store else edge_tables(job).frame()
+    return edges_of(job, job.lists_each_pair_once).edges(edge_table(job))
 
 
 def _graph(job: Job) -> "csr_matrix":
     is_triangle = job.is_self and job.options.k is None and job.request.metric.is_symmetric
-    found = edges_in_memory(job, is_triangle)
+    found = edges_of(job, is_triangle, with_details=False).gather()
     if is_triangle:
-        found = Edges.in_order([found, Edges(found.j, found.i, found.score)])
-    return found.as_graph((len(job.x.rows), len(job.y.rows)), job.kernel.dtype, job.is_self)
+        mirrored = Records.edges(found["j"], found["i"], found["score"])
+        found = Records.join([found, mirrored]).in_order()
+    return as_graph(found, (len(job.x.rows), len(job.y.rows)), job.kernel.dtype, job.is_self)
+
+
+def as_graph(
+    edges: Records, shape: tuple[int, int], dtype: np.dtype, with_self: bool
+) -> "csr_matrix":
+    """Edges that are in order as a sparse matrix, which keeps that order."""
+    from scipy.sparse import csr_matrix  # Slow to import, and seldom needed.
+
+    starts = np.searchsorted(edges["i"], np.arange(shape[0] + 1))
+    values, j = edges["score"].astype(dtype), edges["j"]
+    if with_self:
+        values = np.insert(values, starts[:-1], 0)
+        j = np.insert(j, starts[:-1], range(shape[0]))
+        starts += np.arange(shape[0] + 1)
+    return csr_matrix((values, j, starts), shape=shape)
 
 
 def require_threshold(threshold: float | None) -> None:

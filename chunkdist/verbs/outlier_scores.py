@@ -1,7 +1,7 @@
 """How far each row lies from the rest: `outliers`."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack, overload
 
 import numpy as np
@@ -24,21 +24,15 @@ from chunkdist.metrics.minkowski import WhitenedElsewhere
 from chunkdist.prepare.first_pass import run
 from chunkdist.prepare.job import Job
 from chunkdist.prepare.request import Between, Chunks, NanPolicy, Request, Size, Verb
-from chunkdist.rows.parcels import Parcel
+from chunkdist.prepare.results import Result
+from chunkdist.prepare.tables import Columns
+from chunkdist.rows.records import Records
 from chunkdist.rows.rows import Rows
-from chunkdist.runtime.grid import Block
 from chunkdist.runtime.progress import advance
 from chunkdist.runtime.sizes import Sizes
-from chunkdist.runtime.tasks import Call, shared
 from chunkdist.stats.scores import Scorer, Scores, unscored
 from chunkdist.storage.location import PathLike, StorageOptions
 from chunkdist.verbs.outliers_by_group import scores_by_group
-from chunkdist.verbs.rowwise import (
-    labelled_table,
-    row_grid,
-    row_tables,
-    stored_row_tables,
-)
 from chunkdist.verbs.signatures import OutlierKeywords, documented
 
 if TYPE_CHECKING:  # Slow to import, and many jobs never need them.
@@ -50,21 +44,14 @@ if TYPE_CHECKING:  # Slow to import, and many jobs never need them.
 EACH_GROUP = BuiltIn("mahalanobis", family=WhitenedElsewhere)
 
 
-@dataclass(frozen=True, eq=False)
-class _ScoreTable:
-    alpha: float
-    dtype: np.dtype
-    feature_names: ExtensionArray
-    is_stored: bool
-
-    def make(self, scores: Scores, rows: Rows) -> pd.DataFrame:
-        with np.errstate(over="ignore"):
-            columns = {n: scores[n].astype(self.dtype, copy=False) for n in ("distance", "p_value")}
-        p_values = columns["p_value"]
-        columns["outlier"] = pd.arrays.BooleanArray(p_values < self.alpha, np.isnan(p_values))
-        if "feature" in scores:
-            columns["feature"] = self.feature_names.take(scores["feature"], allow_fill=True)
-        return labelled_table(columns, rows, self.is_stored)
+def _as_columns(alpha: float, dtype: np.dtype, names: ExtensionArray, scores: Scores) -> Columns:
+    with np.errstate(over="ignore"):
+        columns: Columns = {n: scores[n].astype(dtype, copy=False) for n in ("distance", "p_value")}
+    p_values = columns["p_value"]
+    columns["outlier"] = pd.arrays.BooleanArray(p_values < alpha, np.isnan(p_values))
+    if "feature" in scores:
+        columns["feature"] = names.take(scores["feature"], allow_fill=True)
+    return columns
 
 
 def _feature_names(settings: Settings) -> ExtensionArray:
@@ -75,40 +62,26 @@ def _feature_names(settings: Settings) -> ExtensionArray:
     return pd.array([*map(str, names.to_flat_index())], "string")
 
 
-def _score(scorer: Scorer, rows: Rows, sizes: Sizes) -> Scores:
-    parcels = []
+def _score(scorer: Scorer, sizes: Sizes, rows: Rows) -> Records:
+    runs = [Records(unscored(0, scorer.explains))]
     for values in rows.read_in_cache(sizes):
-        parcels.append(Parcel(scorer(values)))
+        runs.append(Records(scorer(values)))
         advance(len(values))
-    return Parcel.join(parcels).arrays
+    return Records.for_each(rows.positions, **Records.join(runs).arrays)
 
 
 def _outliers(job: Job) -> ScoresResult:
-    options = job.options
-    rows = job.x.rows
-    explains = bool(job.options.explain)
-    assert options.alpha is not None
-    names, grid = _feature_names(job.settings), job.result_blocks(row_grid)
-    maker = _ScoreTable(float(options.alpha), job.kernel.dtype, names, job.store is not None)
-    handle = shared(maker)
+    explains, alpha = bool(job.options.explain), job.options.alpha
+    assert alpha is not None
     if statistics := job.settings.statistics:
         are_new = not job.is_self or job.request.fitted is not None
-        scorer = shared(Scorer.of(statistics, job.x.precision, are_new, explains))
+        scorer = Scorer.of(statistics, job.x.precision, are_new, explains)
+        scores = job.map_rows(partial(_score, scorer, job.sizes), "Scores")
     else:
-        by_group = scores_by_group(job, grid)
-
-    def table(block: Block) -> Call[pd.DataFrame]:
-        if not statistics:
-            labels = rows.only_labels()[block.span].deferred()
-            return Call(_ScoreTable.make, handle, by_group(block), labels, work=len(block.rows))
-        own = rows[block.span].deferred()
-        scores = Call(_score, scorer, own, job.sizes, work=len(block.rows))
-        return Call(_ScoreTable.make, handle, scores, own)
-
-    if job.store:
-        return stored_row_tables(job, grid, table, "Scores")
-    empty = maker.make(unscored(0, explains), rows[:0])
-    return job.x.table.scores(row_tables(job, grid, table, empty, "Scores"))
+        scores = Result(scores_by_group(job), job.output, "scores")
+    blanks = {name: blank[0] for name, blank in unscored(1, explains).items()}
+    names = _feature_names(job.settings)
+    return scores.per_row(blanks, partial(_as_columns, float(alpha), job.kernel.dtype, names))
 
 
 def outlier_request(arguments: dict[str, Any]) -> Request[ScoresResult]:

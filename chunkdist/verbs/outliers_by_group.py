@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from chunkdist.containers.table import Axis
+from chunkdist.engine.work import Part, Work
 from chunkdist.kernels.numerics import incomplete_rows
 from chunkdist.prepare.checks import warn
 from chunkdist.prepare.job import Job
@@ -14,14 +15,12 @@ from chunkdist.prepare.keys import doubtful_groups
 from chunkdist.prepare.robust import robust_moments
 from chunkdist.prepare.survey import SurveyRequest, add_distinct, survey
 from chunkdist.rows.groups import Grouped, group_starts, in_groups
-from chunkdist.rows.parcels import Parcel
-from chunkdist.rows.returning import Destination, Sorted
+from chunkdist.rows.records import Records
 from chunkdist.rows.rows import POSITION, Rows
-from chunkdist.runtime.grid import Block, Grid
 from chunkdist.runtime.progress import advance
 from chunkdist.runtime.runner import Runner
 from chunkdist.runtime.sizes import Sizes
-from chunkdist.runtime.tasks import Call, shared
+from chunkdist.runtime.tasks import shared
 from chunkdist.stats.features import FeatureStatistics
 from chunkdist.stats.gaussian import p_values
 from chunkdist.stats.moments import Moments
@@ -29,6 +28,7 @@ from chunkdist.stats.scores import Scorer, Scores, unscored
 from chunkdist.stats.small_groups import distances_in_groups
 
 FEWEST_ROWS = 3
+SCORED = "is scored"
 SIDES: tuple[Literal["left"], Literal["right"]] = "left", "right"
 
 
@@ -75,11 +75,10 @@ class _GroupScorer:
     reference: Grouped
     large: dict[complex, Scorer | None]
     """For the groups that one task cannot hold."""
-    destination: Destination
 
     def _score_small(
         self, values: np.ndarray, keys: np.ndarray, partners: Rows, into: Scores
-    ) -> int:
+    ) -> None:
         fitter, starts = self.fitter, np.r_[group_starts(keys), len(keys)]
         theirs = np.ascontiguousarray(partners.read())
         their_keys = partners.keys["by"].read()[:, 0]
@@ -89,53 +88,85 @@ class _GroupScorer:
             groups = np.ascontiguousarray(values), starts, theirs, firsts, stops
             distances, counts = distances_in_groups(*groups, np.array(fitter.precision))
             at = np.flatnonzero(fitted_rows := np.repeat(counts, lengths))
-            into["distance"][at] = distances[at]
+            into["distance"][at], into[SCORED][at] = distances[at], True
             into["p_value"][at] = p_values(
                 distances[at], fitted_rows[at], values.shape[1], not fitter.are_new
             )
-        advance(scored := int(lengths[counts > 0].sum()))
+        advance(int(lengths[counts > 0].sum()))
         runner = Runner(replace(fitter.sizes.budget, threads=1, is_remote=False), False, True)
         for n in np.flatnonzero((counts == 0) & (stops - firsts >= FEWEST_ROWS)):
             scorer = fitter.of_small(theirs[firsts[n] : stops[n]], runner)
-            scored += _write(scorer, values, into, slice(starts[n], starts[n + 1]))
-        return scored
+            _write(scorer, values, into, slice(starts[n], starts[n + 1]))
 
-    def score(self, rows: Rows) -> tuple[Sorted, int]:
-        """Also says how many rows got scores."""
+    def score(self, rows: Rows) -> list[Records]:
+        """For those of some sorted rows that get scores, by their first positions."""
         values, keys = rows.read(), rows.keys["by"].read()[:, 0]
-        scores, scored = unscored(len(rows), self.fitter.explains), 0
+        scores = unscored(len(rows), self.fitter.explains) | {SCORED: np.zeros(len(rows), bool)}
         for run, own, partners in self.reference.partners_of(keys):
             into = {name: column[own] for name, column in scores.items()}
             if run.low in self.large:
-                scored += _write(self.large[run.low], values[own], into, slice(None))
+                _write(self.large[run.low], values[own], into, slice(None))
             else:
-                scored += self._score_small(values[own], keys[own], partners, into)
-        parcel = Parcel({"i": rows.keys[POSITION].read()[:, 0], **scores})
-        return self.destination.sort(rows, lambda: parcel), scored
+                self._score_small(values[own], keys[own], partners, into)
+        at = np.flatnonzero(scores.pop(SCORED))
+        return [Records({"i": rows.keys[POSITION].read()[:, 0], **scores}).take(at)]
 
 
-def _write(scorer: Scorer | None, values: np.ndarray, into: Scores, span: slice) -> int:
-    """Says how many rows got scores."""
+def _write(scorer: Scorer | None, values: np.ndarray, into: Scores, span: slice) -> None:
     advance(len(values[span]))
-    if scorer is None:
-        return 0
-    for name, found in scorer(values[span]).items():
-        into[name][span] = found
-    return len(values[span])
+    if scorer is not None:
+        into[SCORED][span] = True
+        for name, found in scorer(values[span]).items():
+            into[name][span] = found
 
 
-def _scores_of(
-    sources: list[Sorted], destination: Destination, rows: range, explains: bool
-) -> Scores:
-    scores = unscored(len(rows), explains)
-    found = destination.collect(sources, rows, Parcel({"i": np.empty(0, int)})).arrays
-    for name in scores.keys() & found.keys():
-        scores[name][found["i"] - rows.start] = found[name]
-    return scores
+@dataclass(frozen=True, eq=False)
+class _ScoresByGroup(Work):
+    queries: Rows
+    in_groups: Grouped
+    scorer: _GroupScorer
+    doubts: list[str]
+
+    title = "Scores"
+    goes_by_blocks = False
+
+    def nothing(self) -> Records:
+        return Records.for_each(range(0), **unscored(0, self.scorer.fitter.explains))
+
+    def block_rows(self) -> int:
+        rows = self.queries
+        return self.scorer.fitter.sizes.row_results_block(len(rows), False, rows.label_bytes)
+
+    def parts(self) -> list[Part]:
+        handle, (rows, name) = shared(self.scorer), (self.in_groups.rows, self.in_groups.name)
+        spans = (each.rows for each in rows.partitions)
+        return [
+            Part(
+                f"{name} {own}",
+                self.queries.positions,
+                len(own),
+                _GroupScorer.score,
+                (handle, rows[own.start : own.stop]),
+            )
+            for own in spans
+        ]
+
+    def report(self, entries: int) -> None:
+        doubts = self.doubts
+        if left_out := len(self.queries) - entries:
+            reasons = (
+                "their by= key is missing or unknown, or their group has too few different rows"
+            )
+            doubts = [
+                f"{left_out} row(s) have no scores, since {reasons} for a covariance.",
+                *doubts,
+            ]
+        if doubts:
+            warn(" ".join(doubts))
 
 
-def scores_by_group(job: Job, grid: Grid) -> Callable[[Block], Call[Scores]]:
-    """Score all rows now, and say how to get each block's scores."""
+def scores_by_group(job: Job) -> Work:
+    """Sort the rows, and fit the groups that no one task can hold."""
     sizes, runner, options = job.sizes, job.runner, job.options
     reference = rows = in_groups(job.y.rows.with_labels(None), sizes, runner, job.scratch)
     if not job.is_self:
@@ -155,17 +186,5 @@ def scores_by_group(job: Job, grid: Grid) -> Callable[[Block], Call[Scores]]:
         for run in reference.runs
         if run.groups == 1 and len(run.rows) > most
     }
-    fits = len(job.x.rows) <= sizes.block_edges(0)
-    destination = Destination.of(grid, None if fits or runner.in_process else job.scratch)
-    scorer = shared(_GroupScorer(fitter, reference, large, destination))
-    cuts = [slice(each.rows.start, each.rows.stop) for each in rows.rows.partitions]
-    calls = [Call(_GroupScorer.score, scorer, rows.rows[c], work=c.stop - c.start) for c in cuts]
-    results = runner.run(calls, "Scores")
     doubts = doubtful_groups([job.x] if job.is_self else [job.x, job.y], is_indexed=False)
-    if left_out := len(job.x.rows) - sum(scored for _, scored in results):
-        reasons = "their by= key is missing or unknown, or their group has too few different rows"
-        doubts.insert(0, f"{left_out} row(s) have no scores, since {reasons} for a covariance.")
-    if doubts:
-        warn(" ".join(doubts))
-    common = shared([source for source, _ in results]), shared(destination)
-    return lambda block: Call(_scores_of, *common, block.rows, fitter.explains)
+    return _ScoresByGroup(job.x.rows, rows, _GroupScorer(fitter, reference, large), doubts)

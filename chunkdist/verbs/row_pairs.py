@@ -22,15 +22,17 @@ from chunkdist.engine.loop import TileLoop
 from chunkdist.engine.reducers import KeepDiagonal
 from chunkdist.engine.schedules import RowByRow
 from chunkdist.engine.tilings import ListedTiling
+from chunkdist.engine.work import BlockByBlock
 from chunkdist.metrics import MetricLike
 from chunkdist.prepare.first_pass import run
 from chunkdist.prepare.job import Job
 from chunkdist.prepare.request import Between, Chunks, NanPolicy, Request, Shrinkage, Size, Verb
+from chunkdist.prepare.results import Result
+from chunkdist.rows.records import Records
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.grid import Block
 from chunkdist.runtime.tasks import Call, shared
 from chunkdist.storage.location import PathLike, StorageOptions
-from chunkdist.verbs.rowwise import labelled_table, row_grid, row_tables
 from chunkdist.verbs.signatures import PairKeywords, documented
 
 if TYPE_CHECKING:  # Slow to import, and many jobs never need them.
@@ -39,19 +41,19 @@ if TYPE_CHECKING:  # Slow to import, and many jobs never need them.
     import xarray as xr
 
 
-def _table(name: str, values: np.ndarray, x: Rows, y: Rows) -> pd.DataFrame:
-    own, theirs = x.labels(), y.labels()
+def _checked(values: np.ndarray, name: str, x: Rows, y: Rows) -> Records:
+    own, theirs = (x.labels(), y.labels()) if y.label_type else (None, None)
     if own is not None and theirs is not None and (differing := first_difference(own, theirs)):
         raise ValueError(
             f"paired compares row with row, but data has the label {differing[0]!r} where other "
             f"has {differing[1]!r}, and there are too many to align. Put both in the same order "
             "(after a shuffle, with persist()), or drop the labels."
         )
-    return labelled_table({name: values}, x, is_stored=False)
+    return Records.for_each(x.positions, **{name: values})
 
 
 def _paired(job: Job) -> ColumnResult:
-    sizes, dtype, batch = job.sizes, job.kernel.dtype, job.sizes.cached_batch
+    sizes, dtype, batch, name = job.sizes, job.kernel.dtype, job.sizes.cached_batch, job.value_name
     evaluator = Evaluator.of(job.kernel, sizes)
     loop = TileLoop(RowByRow(), KeepDiagonal(dtype), evaluator, ListedTiling(), batch, batch)
     handle = shared(loop)
@@ -59,19 +61,21 @@ def _paired(job: Job) -> ColumnResult:
     are_matched = job.x.table.samples.index is not None and job.y.table.samples.index is not None
     other = job.y.rows.with_labels(None) if are_matched else job.y.rows
 
-    def table(block: Block) -> Call[pd.DataFrame]:
+    def of_block(block: Block, own: Call[Rows]) -> Call[Records]:
         x, y = job.x.rows[block.span], other[block.span]
         if sizes.in_panels:
             values = loop.by_panels(handle, x.with_labels(None), y.with_labels(None))
-            labels = x.only_labels().deferred(), y.only_labels().deferred()
-            return Call(_table, job.value_name, values, *labels)
-        sides = x.deferred(), y.deferred()
-        return Call(_table, job.value_name, Call(TileLoop.run, handle, *sides, work=len(x)), *sides)
+            return Call(
+                _checked, values, name, x.only_labels().deferred(), y.only_labels().deferred()
+            )
+        theirs = y.deferred()
+        values = Call(TileLoop.run, handle, own, theirs, work=len(x))
+        return Call(_checked, values, name, own, theirs)
 
-    empty = labelled_table({job.value_name: np.empty(0, dtype)}, job.x.rows[:0], is_stored=False)
-    return job.x.table.column(
-        row_tables(job, row_grid(job), table, empty, "Distances"), job.value_name
-    )
+    rows = job.x.rows.only_labels() if sizes.in_panels else job.x.rows
+    empty = Records.for_each(range(0), **{name: np.empty(0, dtype)})
+    work = BlockByBlock("Distances", rows, sizes, empty, of_block)
+    return Result(work, job.output).per_row({name: np.nan})
 
 
 PAIRED = Verb("paired", RowByRow, _paired, can_be_lazy=True, pairs_by_label=True)

@@ -1,4 +1,4 @@
-"""From a job to the search that suits it, and to the blocks of its result."""
+"""From a job to the search that suits it."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,30 +6,21 @@ from typing import Any
 import numpy as np
 
 from chunkdist.engine.evaluators import Evaluator
-from chunkdist.engine.reducers import Reducer
+from chunkdist.engine.reducers import SearchReducer
 from chunkdist.engine.schedules import Search
 from chunkdist.engine.screens.tree import TreeScreen
 from chunkdist.engine.searches.all_pairs import AllPairs
-from chunkdist.engine.searches.base import Found, Searcher
+from chunkdist.engine.searches.base import Searcher
 from chunkdist.engine.searches.by_group import ByGroup
 from chunkdist.engine.searches.by_place import ByPlace
 from chunkdist.metrics.sparse import kernel_for
 from chunkdist.prepare.job import Job
 from chunkdist.prepare.keys import windows
+from chunkdist.prepare.results import Result
+from chunkdist.rows.partitions import InMemory
 from chunkdist.rows.rows import Rows
-from chunkdist.runtime.grid import Grid
 from chunkdist.runtime.memo import Memo
-
-
-def evaluator_of(job: Job, is_direct: bool = False) -> Evaluator:
-    kernel = job.kernel
-    if job.request.verb.name != "silhouette":  # It only adds values up.
-        has_gaps = any(each.survey and each.survey.incomplete for each in (job.x, job.y))
-        settings = replace(
-            job.settings, has_gaps=has_gaps, is_reproducible=True, is_direct=is_direct
-        )
-        kernel = kernel_for(job.request.metric, settings)
-    return Evaluator.of(kernel, job.sizes, bool(job.options.absolute))
+from chunkdist.runtime.sizes import SHORTLISTED_EDGES
 
 
 def limit_of(job: Job) -> float:
@@ -46,53 +37,54 @@ def label_bytes(job: Job) -> int:
     return job.x.rows.label_bytes + job.y.rows.label_bytes
 
 
-def searcher(
+def search(
     job: Job,
-    reducer: Reducer[Any, Found],
+    reducer: SearchReducer,
     *,
-    evaluator: Evaluator | None = None,
+    is_direct: bool = False,
     is_triangle: bool = False,
-    with_labels: bool = False,
+    with_details: bool = False,
     rows: Rows | None = None,
-) -> Searcher[Found]:
-    """With `is_triangle`, only the pairs i < j. With `with_labels`, the corpus keeps its own.
+) -> Result:
+    """With `is_triangle`, only the pairs i < j. With `with_details`, edges get labels and counts.
 
     `rows` stand in for those of a job that has one input.
     """
     queries, corpus = (job.x.rows, job.y.rows) if rows is None else (rows, rows)
-    index = job.request.corpus
+    index, kernel = job.request.corpus, job.kernel
     is_indexed = index is not None and index.input.source_rows is job.y.source_rows
-    schedule = Search(
-        is_self=job.is_self,
-        first_column=1 if is_triangle else None,
-        windows=windows([job.x.table, job.y.table]),
-    )
+    if reducer.ranks_pairs:
+        has_gaps = any(each.survey and each.survey.incomplete for each in (job.x, job.y))
+        settings = replace(
+            job.settings, has_gaps=has_gaps, is_reproducible=True, is_direct=is_direct
+        )
+        kernel = kernel_for(job.request.metric, settings)
+    # Labels that are at hand are looked up in the end, and others by the tasks that read the rows.
+    are_here = all(isinstance(each, InMemory) for each in corpus.label_partitions)
+    carries_labels = with_details and not are_here
+    most_entries = job.sizes.block_edges(label_bytes(job))
     common: dict[str, Any] = {
-        "evaluator": evaluator or evaluator_of(job),
+        "evaluator": Evaluator.of(kernel, job.sizes, bool(job.options.absolute)),
         "runner": job.runner,
         "queries": queries,
-        "corpus": corpus if with_labels or is_indexed else corpus.with_labels(None),
-        "schedule": schedule,
+        "corpus": corpus if carries_labels else corpus.with_labels(None),
+        "schedule": Search(
+            is_self=job.is_self,
+            first_column=1 if is_triangle else None,
+            windows=windows([job.x.table, job.y.table]),
+        ),
         "reducer": reducer,
-        "most_entries": job.sizes.block_edges(label_bytes(job)),
+        "wants_counts": with_details and job.options.nan_policy == "omit",
+        "most_entries": min(most_entries, SHORTLISTED_EDGES) if is_direct else most_entries,
         "scratch": job.scratch,
         "memo": index.prepared.get(job.kernel.preparation, Memo) if index and is_indexed else None,
     }
-    if "by" in queries.keys:
-        return ByGroup(**common)
-    plain = AllPairs(**common)
+    work: Searcher = ByGroup(**common) if "by" in queries.keys else AllPairs(**common)
     is_large = not is_indexed and job.sizes.needs_cells(len(queries), len(corpus))
-    if is_large and isinstance(plain.tiling, TreeScreen):
-        return ByPlace(**common, screen=plain.tiling)
-    return plain
-
-
-def result_grid(job: Job, search: Searcher) -> Grid:
-    """For a lazy or stored result: blocks of queries whose results fit in a task."""
-    queries, rows = search.queries, search.block_rows()
-    if search.reducer.entries_per_row:
-        return job.row_blocks(rows)
-    if job.options.block_rows or not len(queries):
-        return Grid.regular((len(queries),), rows)
-    cuts = [*search.sampled_cuts(), *(queries.cuts(rows) if queries.is_streamed else ())]
-    return Grid.of_starts((cut.start for cut in cuts), len(queries))
+    if is_large and isinstance(work, AllPairs) and isinstance(work.tiling, TreeScreen):
+        work = ByPlace(**common, screen=work.tiling)
+    name = f"{reducer} {carries_labels and corpus.label_type and corpus.label_type.empty.dtype}"
+    targets = (
+        corpus.only_labels() if are_here else replace(corpus.only_labels(), label_partitions=())
+    )
+    return Result(work, job.output, name, targets if with_details else None)

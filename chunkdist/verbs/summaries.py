@@ -1,16 +1,14 @@
 """One number a row, straight from the tiles: `count_within`, `clusters` and `silhouette`."""
 
 from collections.abc import Hashable
-from functools import partial
 
 import numpy as np
 import pandas as pd
 from numpy.typing import DTypeLike
 
 from chunkdist.containers.types import ColumnResult, Data, Frame, Keys, Names, PerFeature
-from chunkdist.engine.edges import Edges
 from chunkdist.engine.links import CORE, Forest, Links
-from chunkdist.engine.row_sums import LABEL, CountWithin, RowSums, SumByLabel
+from chunkdist.engine.row_sums import LABEL, CountWithin, Silhouettes
 from chunkdist.engine.schedules import Search
 from chunkdist.metrics import MetricLike
 from chunkdist.prepare.first_pass import run
@@ -32,29 +30,16 @@ from chunkdist.prepare.row_facts import (
     whole_key,
     with_key,
 )
-from chunkdist.rows.rows import Rows
-from chunkdist.runtime.grid import Block
-from chunkdist.runtime.tasks import Call
+from chunkdist.rows.records import Records
 from chunkdist.storage.location import PathLike, StorageOptions
 from chunkdist.verbs.neighbors import require_threshold
-from chunkdist.verbs.rowwise import column_of, column_result
-from chunkdist.verbs.searching import limit_of, result_grid, searcher
+from chunkdist.verbs.searching import limit_of, search
 from chunkdist.verbs.signatures import documented
 
 
 def _count_within(job: Job) -> "ColumnResult | Frame":
-    search = searcher(job, CountWithin(limit_of(job), is_weighted=job.options.weights is not None))
-    if not (job.is_lazy or job.store):
-        return column_of(job, "count", search.in_memory().of_rows(job.x.rows.positions))
-    grid = job.result_blocks(partial(result_grid, search=search))
-    blocks = search.blocks(grid, job.is_lazy, job.store)
-
-    def counts(block: Block) -> tuple[Call[np.ndarray], Call[Rows]]:
-        sums, rows = blocks.both(block)
-        return Call(RowSums.of_rows, sums, block.rows), rows
-
-    dtype = search.reducer.nothing(job.x.rows, job.y.rows).sums.dtype
-    return column_result(job, "count", dtype, grid, counts)
+    counting = CountWithin(limit_of(job), is_weighted=job.options.weights is not None)
+    return search(job, counting).per_row({"count": 0})
 
 
 def _clusters(job: Job) -> "ColumnResult | Frame":
@@ -63,15 +48,16 @@ def _clusters(job: Job) -> "ColumnResult | Frame":
     is_core = are_usable(job)
     least = job.options.min_samples or 1
     if least > 1:
-        counts = searcher(job, CountWithin(limit)).in_memory().of_rows(job.x.rows.positions)
+        found, counts = search(job, CountWithin(limit)).gather(), np.zeros(len(is_core), int)
+        counts[found["i"]] = found["count"]
         is_core &= counts + 1 >= least
     forest = Forest(len(is_core))
 
-    def add(links: Edges) -> None:
-        forest.add(links, is_core[links.i], is_core[links.j])
+    def add(links: Records) -> None:
+        forest.add(links, is_core[links["i"]], is_core[links["j"]])
 
-    searcher(job, Links(limit), rows=with_key(job, CORE, is_core), is_triangle=True).each_part(add)
-    return column_of(job, "cluster", forest.clusters(is_core))
+    search(job, Links(limit), rows=with_key(job, CORE, is_core), is_triangle=True).each(add)
+    return job.per_row(cluster=forest.clusters(is_core))
 
 
 def _label_numbers(job: Job) -> np.ndarray:
@@ -96,25 +82,9 @@ def _silhouette(job: Job) -> "ColumnResult | Frame":
     labels = _label_numbers(job)
     scores = np.full(len(labels), np.nan, job.kernel.dtype)
     rows, first_positions = in_order_of_label(job, with_key(job, LABEL, labels))
-
-    def score(part: RowSums) -> None:
-        is_scored = labels[first_positions[part.i]] >= 0
-        at = first_positions[part.i[is_scored]]
-        (totals, counts) = part.sums[is_scored].T
-        own = (labels[at], np.arange(len(at)))
-        with np.errstate(all="ignore"):
-            means = totals / counts
-            inside, means[own] = means[own], np.nan
-            outside = np.fmin.reduce(means)
-            gain = outside - inside
-            ratio = gain / np.maximum(inside, outside)
-        # As in scikit-learn, a row that is alone in its cluster, or at 0 from all, scores 0.
-        is_zero = ~np.isnan(outside) & (np.isnan(inside) | ((inside == 0) & (outside == 0)))
-        is_beyond_range = np.isinf(gain)
-        scores[at] = np.select([is_zero, is_beyond_range], [0, np.sign(gain)], ratio)
-
-    searcher(job, SumByLabel(int(labels.max()) + 1), rows=rows).each_part(score)
-    return column_of(job, "silhouette", scores)
+    found = search(job, Silhouettes(int(labels.max()) + 1), rows=rows).gather()
+    scores[first_positions[found["i"]]] = found["silhouette"]
+    return job.per_row(silhouette=scores)
 
 
 COUNT_WITHIN = Verb(

@@ -1,6 +1,5 @@
 """A block of CSV text as numbers and typed columns, which any task can read again."""
 
-import io
 import re
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -16,7 +15,7 @@ from chunkdist.cli.readers.folders import with_folder_columns
 from chunkdist.cli.readers.survey import CellCounts, Schema
 from chunkdist.containers.integers import EXACT, distinct_floats_of_objects
 from chunkdist.rows.staging import StagedValues
-from chunkdist.storage.scratch import Scratch, StagedFile
+from chunkdist.storage.scratch import Scratch, StagedTable
 
 
 @dataclass(frozen=True)
@@ -24,14 +23,14 @@ class Part:
     path: str
     most_bytes: int
     numbers: np.ndarray | StagedValues
-    others: pd.DataFrame | StagedFile
+    others: pd.DataFrame | StagedTable
 
     def staged(self, scratch: Scratch) -> "Part":
         numbers, others = self.numbers, self.others
         if isinstance(numbers, np.ndarray) and numbers.size:
             numbers = StagedValues.write(numbers, scratch)
         if isinstance(others, pd.DataFrame) and others.size:
-            others = scratch.put(others.to_parquet(compression="zstd"))
+            others = scratch.put([pa.Table.from_pandas(others)])[0]
         return replace(self, numbers=numbers, others=others)
 
     def frame(self, schema: Schema, folders: pd.DataFrame) -> pd.DataFrame:
@@ -39,8 +38,8 @@ class Part:
         numbers = self.numbers[0:rows, 0:columns]
         frame = pd.DataFrame(numbers, columns=schema.of_kind("number"), copy=False)
         others = self.others
-        if isinstance(others, StagedFile):
-            others = pd.read_parquet(io.BytesIO(others.read()))
+        if isinstance(others, StagedTable):
+            others = others.read().to_pandas()
         if len(others.columns):
             order = [name for name, kind in schema.kinds.items() if kind != "skip"]
             frame = pd.concat([frame, others], axis=1)[order]

@@ -68,6 +68,7 @@ class Placement:
     def _distance_unit(self) -> float:
         return self.unit**2 if self.geometry.is_product else self.unit
 
+    @quietly
     def distances_of(self, scores: np.ndarray) -> np.ndarray:
         """Where a heap is not full yet, its infinite score stays infinite."""
         distances = self.geometry.distance_of(self.sign * scores) * self._distance_unit

@@ -1,33 +1,45 @@
 """Blocks of queries against the whole corpus."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from chunkdist.engine.batches import Batches
-from chunkdist.engine.loop import TileLoop
 from chunkdist.engine.row_sums import CountWithin
 from chunkdist.engine.schedules import Search, passes_through
 from chunkdist.engine.screens.products import ProductScreen
-from chunkdist.engine.searches.base import TITLE, Found, ResultBlocks, Searcher
+from chunkdist.engine.searches.base import Searcher, SearchLoop
 from chunkdist.engine.tilings import ListedTiling, Tiling
+from chunkdist.engine.work import OfBlock, OfRows, Part
+from chunkdist.rows.records import Records
 from chunkdist.rows.rows import Rows
 from chunkdist.rows.sampling import quick_sample, spread_sample, stretches
 from chunkdist.rows.staging import staged_copy
 from chunkdist.runtime.grid import Block, Grid, cuts_by_load, spans
 from chunkdist.runtime.tasks import Call, shared, tree
-from chunkdist.storage.store import Store
 
+MOST_LOADS = 2**20  # Estimates that the calling process holds, for as many stretches of queries.
 TREE_VISITS = 1000  # A query's work in a tree, as a number of pairs.
-EXPECTED_HITS = 100  # In the sample, for a block that is just too full.
-LEAST_SAMPLE_STEP = 8
+
+
+class Meeting(NamedTuple):
+    """A block of queries against a part of the corpus."""
+
+    columns: range
+    pairs: int
+    loop: Call[SearchLoop]
+    corpus: Call[Rows]
+    prepared: Batches | None
 
 
 @dataclass(frozen=True, eq=False)
-class AllPairs(Searcher[Found]):
+class AllPairs(Searcher):
+    """A task compares a block of queries with the corpus, or with a part of it."""
+
     @cached_property
     def tiling(self) -> Tiling:
         sampled = self.queries if self.corpus.is_streamed and len(self.queries) else self.corpus
@@ -46,7 +58,7 @@ class AllPairs(Searcher[Found]):
         return self._indexed_corpus
 
     @cached_property
-    def loop(self) -> TileLoop[Any, Found]:
+    def loop(self) -> SearchLoop:
         sizes, tiling = self.sizes, self.tiling
         if self._indexed_corpus:
             y_batch = self._indexed_corpus.size
@@ -56,7 +68,7 @@ class AllPairs(Searcher[Found]):
             y_batch = (
                 sizes.corpus_batch(len(self.corpus)) if tiling.visits_all_pairs else sizes.batch
             )
-        return TileLoop(self.schedule, self.reducer, self.evaluator, tiling, sizes.batch, y_batch)
+        return self.loop_with(tiling, y_batch)
 
     @property
     def _visited(self) -> int:
@@ -103,83 +115,119 @@ class AllPairs(Searcher[Found]):
         self.runner.run(calls, "Preparing")
         return batches
 
-    def blocks(self, grid: Grid, is_lazy: bool, store: Store | None = None) -> ResultBlocks[Found]:
+    def work_in(self, block: Block) -> int:
+        return self.schedule.count(block.rows, self.corpus.positions)
+
+    def _meetings(self, grid: Grid, is_lazy: bool) -> Callable[[Block], list[Meeting]]:
+        """For each block, the parts of the corpus that it has pairs with; or else the last."""
         if len(grid) > 1 and passes_through(self.corpus, self.sizes):
             # Pass 1 left it to stream past one block of queries, but the results need several.
             staged = staged_copy(self.corpus, self.scratch, self.runner)
-            return replace(self, corpus=staged).blocks(grid, is_lazy)
+            return replace(self, corpus=staged)._meetings(grid, is_lazy)
         prepared = self._indexed_corpus or (None if is_lazy else self._shared_corpus(grid))
         loop, corpus_blocks = shared(self.loop), self._corpus_blocks(grid)
 
-        def result(block: Block, queries: Call[Rows]) -> Call[Found]:
-            work = [self.schedule.count(block.rows, columns) for columns, _ in corpus_blocks]
-            calls = [
-                Call(TileLoop.run, loop, queries, corpus, prepared, work=pairs)
-                for pairs, (columns, corpus) in zip(work, corpus_blocks)
-                if pairs or columns.stop == len(self.corpus)
+        def meetings(block: Block) -> list[Meeting]:
+            found = [
+                Meeting(columns, self.schedule.count(block.rows, columns), loop, corpus, prepared)
+                for columns, corpus in corpus_blocks
             ]
-            return tree(self.reducer.merge, calls)
+            return [each for each in found if each.pairs] or found[-1:]
 
-        def work(block: Block) -> int:
-            return self.schedule.count(block.rows, self.corpus.positions)
+        return meetings
 
-        return ResultBlocks(grid, self.queries, result, work)
+    def blocks(self, grid: Grid, is_lazy: bool) -> OfBlock:
+        meetings = self._meetings(grid, is_lazy)
 
-    def _blocks_now(self) -> ResultBlocks[Found]:
-        rows, cuts = self.block_rows(), []
-        if self.queries.is_streamed:
-            cuts = self.queries.cuts(rows)
-        grid = Grid.of_spans(cuts) if cuts else Grid.regular((len(self.queries),), rows)
-        return self.blocks(grid, is_lazy=False)
+        def of_block(block: Block, queries: Call[Rows]) -> Call[Records]:
+            calls = [
+                Call(SearchLoop.search, m.loop, queries, m.corpus, m.prepared, work=m.pairs)
+                for m in meetings(block)
+            ]
+            return Call(self.reducer.finish, tree(self.reducer.merge, calls), queries)
 
-    @property
-    def _can_mirror(self) -> bool:
-        return self.loop.can_mirror and self.runner.in_process
+        return of_block
 
-    def in_memory(self) -> Found:
-        if self._can_mirror:
-            return self._mirrored_in_place()
-        return self._blocks_now().gather(self.runner, check=self.reducer.room_check())
+    def parts(self) -> list[Part]:
+        if self.entries_per_row:
+            return super().parts()
+        # Nothing has to be merged, so a task can hand its results over as it finds them.
+        grid, parts = self.grid(), []
+        meetings = self._meetings(grid, is_lazy=False)
+        for block in grid:
+            queries = self.queries[block.span].deferred()
+            for columns, pairs, loop, corpus, prepared in meetings(block):
+                name, arguments = f"{block.rows} {columns}", (loop, queries, corpus, prepared)
+                parts.append(Part(name, block.rows, pairs, SearchLoop.pages, arguments))
+        return parts
 
-    def each_part(self, take: Callable[[Found], None]) -> None:
-        if self._can_mirror and len(self.queries) <= self.rows_that_fit * self.sizes.budget.threads:
-            take(self._mirrored_in_place())
-            return
-        blocks = self._blocks_now()
-        calls = (blocks.both(block)[0] for block in blocks.grid)
-        work = sum(work for _, work in blocks.with_work())
-        self.runner.run_waves(self.runner.waves(calls, 2), lambda _, part: take(part), TITLE, work)
+    def of_any_rows(self) -> OfRows | None:
+        if self.schedule.is_self or self.corpus.is_streamed:
+            return None
+        return partial(_search_any_rows, self.loop, self.corpus)
 
-    def _mirrored_in_place(self) -> Found:
+    def in_place(self) -> Records | None:
         """Rows among themselves, on threads. Each tile serves its rows and its columns."""
-        size = self.sizes.self_search_batch(len(self.corpus))
+        # A state that is larger than its result has to fit in memory= too.
+        is_too_large = (
+            not self.reducer.wanted
+            and len(self.queries) > self.rows_that_fit * self.sizes.budget.threads
+        )
+        if is_too_large or not (self.loop.can_mirror and self.runner.in_process):
+            return None
+        corpus, size = self.corpus, self.sizes.self_search_batch(len(self.corpus))
         loop = replace(self.loop.mirrored(), x_batch=size, y_batch=size)
-        fits = self.sizes.holds_prepared(len(self.corpus))
-        batches = loop.y_batches(self.corpus, keep=len(self.corpus) if fits else 2)
-        rounds = Search.tournament(batches.covering(self.corpus.positions))
-        return loop.run_in_place(batches, batches, rounds, self.runner, TITLE)
+        fits = self.sizes.holds_prepared(len(corpus))
+        batches = loop.y_batches(corpus, keep=len(corpus) if fits else 2)
+        rounds = Search.tournament(batches.covering(corpus.positions))
+        found = loop.run_in_place(batches, batches, rounds, self.runner, self.title)
+        return self.reducer.finish(loop.with_details(found, corpus, corpus), self.queries)
 
-    def sampled_cuts(self) -> list[slice]:
-        queries, corpus, sizes = self.queries, self.corpus, self.sizes
-        rows, wanted = self.block_rows(), self.reducer.wanted
+    def lazy_cuts(self) -> list[slice]:
+        """From two samples, since either side may have a few rows with very many pairs."""
+        queries, corpus, rows = self.queries, self.corpus, self.block_rows()
         if min(rows, len(queries)) * len(corpus) <= self.most_entries:
             return spans(len(queries), rows)
-        assert wanted is not None
-        one_in = max(self.most_entries // EXPECTED_HITS, LEAST_SAMPLE_STEP**2)
-        affordable = max(16, sizes.budget.max_resident_bytes // (16 * sizes.features))
-        down = min(len(queries), affordable, max(16, int(len(queries) / one_in**0.5)))
-        across = min(len(corpus), affordable, -(-len(queries) * len(corpus) // (one_in * down)))
-        some_queries, some_corpus = (
-            Rows.of(spread_sample(side, count, sizes, self.runner, seed), side.dtype)
-            for seed, (side, count) in enumerate([(queries, down), (corpus, across)])
+        one_in, step = max(8, math.isqrt(self.most_entries)), -(-len(queries) // MOST_LOADS)
+        few_queries = self._sample(queries, one_in)
+        steps = np.diff(-(-stretches(len(queries), len(few_queries)) // step))
+        loads = np.repeat(self._hits(few_queries, corpus, 1) * step, steps)
+        if len(few_queries) < len(queries):
+            few_rows = self._sample(corpus, one_in)
+            loads = np.maximum(
+                loads, self._hits(queries, few_rows, step) * len(corpus) / len(few_rows)
+            )
+        cuts = cuts_by_load(np.r_[0, np.cumsum(loads)], self.most_entries, max(1, rows // step))
+        return [slice(cut.start * step, min(cut.stop * step, len(queries))) for cut in cuts]
+
+    def _sample(self, rows: Rows, one_in: int) -> Rows:
+        affordable = self.sizes.budget.max_gather_bytes // (16 * self.sizes.features)
+        count = min(len(rows), max(16, min(len(rows) // one_in, affordable)))
+        return Rows.of(spread_sample(rows, count, self.sizes, self.runner), rows.dtype)
+
+    def _hits(self, queries: Rows, corpus: Rows, step: int) -> np.ndarray:
+        """How many pairs are within the limit, for each `step` queries."""
+        assert self.reducer.wanted is not None
+        counting = replace(
+            self,
+            queries=replace(queries.with_labels(None), keys={}),
+            corpus=replace(corpus.with_labels(None), keys={}),
+            schedule=Search(),
+            reducer=CountWithin(self.reducer.wanted.limit),
+            memo=None,
         )
-        runner = self.runner.local()
-        local_sizes = replace(sizes, budget=runner.budget, requested_rows=None)
-        counting = AllPairs(
-            replace(self.evaluator, sizes=local_sizes), runner, some_queries, some_corpus,
-            Search(), CountWithin(wanted.limit), down, self.scratch, None,
-        )  # fmt: skip
-        hits = counting._blocks_now().gather(runner, "Sampling").sums
-        edges = stretches(len(queries), down)
-        so_far = np.r_[0, np.cumsum(hits * np.diff(edges) * (len(corpus) / across))]
-        return cuts_by_load(edges, so_far, self.most_entries, rows)
+        hits = np.zeros(-(-len(queries) // step))
+
+        def add(call: Call, pages: list[Records]) -> None:
+            for page in pages:
+                np.add.at(hits, page["i"] // step, page["count"])
+
+        self.runner.run_all([part.call(list) for part in counting.parts()], add, "Sampling")
+        return hits
+
+
+def _search_any_rows(loop: SearchLoop, corpus: Rows, queries: Rows) -> Records:
+    prepared = loop.y_batches(corpus)
+    step = max(1, loop.most_entries // (loop.reducer.entries_per_row or 1))
+    blocks = (queries[span] for span in spans(max(len(queries), 1), step))
+    return Records.join([loop.reducer.finish(loop.search(x, corpus, prepared), x) for x in blocks])

@@ -1,99 +1,125 @@
-"""`Searcher`: what every way to search is given, and what it offers to the verbs."""
+"""`Searcher`: what every way to search is given; and `SearchLoop`, which its tasks run."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from chunkdist.engine.edges import Renumber
+from chunkdist.engine.batches import Batches
 from chunkdist.engine.evaluators import Evaluator
-from chunkdist.engine.reducers import Reducer, Wanted
+from chunkdist.engine.loop import TileLoop
+from chunkdist.engine.reducers import SearchReducer, Wanted
 from chunkdist.engine.schedules import Search
 from chunkdist.engine.screens import Sample, tiling_for_search
-from chunkdist.engine.sinks import Gathered, fill
-from chunkdist.engine.tilings import Tiling
-from chunkdist.rows.parcels import Parcel
+from chunkdist.engine.tilings import ListedTiling, Tiling
+from chunkdist.engine.work import Work
+from chunkdist.rows.records import Records
 from chunkdist.rows.rows import Rows
-from chunkdist.runtime.grid import Block, Grid
 from chunkdist.runtime.memo import Memo
 from chunkdist.runtime.runner import Runner
 from chunkdist.runtime.sizes import Sizes
-from chunkdist.runtime.tasks import Call
 from chunkdist.storage.scratch import Scratch
-from chunkdist.storage.store import Store
-
-TITLE = "Searching"
-
-
-class Findings(Protocol):
-    """What the reducer of a search makes: entries that each belong to a query."""
-
-    def __len__(self) -> int: ...
-
-    def renumbered(self, rows: Renumber, columns: Renumber) -> Self: ...
-
-    def with_targets(self, corpus: Rows) -> Self: ...
-
-    def as_parcel(self) -> Parcel:
-        """Its array "i" has the queries."""
-
-    @classmethod
-    def from_parcel(cls, parcel: Parcel) -> Self: ...
-
-    @classmethod
-    def end_to_end(cls, runs: Sequence[Self]) -> Self: ...
-
-
-Found = TypeVar("Found", bound=Findings)
 
 
 @dataclass(frozen=True, eq=False)
-class ResultBlocks(Generic[Found]):
-    """The calls that give the results for consecutive queries."""
+class SearchLoop(TileLoop[Any, Records]):
+    """The tile loop of a search. It looks up more about each edge while the corpus is at hand."""
 
-    grid: Grid
-    queries: Rows
-    result: Callable[[Block, Call[Rows]], Call[Found]]
-    """It takes a block and its part of `queries`."""
-    work: Callable[[Block], float]
+    reducer: SearchReducer
+    wants_counts: bool
+    most_entries: int
 
-    def both(self, block: Block) -> tuple[Call[Found], Call[Rows]]:
-        queries = self.queries[block.span].deferred()
-        return self.result(block, queries), queries
+    @property
+    def can_mirror(self) -> bool:
+        """Whether each tile of a search among rows could serve its rows and its columns."""
+        is_symmetric = self.schedule.is_self and self.evaluator.kernel.metric.is_symmetric
+        return is_symmetric and self.reducer.can_mirror and self.tiling.can_mirror
 
-    def with_work(self) -> Iterator[tuple[Block, float]]:
-        return ((block, self.work(block)) for block in self.grid)
+    def search(self, x: Rows, y: Rows, prepared_y: Batches | None = None) -> Records:
+        """All results of x against y."""
+        return self.with_details(self.run(x, y, prepared_y), x, y)
 
-    def gather(self, runner: Runner, title: str = TITLE, check: Callable | None = None) -> Found:
-        found = fill(Gathered(check), self.with_work, lambda b: self.both(b)[0], runner, title)
-        return type(found[0]).end_to_end(found)
+    def pages(self, x: Rows, y: Rows, prepared_y: Batches | None = None) -> Iterator[Records]:
+        """The same, handed over whenever the reducer holds as much as a task may."""
+        state, tiles = self.begin(x, y, prepared_y)
+        has_more = True
+        while has_more:
+            has_more = self.feed(state, tiles, lambda: self.reducer.held(state) > self.most_entries)
+            yield self.with_details(self.reducer.collect(state), x, y)
+
+    def with_details(self, found: Records, x: Rows, y: Rows) -> Records:
+        """Edges with the labels that y has, and as needed, each pair's "count" and "sign"."""
+        if "j" not in found:
+            return found
+        evaluator, details = self.evaluator, {}
+        if self.wants_counts:
+            details["count"] = np.zeros(len(found), np.int64)
+        if evaluator.is_absolute:
+            details["sign"] = np.ones(len(found), np.int8)
+        if details and len(found):
+            i, j = found["i"] - x.positions.start, found["j"] - y.positions.start
+            size = evaluator.sizes.batch
+            for (down, across), at in pd.Series(i).groupby([i // size, j // size]).indices.items():
+                u = evaluator.prepare(x[down * size : (down + 1) * size])
+                v = evaluator.prepare(y[across * size : (across + 1) * size])
+                sums = evaluator.sums(u, v, (i[at] % size, j[at] % size))
+                if "count" in details:
+                    details["count"][at] = sums.count
+                if "sign" in details:
+                    details["sign"][at] = np.where(evaluator.finish(sums) < 0, -1, 1)
+        return Records(found.arrays | details, y.labels_at(found["j"]))
 
 
 @dataclass(frozen=True, eq=False)
-class Searcher(ABC, Generic[Found]):
+class Searcher(Work):
+    """A search, and how it is cut into tasks."""
+
     evaluator: Evaluator
     runner: Runner
     queries: Rows
     corpus: Rows
+    """Its labels, if it has any here, become those of the edges."""
     schedule: Search
-    reducer: Reducer[Any, Found]
+    reducer: SearchReducer
+    wants_counts: bool
+    """Whether edges say how many features each pair shares."""
     most_entries: int
     """Of results, in one task."""
     scratch: Scratch
     memo: Memo | None
     """What earlier searches of an index have made of its corpus."""
 
+    title = "Searching"
+
     @property
     def sizes(self) -> Sizes:
         return self.evaluator.sizes
 
     @property
+    def entries_per_row(self) -> int | None:
+        return self.reducer.entries_per_row
+
+    @property
     def rows_that_fit(self) -> int:
         """Queries whose results fit in a task, if that follows from their number."""
-        return max(1, self.most_entries // (self.reducer.entries_per_row or 1))
+        return max(1, self.most_entries // (self.entries_per_row or 1))
+
+    def require_room(self, entries: int) -> None:
+        self.reducer.require_room(entries)
+
+    def loop_with(self, tiling: Tiling, corpus_batch: int) -> SearchLoop:
+        batches = self.sizes.batch, corpus_batch
+        limits = self.wants_counts, self.most_entries
+        return SearchLoop(self.schedule, self.reducer, self.evaluator, tiling, *batches, *limits)
+
+    def nothing(self) -> Records:
+        found = self.reducer.collect(self.reducer.start(range(0), range(1)))
+        found = self.loop_with(ListedTiling(), 1).with_details(found, self.queries, self.corpus)
+        return self.reducer.finish(found, self.queries[:0])
 
     def tiling_for(self, corpus: int, wanted: Wanted | None, sample: Sample) -> Tiling:
         """For a query that meets so many rows. An index's serves any queries and threshold."""
@@ -109,23 +135,3 @@ class Searcher(ABC, Generic[Found]):
     @abstractmethod
     def fill_memo(self) -> object:
         """Do now to an index's corpus what its first search would."""
-
-    @abstractmethod
-    def block_rows(self) -> int:
-        """The most queries in a block of the result."""
-
-    @abstractmethod
-    def sampled_cuts(self) -> list[slice]:
-        """Blocks whose results fit in a task, where only a sample can tell."""
-
-    @abstractmethod
-    def blocks(self, grid: Grid, is_lazy: bool, store: Store | None = None) -> ResultBlocks[Found]:
-        """For a lazy result, or else for one that is computed now and perhaps stored."""
-
-    @abstractmethod
-    def each_part(self, take: Callable[[Found], None]) -> None:
-        """Hand over the results for some queries at a time, in any order, and keep none."""
-
-    @abstractmethod
-    def in_memory(self) -> Found:
-        """All results, in order."""

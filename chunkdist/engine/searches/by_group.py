@@ -1,20 +1,18 @@
 """``by=``: with rows in order of their keys, each query meets only the run that holds its group."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
 from chunkdist.engine.batches import Batches
-from chunkdist.engine.loop import TileLoop
-from chunkdist.engine.reducers import Reducer
-from chunkdist.engine.schedules import Search
 from chunkdist.engine.screens import tiling_for_small_groups
-from chunkdist.engine.searches.base import Found
+from chunkdist.engine.searches.base import SearchLoop
 from chunkdist.engine.searches.rearranged import Finder, Plan, Rearranged
 from chunkdist.engine.tilings import ListedTiling, Tiling
 from chunkdist.rows.groups import LARGE_GROUP, Grouped, GroupRun, in_groups
+from chunkdist.rows.records import Records
 from chunkdist.rows.rows import Rows
 from chunkdist.rows.sampling import quick_sample
 from chunkdist.runtime.grid import spans
@@ -24,42 +22,42 @@ TINY_GROUP = 24  # Up to here, listing a group's pairs costs less than any tile 
 
 
 @dataclass(frozen=True, eq=False)
-class _GroupFinder(Finder[Found]):
+class _GroupFinder(Finder):
     corpus: Grouped
-    large: TileLoop[Any, Found]
-    small: TileLoop[Any, Found]
-    tiny: TileLoop[Any, Found]
+    large: SearchLoop
+    small: SearchLoop
+    tiny: SearchLoop
     memo: Memo | None
     """An index's, in which its large groups stay prepared."""
 
-    def _prepared(self, loop: TileLoop, run: GroupRun, rows: Rows) -> Batches | None:
+    def _prepared(self, loop: SearchLoop, run: GroupRun, rows: Rows) -> Batches | None:
         if self.memo is None or len(rows) < LARGE_GROUP or run.groups > 1:
             return None
         key = run.low, loop.y_batch, loop.evaluator.sizes.is_sparse
         return self.memo.get(key, partial(loop.y_batches, rows, keep=len(rows)))
 
-    def find(self, queries: Rows) -> Found:
-        found, keys = [], queries.keys["by"].read()[:, 0]
+    def find(self, queries: Rows) -> Iterator[Records]:
+        keys = queries.keys["by"].read()[:, 0]
         for run, own, partners in self.corpus.partners_of(keys):
             loop = self.large if run.groups == 1 else self.small
             loop = self.tiny if run.group_size <= TINY_GROUP else loop
             x = queries[own]
             if x.positions == partners.positions and loop.can_mirror:
                 loop = loop.mirrored()
-            part = loop.run(x, partners, self._prepared(loop, run, partners))
-            found.append(part.renumbered(x.first_positions, partners.first_positions))
-        nothing = self.large.reducer.nothing(queries, self.corpus.rows)
-        return type(nothing).end_to_end(found or [nothing])
+            for page in loop.pages(x, partners, self._prepared(loop, run, partners)):
+                page = loop.reducer.finish(page, x)
+                yield page.renumbered(i=x.first_positions, j=partners.first_positions)
 
 
 @dataclass(frozen=True, eq=False)
-class ByGroup(Rearranged[Found]):
+class ByGroup(Rearranged):
     @cached_property
     def _corpus(self) -> Grouped:
         if self.memo is None:
-            return in_groups(self.corpus_to_sort, self.sizes, self.runner, self.scratch)
+            return in_groups(self.corpus, self.sizes, self.runner, self.scratch)
         return self.memo.get(
-            "groups", partial(in_groups, self.corpus_to_sort, self.sizes, self.runner, None)
+            "groups",
+            partial(in_groups, self.corpus, self.sizes, self.runner, self.scratch, in_memory=True),
         )
 
     def _plan(self) -> Plan:
@@ -76,9 +74,10 @@ class ByGroup(Rearranged[Found]):
             rows = sizes.query_block(len(run.rows), int(size), len(run.rows), False)
             if rows < len(run.rows) and size > len(queries.rows) / (8 * sizes.budget.slots):
                 starts += [cut.start for cut in spans(run.rows.stop, rows, run.rows.start)]
-        return Plan(queries.rows, starts, np.array(at), np.cumsum(pairs))
+        return Plan(queries.rows, queries.name, starts, np.array(at), np.cumsum(pairs))
 
-    def finder(self, schedule: Search, reducer: Reducer) -> Finder:
+    def finder(self) -> Finder:
+        reducer = self.reducer
         corpus, sizes, evaluator = self._corpus, self.sizes, self.evaluator
         longest = max((len(run.rows) for run in corpus.runs if run.groups == 1), default=1)
         sample = partial(quick_sample, corpus.rows, runner=self.runner)
@@ -88,11 +87,11 @@ class ByGroup(Rearranged[Found]):
             large = self.tiling_for(longest, reducer.wanted, sample)
         if any(run.groups > 1 and run.group_size > TINY_GROUP for run in corpus.runs):
             small = tiling_for_small_groups(evaluator, reducer.wanted, sample)
-        loop = TileLoop(schedule, reducer, evaluator, small, sizes.batch, sizes.batch)
         batch = sizes.corpus_batch(longest) if large.visits_all_pairs else sizes.batch
-        loops = (
-            replace(loop, tiling=large, y_batch=batch),
-            loop,
-            replace(loop, tiling=ListedTiling()),
+        return _GroupFinder(
+            corpus=corpus,
+            large=self.loop_with(large, batch),
+            small=self.loop_with(small, sizes.batch),
+            tiny=self.loop_with(ListedTiling(), sizes.batch),
+            memo=self.memo,
         )
-        return _GroupFinder(corpus, *loops, self.memo)

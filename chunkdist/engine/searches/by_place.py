@@ -3,22 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from chunkdist.engine.loop import TileLoop
-from chunkdist.engine.reducers import Reducer
-from chunkdist.engine.schedules import Search
 from chunkdist.engine.screens.tree import TreeScreen
-from chunkdist.engine.searches.base import Found
+from chunkdist.engine.searches.base import SearchLoop
 from chunkdist.engine.searches.rearranged import Finder, Plan, Rearranged
 from chunkdist.kernels import tree
 from chunkdist.kernels.candidates import LOOSER
 from chunkdist.kernels.numerics import quietly
 from chunkdist.metrics.kernel import Kernel
 from chunkdist.rows.arranging import Arranged, Order, arrange
-from chunkdist.rows.parcels import VALUES, Parcel
+from chunkdist.rows.records import VALUES, Records
 from chunkdist.rows.rows import POSITION, Rows, as_float
 from chunkdist.rows.sampling import spread_sample
 
@@ -34,8 +31,8 @@ class Cell(NamedTuple):
     first_position: int
 
 
-def _cell_of(parcel: Parcel) -> Cell:
-    points, first = parcel.arrays[POINT], int(parcel.arrays[POSITION][0, 0])
+def _cell_of(records: Records) -> Cell:
+    points, first = records[POINT], int(records[POSITION][0, 0])
     return Cell(tree.box_of(points[:, :-1]), float(points[:, -1].max()), first)
 
 
@@ -49,25 +46,25 @@ class _PlaceOrder(Order[Cell]):
     buckets: int
 
     @quietly
-    def assign(self, parcel: Parcel) -> np.ndarray:
-        batch = self.kernel.prepare(as_float(values := parcel.arrays[VALUES], values.dtype))
+    def assign(self, records: Records) -> np.ndarray:
+        batch = self.kernel.prepare(as_float(values := records[VALUES], values.dtype))
         points, error = self.screen.points(batch)
-        parcel.arrays[POINT] = np.c_[points, np.full(len(points), error)]
+        records.arrays[POINT] = np.c_[points, np.full(len(points), error)]
         return np.where(batch.is_defined, tree.leaf_of(self.cells, points), self.buckets)
 
-    def sort(self, parcel: Parcel) -> Parcel:
-        return parcel  # In order of position, by which ties are decided.
+    def sort(self, records: Records) -> Records:
+        return records  # In order of position, by which ties are decided.
 
     def can_cut(self, bucket: int) -> bool:
         return True
 
-    def outline(self, parcel: Parcel) -> Cell:
-        return _cell_of(parcel)
+    def outline(self, records: Records) -> Cell:
+        return _cell_of(records)
 
 
 @dataclass(frozen=True, eq=False)
-class _PlaceFinder(Finder[Found]):
-    loop: TileLoop[Any, Found]
+class _PlaceFinder(Finder):
+    loop: SearchLoop
     screen: TreeScreen
     corpus: Rows
     cells: list[tuple[range, Cell]]
@@ -78,58 +75,74 @@ class _PlaceFinder(Finder[Found]):
         p = float(self.screen.placement.geometry.p)
         return np.flatnonzero(tree.within_reach(points, box, self.screen.scale, p, reaches))
 
+    @quietly
     def _by_gap(self, box: np.ndarray) -> Iterator[tuple[float, range, Cell]]:
         """The cells, with the widest gap along any axis to each; negative where boxes overlap."""
         gaps = np.maximum(self.boxes[:, 0] - box[1], box[0] - self.boxes[:, 1]) * self.screen.scale
         widest = np.nan_to_num(gaps, nan=0, posinf=np.inf).max(axis=1)
         return ((widest[n], *self.cells[n]) for n in np.argsort(widest, kind="stable"))
 
-    def _partners(self, rows: range, points: np.ndarray, reach: float) -> Parcel:
+    def _partners(self, rows: range, points: np.ndarray, reach: float) -> Records:
         """Across a border, few queries meet few rows, and a tree over the rest would be wasted."""
-        theirs = Parcel.of_rows(self.corpus[rows.start : rows.stop])
+        theirs = Records.of_rows(self.corpus[rows.start : rows.stop])
         reaches = np.full(len(theirs), reach)
         return theirs.take(self._near(_points(theirs), tree.box_of(points), reaches))
 
     @quietly
-    def find(self, queries: Rows) -> Found:
-        own = Parcel.of_rows(queries.with_labels(None))
-        reducer = self.loop.reducer
+    def _meeting(
+        self, points: np.ndarray, rows: range, cell: Cell, reaches: np.ndarray
+    ) -> tuple[np.ndarray, Rows] | None:
+        """The queries that have a cell within reach, and its rows within theirs; if any."""
+        if not len(near := self._near(points, cell.box, reaches)):
+            return None
+        theirs = self._partners(rows, points[near], reaches[near].max())
+        return (near, theirs.as_rows()) if len(theirs) else None
+
+    def find(self, queries: Rows) -> Iterator[Records]:
+        own = Records.of_rows(queries.with_labels(None))
+        reducer, placement = self.loop.reducer, self.screen.placement
         assert reducer.wanted is not None
-        (k, limit) = reducer.wanted
-        placement = self.screen.placement
-        (box, error, _) = _cell_of(own)
-        points, first_positions = _points(own), own.arrays[POSITION][:, 0]
+        k, limit = reducer.wanted
+        box, error, _ = _cell_of(own)
+        points, first_positions = _points(own), own[POSITION][:, 0].take
         slack = placement.resolution + 2 * (error + self.error)
         cutoffs = np.full(len(own), max(float(placement.distances_of(np.array(limit))), 0))
         last_neighbors = np.full(len(own), np.iinfo(np.int64).max)
-        found: Any = reducer.nothing(queries, self.corpus)
+        found = None
         for gap, rows, cell in self._by_gap(box):
-            reaches = cutoffs * (1 + LOOSER) + slack
+            reaches = _loosened(cutoffs, slack)
             if gap > reaches.max():
                 break
             # Nothing beats a distance of 0, and a later row loses the tie.
             reaches[(cutoffs == 0) & (last_neighbors < cell.first_position)] = -np.inf
-            near = self._near(points, cell.box, reaches)
-            if not len(near) or not len(
-                theirs := self._partners(rows, points[near], reaches[near].max())
-            ):
+            if not (meeting := self._meeting(points, rows, cell, reaches)):
                 continue
-            x, y = own.take(near).as_rows(), theirs.as_rows()
-            part: Any = self.loop.run(x, y).renumbered(near.take, y.first_positions)
-            found = reducer.merge(found, part) if len(found) else part
-            if k is not None:
-                last = found.take(found.rank == k - 1)
-                cutoffs[last.i] = placement.distances_of(last.score)
-                last_neighbors[last.i] = last.j
-        return found.renumbered(first_positions.take, np.asarray)
+            near, partners = meeting
+            for page in self.loop.pages(own.take(near).as_rows(), partners):
+                page = page.renumbered(i=near.take, j=partners.first_positions)
+                if reducer.entries_per_row is None:  # Nothing has to be merged.
+                    yield page.renumbered(i=first_positions)
+                else:
+                    found = reducer.merge(found, page) if found else page
+            if k is not None and found:
+                last = found.take(found.ranks == k - 1)
+                cutoffs[last["i"]] = placement.distances_of(last["score"])
+                last_neighbors[last["i"]] = last["j"]
+        if found:
+            yield reducer.finish(found, own.as_rows()).renumbered(i=first_positions)
 
 
-def _points(parcel: Parcel) -> np.ndarray:
-    return parcel.arrays[POINT][:, :-1].copy()
+@quietly
+def _loosened(cutoffs: np.ndarray, slack: float) -> np.ndarray:
+    return cutoffs * (1 + LOOSER) + slack
+
+
+def _points(records: Records) -> np.ndarray:
+    return records[POINT][:, :-1].copy()
 
 
 @dataclass(frozen=True, eq=False)
-class ByPlace(Rearranged[Found]):
+class ByPlace(Rearranged):
     screen: TreeScreen
 
     @cached_property
@@ -145,7 +158,7 @@ class ByPlace(Rearranged[Found]):
 
     @cached_property
     def _corpus(self) -> Arranged[Cell]:
-        return arrange(self.corpus_to_sort, self._order, self.sizes, self.runner, self.scratch)
+        return arrange(self.corpus, self._order, self.sizes, self.runner, self.scratch)
 
     def _plan(self) -> Plan:
         queries = self._corpus
@@ -155,15 +168,16 @@ class ByPlace(Rearranged[Found]):
         length = len(queries.rows)
         starts = [rows.start for rows, _ in queries.outlines]
         pairs = np.array([0.0, length * len(self.corpus)])
-        return Plan(queries.rows, starts, np.array([0, length]), pairs)
+        return Plan(queries.rows, queries.name, starts, np.array([0, length]), pairs)
 
-    def finder(self, schedule: Search, reducer: Reducer) -> Finder:
-        rows, outlines = self._corpus
-        if schedule.first_column is not None:
-            schedule = replace(schedule, first_column=None, only_later_rows=True)
-        batch = self.sizes.batch
+    def finder(self) -> Finder:
+        rows, outlines, _ = self._corpus
+        loop = self.loop_with(self.screen, self.sizes.batch)
+        if self.schedule.first_column is not None:
+            schedule = replace(self.schedule, first_column=None, only_later_rows=True)
+            loop = replace(loop, schedule=schedule)
         return _PlaceFinder(
-            loop=TileLoop(schedule, reducer, self.evaluator, self.screen, batch, batch),
+            loop=loop,
             screen=self.screen,
             corpus=rows,
             cells=outlines,
