@@ -24,6 +24,7 @@ if TYPE_CHECKING:
         within,
     )
 
+__version__ = "0.3.0"
 __all__ = [
     "Metric",
     "clusters",

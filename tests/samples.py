@@ -68,3 +68,6 @@ def computed(result):
 
 def values(result):
     return np.asarray(computed(result))
+
+
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}

@@ -20,7 +20,7 @@ import pytest
 import xarray as xr
 from distributed import Client, LocalCluster, get_worker
 from numpy.testing import assert_allclose, assert_array_equal
-from samples import normal, table
+from samples import LOOPBACK, normal, table
 from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist, pdist, squareform
 
@@ -29,8 +29,6 @@ from chunkdist.runtime.budget import Budget
 from chunkdist.runtime.runner import Runner
 from chunkdist.runtime.tasks import Call
 from chunkdist.storage import scratch
-
-LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 
 
 @pytest.fixture(scope="module")

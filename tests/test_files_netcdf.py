@@ -87,8 +87,8 @@ def test_a_model_s_dates_label_a_result(tmp_path, monkeypatch, out):
 
 
 def test_refusals_advise_no_keyword_of_xarray_s(tmp_path):
-    with pytest.raises(ValueError, match="'ages since then'") as refusal:
-        read(write(tmp_path / "t.nc", np.ones(2), units="ages since then"))
+    with pytest.raises(ValueError, match="'days since 2000-13-45'") as refusal:
+        read(write(tmp_path / "t.nc", np.ones(2), units="days since 2000-13-45"))
     assert "decode_times" not in str(refusal.value)
     (tmp_path / "page.nc").write_text("<html>")
     with pytest.raises(ValueError, match="not NetCDF"):
@@ -120,3 +120,9 @@ def test_labels_and_keys_come_with_the_variable(tmp_path):
     assert got["region"].values.tolist() == ["a", "b", "a"]
     line = ["nearest", str(tmp_path / "t.nc"), "-k", "1", "--label", "id", "--variable", "v"]
     assert f"{2**60 + 2},{2**60 + 1}," in CliRunner().invoke(main, line).stdout
+
+
+def test_an_amount_since_some_event_is_no_date(tmp_path):
+    raw = xr.Dataset({"rain": ("x", [1.5, 2], {"units": "mm since start of run"})})
+    raw.to_netcdf(tmp_path / "t.nc", engine="h5netcdf")
+    assert read(tmp_path / "t.nc").values.tolist() == [1.5, 2]

@@ -97,3 +97,16 @@ def metrics() -> None:
     for row in table:
         # As bytes, since the formulas' signs are missing from some locales' encodings.
         click.echo("  ".join(map(str.ljust, row, widths)).rstrip().encode())
+
+
+@main.command()
+def warm() -> None:
+    """Compile all loops into the cache on disk, as when building a container image."""
+    from chunkdist.cli import warming
+    from chunkdist.kernels.disk_cache import folders
+
+    warming.warm()
+    filled = [str(folder) for folder in folders() if folder.is_dir() and any(folder.iterdir())]
+    if not filled:
+        raise click.ClickException("No folder took the code. Set NUMBA_CACHE_DIR to one that can.")
+    click.echo(f"The compiled code is in {' and '.join(filled)}.", err=True)

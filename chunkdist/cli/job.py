@@ -30,6 +30,10 @@ def run(verb: str, given: dict[str, Any]) -> None:
         from chunkdist.metrics import lookup
         from chunkdist.prepare import first_pass
         from chunkdist.prepare.request import KEY_ROLES
+        from chunkdist.runtime.budget import with_defaults
+
+        given = with_defaults(given)
+        given["progress"] = "slow" if given["progress"] is None else given["progress"]
 
         # What can fail quickly comes before the reading of a long CSV.
         metric = lookup(given.get("metric", "mahalanobis"))

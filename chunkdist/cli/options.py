@@ -138,7 +138,7 @@ COMMON = [
         show_envvar=True,
         help="fsspec's options for URLs.",
     ),
-    option("--progress/--no-progress", default=None, help="Default: on a terminal only."),
+    option("--progress/--no-progress", default=None, help="Default: for steps that take long."),
     option(
         "--format",
         type=click.Choice(["csv", "parquet", "zarr", "netcdf", "npy", "npz", "mtx"]),

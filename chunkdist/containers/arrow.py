@@ -15,11 +15,13 @@ def _in_types_pandas_takes(kind: pa.DataType) -> pa.DataType:
     return kind
 
 
-def _column(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def _column(column: pa.ChunkedArray, field: pa.Field | None = None) -> pa.ChunkedArray:
     if not pa.types.is_dictionary(column.type):
         return column.cast(_in_types_pandas_takes(column.type))
     values = _in_types_pandas_takes(column.type.value_type)
-    return column.cast(pa.dictionary(pa.int32(), values, column.type.ordered))
+    # Some releases of Polars say only here that an Enum has an order.
+    is_enum = any(key.startswith(b"_PL_ENUM_VALUES") for key in (field and field.metadata) or ())
+    return column.cast(pa.dictionary(pa.int32(), values, column.type.ordered or is_enum))
 
 
 def pandas_types(nullable: bool) -> Callable[[pa.DataType], Any]:
@@ -49,7 +51,7 @@ def to_pandas(data: Any) -> pd.DataFrame | pd.Series:
         values = _column(stream).to_pandas(types_mapper=pandas_types(stream.null_count > 0))
         return values.rename(getattr(data, "name", None) or None)
     metadata = getattr(getattr(data, "schema", None), "metadata", None)  # It may hold an index.
-    columns = [*map(_column, stream.flatten())]
+    columns = [*map(_column, stream.flatten(), stream.type)]
     table = pa.Table.from_arrays(columns, [each.name for each in stream.type], metadata=metadata)
     frame = table.to_pandas(types_mapper=pandas_types(False), date_as_object=False)
     for name, column in zip(table.column_names, columns):

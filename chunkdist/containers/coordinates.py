@@ -1,6 +1,7 @@
 """The labels of a matrix's two sides, as xarray coordinates."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Hashable
 from typing import Any
 
@@ -16,6 +17,14 @@ from chunkdist.rows.rows import Rows
 from chunkdist.runtime.collections import lazy_array
 from chunkdist.runtime.grid import Grid, spans
 from chunkdist.runtime.tasks import Call
+
+WINDOWS_DEVICES = [
+    "con",
+    "prn",
+    "aux",
+    "nul",
+    *(f"{p}{n}" for p in ("com", "lpt") for n in range(10)),
+]
 
 
 def _read_labels(rows: Rows) -> np.ndarray:
@@ -88,6 +97,29 @@ def _values(variable: xr.Variable, stored: bool) -> Any:
     return as_array(pd.Index(values.ravel(), tupleize_cols=False)).reshape(values.shape)
 
 
+class _PortableNames:
+    """Names for a Zarr group's arrays that are valid, and differ, on every system."""
+
+    def __init__(self, matrix: str, dims: Collection[Hashable]) -> None:
+        self.dims = dims
+        self.taken = {matrix.casefold(), "", "zarr.json", "_chunkdist.json", *WINDOWS_DEVICES}
+        self.given: dict[Hashable, str] = {}
+
+    def of(self, label: Hashable, is_dim: bool = False) -> str:
+        if label not in self.given:
+            name = re.sub(
+                r'[\x00-\x1f/\\:*?"<>|]|[. ]$', "_", unicodedata.normalize("NFC", str(label))
+            )
+            if not (is_dim or label in self.dims):  # xarray lists other coordinates between spaces.
+                name = re.sub(r"\s", "_", name)
+            name = re.sub("^__+", "_", name)  # Zarr reserves these.
+            while name.casefold() in self.taken:
+                name += "_" if name != "_" else "0"
+            self.taken.add(name.casefold())
+            self.given[label] = name
+        return self.given[label]
+
+
 def matrix_labels(
     name: str, sides: tuple[MatrixSide, MatrixSide], stored: bool
 ) -> tuple[tuple[str, ...], xr.Dataset]:
@@ -95,17 +127,17 @@ def matrix_labels(
 
     all_dims = {dim for side in sides for dim in side.axis.dims}
 
+    on_disk = _PortableNames(name, all_dims)
+
     def own(label: Any) -> str:
-        if stored:  # Names are paths, and xarray lists other coordinates between spaces.
-            unsafe = r"[/\\]|^\.+$" if label in all_dims else r"[/\\\s]|^\.+$"
-            label = re.sub(unsafe, "_", str(label))
-        return free_name(label, (name, "", "zarr.json"))
+        return on_disk.of(label) if stored else free_name(label, (name, ""))
 
     first, second = ([own(each) for each in (*side.axis.dims, *side.axis.coords)] for side in sides)
     ending = suffix(first, second)
 
     def other(label: Hashable) -> str:
-        return f"{own(label)}{ending}"
+        twin = f"{own(label)}{ending}"
+        return on_disk.of(twin, is_dim=label in all_dims) if stored else twin
 
     coordinates = xr.Dataset(coords=_coordinates(sides[0], own, stored))
     dims = (*map(own, sides[0].axis.dims), *map(other, sides[1].axis.dims))

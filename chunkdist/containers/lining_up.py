@@ -22,7 +22,7 @@ from chunkdist.rows.rows import Rows
 from chunkdist.rows.source import Contents
 from chunkdist.runtime.grid import spans
 from chunkdist.runtime.sizes import CACHE_CELLS
-from chunkdist.runtime.tasks import Call, graph_of, shared
+from chunkdist.runtime.tasks import Call, graph_of, shared, verb_name
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
@@ -43,7 +43,12 @@ def beside(frame: "dd.DataFrame", split: Split, tables: BlockTables) -> "dd.Data
     meta = tables.like.set_axis(make_meta(frame).index)
     functions = (Delayed(call.key, graph_of([call])) for call in (shared(split), columns_of))
     return frame.map_partitions(
-        _line_up, *functions, meta=meta, align_dataframes=False, enforce_metadata=False
+        _line_up,
+        *functions,
+        token=f"{verb_name.get()}-line-up",
+        meta=meta,
+        align_dataframes=False,
+        enforce_metadata=False,
     )
 
 

@@ -5,7 +5,10 @@ from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import ir
+from numba import types
 from numba.extending import intrinsic
+
+from chunkdist.kernels.disk_cache import DiskCache
 
 F = TypeVar("F", bound=Callable[..., Any])
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
@@ -14,11 +17,19 @@ OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 def jit(function: F, fastmath: frozenset[str] = frozenset()) -> F:
     """Compile on first use, without the GIL, and cache on disk."""
     compiled = numba.njit(**OPTIONS, nogil=True, fastmath=set(fastmath))(function)
-    try:  # noqa: SIM105
-        compiled.enable_caching()
-    except RuntimeError:
-        pass  # No folder is writable: compile in each process.
+    compiled._cache = DiskCache(function)
+    compiled.typeof_pyval = lambda value: _as_writable(numba.typeof(value))
     return cast(F, compiled)
+
+
+def _as_writable(kind: Any) -> types.Type:
+    """So that read-only arrays, as pandas and dask hand them out, need no code of their own."""
+    if isinstance(kind, types.Array):
+        return kind.copy(readonly=False)
+    if isinstance(kind, types.BaseTuple):
+        named = getattr(kind, "instance_class", None)
+        return types.BaseTuple.from_types([*map(_as_writable, cast(Any, kind).types)], named)
+    return kind
 
 
 def jit_sums(function: F) -> F:

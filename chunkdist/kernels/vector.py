@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 import numpy as np
+from numpy._core._multiarray_umath import __cpu_features__
 
 ARITHMETIC = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv"}
 COMPARISONS = {
@@ -50,11 +51,15 @@ def processor() -> Processor:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     name, has = llvm.get_host_cpu_name(), llvm.get_host_cpu_features()
+    if __cpu_features__.get(
+        "ASIMDDP"
+    ):  # LLVM reports Arm's dot product on neither Linux nor macOS.
+        has["dotprod"] = True
     if "NUMBA_CPU_NAME" in os.environ:
         name = os.environ["NUMBA_CPU_NAME"]
         allowed = os.environ.get("NUMBA_CPU_FEATURES")
         if allowed is not None or name == "generic":
-            enabled = {*(allowed or "").split(","), "+sse", "+sse2", "+64bit", "+neon"}
+            enabled = {*(allowed or "").split(","), "+sse", "+sse2", "+64bit", "+neon", "+evex512"}
             has.update({each: has[each] and f"+{each}" in enabled for each in has})
     width = 64 if has.get("avx512f") else 32 if has.get("avx") else 16
     registers = 16 if "sse2" in has and width < 64 else 32
@@ -122,16 +127,20 @@ class Code:
             self.lines.append(f"br label %{name}.end")
         self.start(f"{name}.end")
 
+    @property
+    def text(self) -> str:
+        """As LLVM reads it."""
+        head = f'define void @run({", ".join(self.parameters)}) "min-legal-vector-width"="512" {{'
+        return "\n".join([*self.declarations, head, *self.lines, "ret void", "}"])
+
     def compile(self) -> "Loop":
         """Machine code for this processor."""
-        head = f'define void @run({", ".join(self.parameters)}) "min-legal-vector-width"="512" {{'
-        text = "\n".join([*self.declarations, head, *self.lines, "ret void", "}"])
         with _COMPILING:
             cpu = processor()
             target = llvm.Target.from_triple(llvm.get_process_triple())
             machine = target.create_target_machine(cpu.name, cpu.features, opt=2, jit=True)
             context = llvm.create_context()  # Numba may be using the global one.
-            engine = llvm.create_mcjit_compiler(llvm.parse_assembly(text, context), machine)
+            engine = llvm.create_mcjit_compiler(llvm.parse_assembly(self.text, context), machine)
             engine.finalize_object()
             address = engine.get_function_address("run")
         kinds = [ctypes.c_void_p if "ptr" in each else ctypes.c_int64 for each in self.parameters]

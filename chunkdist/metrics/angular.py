@@ -253,7 +253,7 @@ class Spearman(Pearson):
         for batch in (x, y):
             if "ties" not in batch.cache:
                 batch.cache["ties"] = Ties.of(batch.raw)
-        sums = np.empty((4, len(i)))
+        sums, i, j = np.empty((4, len(i))), np.ascontiguousarray(i), np.ascontiguousarray(j)
         for span in spans(len(i), 1 + RANKED_CELLS // self.size):
             check_stop()
             sums[:, span] = shared_rank_sums(x.cache["ties"], y.cache["ties"], i[span], j[span])

@@ -33,6 +33,7 @@ from chunkdist.rows.staging import is_staged
 from chunkdist.runtime.budget import Budget
 from chunkdist.runtime.runner import Runner
 from chunkdist.runtime.sizes import Sizes
+from chunkdist.runtime.tasks import verb_name
 from chunkdist.stats.features import FeatureStatistics
 from chunkdist.stats.moments import Moments
 from chunkdist.storage.scratch import Scratch, temporary_folder
@@ -67,6 +68,7 @@ def run(request: Request[Result]) -> Outcome[Result]:
         request = replace(request, metric=request.metric.for_later())
     runner = _runner(request, in_process=not is_chunked and options.out is None)
     with ExitStack() as cleanup:
+        cleanup.callback(verb_name.reset, verb_name.set(verb.name))
         store = None
         if options.out is not None and verb.suffix is not None:
             store = cleanup.enter_context(
@@ -76,8 +78,9 @@ def run(request: Request[Result]) -> Outcome[Result]:
             store.staged if store else temporary_folder(options.scratch, options.storage_options)
         )
         # A stopped job keeps a shuffle's staged rows, since it cannot make them again.
+        clearing = cleanup.enter_context(ExitStack())
         if not (store and any(table.source.is_shuffled for table in tables)):
-            cleanup.callback(scratch.remove)
+            clearing.callback(scratch.remove)
         inputs, settings = read_inputs(request, tables, Loader(request, runner, scratch, is_lazy))
         counts = [
             Counts(
@@ -128,7 +131,7 @@ def run(request: Request[Result]) -> Outcome[Result]:
         )
         result = verb.compute(job)
         if is_lazy and scratch.is_created:
-            cleanup.pop_all()
+            clearing.pop_all()
             scratch.remove_when_unused()
         return Outcome(result, counts, scratch)
 

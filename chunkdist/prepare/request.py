@@ -13,7 +13,7 @@ from chunkdist.containers.selection import Selection, as_list
 from chunkdist.containers.types import Data, Keys, Names, PerFeature
 from chunkdist.engine.schedules import Matrix, Schedule, Search
 from chunkdist.metrics import REGISTRY, FittedMetric, Metric, lookup
-from chunkdist.runtime.budget import memory_bytes
+from chunkdist.runtime.budget import memory_bytes, with_defaults
 from chunkdist.storage.formats import Suffix
 from chunkdist.storage.location import PathLike, StorageOptions
 
@@ -125,8 +125,10 @@ class Options:
                 raise ValueError(f"{name}={getattr(self, name)!r} must be one of {allowed[:3]}.")
         for name in (*OWN_FLAGS, "robust", "numeric_only", "progress", "overwrite"):
             value = getattr(self, name)  # Any text would count as True, also "no".
-            if value is not None and not (
-                isinstance(value, Integral | np.bool_) and value in (0, 1)
+            if (
+                value is not None
+                and (name, value) != ("progress", "slow")
+                and not (isinstance(value, Integral | np.bool_) and value in (0, 1))
             ):
                 raise TypeError(f"{name}={value!r} is not allowed. Give True or False.")
         if self.dtype is not None and np.dtype(self.dtype) not in (np.float32, np.float64):
@@ -206,7 +208,7 @@ class Request(Generic[Result]):
         given = lookup(arguments.get("metric", verb.default_metric))
         fitted = given if isinstance(given, FittedMetric) else None
         names = {each.name for each in fields(Options)} & arguments.keys()
-        options = Options(**{name: arguments[name] for name in names})
+        options = Options(**with_defaults({name: arguments[name] for name in names}))
         if options.nan_policy is None:
             options = replace(options, nan_policy=fitted.nan_policy if fitted else "propagate")
         request = cls(

@@ -227,7 +227,9 @@ class Rows:
             return [replace(p, data=None) if isinstance(p, Streamed) else p for p in partitions]  # type: ignore[arg-type]
 
         values, labels = emptied(self.partitions), emptied(self.label_partitions)
-        return Call(_filled, replace(self, partitions=values, label_partitions=labels), *calls)
+        return Call(
+            _with_partitions, replace(self, partitions=values, label_partitions=labels), *calls
+        )
 
     # Reading, inside a task
 
@@ -336,7 +338,7 @@ def _within(partitions: Sequence[Partition], bounds: np.ndarray, extent: Extent)
     return [each.narrowed(extent) for each in partitions]
 
 
-def _filled(rows: Rows, *computed: Sliceable) -> Rows:
+def _with_partitions(rows: Rows, *computed: Sliceable) -> Rows:
     arrived = iter(computed)
     values, labels = (
         [InMemory(p.extent, next(arrived)) if isinstance(p, Streamed) else p for p in partitions]

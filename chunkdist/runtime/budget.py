@@ -1,6 +1,7 @@
 """How much memory and how many threads a job has."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import dask
 import dask.base
@@ -16,6 +17,16 @@ from chunkdist.runtime.cluster import active_client, wait_for_workers
 GRAPH_BYTES = 4_000_000  # Data that may travel inside a cluster's graph.
 THREAD_BYTES = 24_000_000  # With less, a thread's fixed costs would exceed its share.
 PARTITION_COPIES = 4  # As read, decoded and converted.
+
+
+def with_defaults(options: dict[str, Any]) -> dict[str, Any]:
+    """With what dask's configuration has under ``chunkdist`` for the options that were left out."""
+    configured = dask.config.get("chunkdist", None) or {}
+    return options | {
+        name: configured[name]
+        for name in ("memory", "scratch", "progress")
+        if options.get(name) is None and name in configured
+    }
 
 
 def free_memory() -> int:

@@ -1,10 +1,11 @@
 """The active dask cluster, if there is one."""
 
 import logging
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import dask.base
-from distributed import Client
+from distributed import Client, get_worker, worker_client
 
 logger = logging.getLogger("chunkdist")
 
@@ -19,5 +20,15 @@ def wait_for_workers(client: Client) -> list[dict[str, Any]]:
     while not (workers := client.scheduler_info(n_workers=-1).get("workers")):
         logger.warning("Waiting for a worker to join the cluster.")
         # An adaptive cluster starts a worker only for a task, so merely waiting would hang.
-        client.submit(int, pure=False).result()
+        with waiting():
+            client.submit(int, pure=False).result()
     return list(workers.values())
+
+
+def waiting() -> AbstractContextManager:
+    """For waiting on the cluster. A task that does so has to free its thread for other tasks."""
+    try:
+        get_worker()
+    except ValueError:
+        return nullcontext()
+    return worker_client()

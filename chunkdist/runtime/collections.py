@@ -18,7 +18,7 @@ from distributed import Future
 
 from chunkdist.runtime.cluster import active_client
 from chunkdist.runtime.grid import Grid
-from chunkdist.runtime.tasks import Call, Graph, SourceGraph, SourceKey, graph_of, same
+from chunkdist.runtime.tasks import Call, Graph, SourceGraph, SourceKey, graph_of, same, verb_name
 
 if TYPE_CHECKING:  # Slow to import, and many jobs never need them.
     import dask.array as da
@@ -115,7 +115,7 @@ def _has_hub(
 
 
 def _new_name(prefix: str) -> str:
-    return f"{prefix}-{uuid.uuid4().hex}"
+    return f"{verb_name.get()}-{prefix}-{uuid.uuid4().hex}".replace("_", "-")
 
 
 def _layer(name: str, calls: Sequence[Call], chunks: tuple[tuple[int, ...], ...]) -> Graph:
@@ -137,7 +137,7 @@ def lazy_array(
     calls: Sequence[Call[np.ndarray]], chunks: tuple[tuple[int, ...], ...], dtype: np.dtype
 ) -> "da.Array":
     """A dask array whose blocks, in C order, are these calls' results."""
-    name, inner = _new_name("chunkdist"), _new_name("calls")
+    name, inner = _new_name("block"), _new_name("calls")
     # Were this one layer, dask would build every task of a blockwise layer on top before culling.
     layers = {inner: graph_of(calls), name: _layer(name, calls, chunks)}
     return _array(HighLevelGraph(layers, {inner: set(), name: {inner}}), name, chunks, dtype)
@@ -204,4 +204,6 @@ def lazy_frame(
     # Tuples are labels too. The setting is global, so overlapping changes would make it stick.
     with _CONFIGURING, dask.config.set({"dataframe.convert-string": False}):
         # Without verify_meta, dask makes aliases on which its arrays fail.
-        return dd.from_delayed(partitions, empty, divisions, verify_meta=True)
+        return dd.from_delayed(
+            partitions, empty, divisions, f"{verb_name.get()}-block", verify_meta=True
+        )

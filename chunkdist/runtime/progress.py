@@ -4,20 +4,27 @@ Each process keeps a tally for each run. The runner reads the tallies and sets t
 a cluster through the client. Code inside a task calls only `advance` and `check_stop`.
 """
 
+import math
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 if TYPE_CHECKING:
     from tqdm import tqdm
 
 T = TypeVar("T")
 QUIET_SECONDS = 2  # Unless asked for, a bar appears only after this long.
-WITH_TIME_LEFT = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
+LOG_SECONDS = 60  # Lines in a log come ever more rarely, down to one in this time.
+BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
+LINE = "{desc}: {percentage:.0f}% after {elapsed}, {remaining} left"
+COUNTING = "{desc}: {n:,}{unit} after {elapsed}"
+Progress = bool | Literal["slow"] | None
+"""True shows every step, and "slow" the long ones. None shows those to someone who is watching."""
 
 
 class Run(NamedTuple):
@@ -82,23 +89,50 @@ def stop(run: Run) -> None:
     work_done(run)
 
 
+class _LogLines:
+    """A stream that turns a bar's redrawing into a plain line now and then."""
+
+    def __init__(self) -> None:
+        self.started, self.due = time.monotonic(), 0.0
+
+    def write(self, text: str) -> None:
+        line, elapsed = text.strip(), time.monotonic() - self.started
+        is_last = ": 100%" in line
+        if line and self.due < math.inf and (is_last or elapsed >= self.due):
+            pause = min(max(elapsed, QUIET_SECONDS), LOG_SECONDS)
+            self.due = math.inf if is_last else elapsed + pause
+            print(line, file=sys.stderr, flush=True)
+
+    def flush(self) -> None:
+        pass
+
+
 def progress_bar(
-    title: str, progress: bool | None, total: float | None = None, done: float = 0, unit: str = ""
+    title: str, progress: Progress, total: float | None = None, done: float = 0, unit: str = ""
 ) -> "tqdm | None":
-    """A bar if `progress` asks for one, or by default in a terminal or notebook."""
+    """A bar if `progress` asks for one; or where nobody is watching, lines for a log."""
     in_notebook = "ipykernel" in sys.modules
     is_watched = in_notebook or (sys.stderr is not None and sys.stderr.isatty())
     if not (is_watched if progress is None else progress):
         return None
+    is_asked_for = progress not in (None, "slow")
+    looks: dict[str, Any]
+    if is_watched:
+        looks = {"bar_format": BAR if total else None, "leave": is_asked_for}
+    else:
+        looks = {
+            "bar_format": LINE if total else COUNTING,
+            "file": _LogLines(),
+            "position": 0,
+        }
     bar = import_module("tqdm.auto" if in_notebook and find_spec("ipywidgets") else "tqdm").tqdm
     return bar(
         desc=title,
         total=total,
         initial=done,
         unit=unit,
-        bar_format=WITH_TIME_LEFT if total else None,
-        leave=bool(progress),
-        delay=0 if progress else QUIET_SECONDS,
+        delay=0 if is_asked_for else QUIET_SECONDS,
         miniters=0,
         smoothing=0.05,
+        **looks,
     )

@@ -17,8 +17,8 @@ from distributed import Client, as_completed
 
 from chunkdist.runtime import progress
 from chunkdist.runtime.budget import Budget
-from chunkdist.runtime.cluster import active_client
-from chunkdist.runtime.progress import Run
+from chunkdist.runtime.cluster import active_client, waiting
+from chunkdist.runtime.progress import Progress, Run
 from chunkdist.runtime.tasks import Call, all_behind, graph_of
 
 T = TypeVar("T")
@@ -30,7 +30,7 @@ STOP_SECONDS = 2  # How long to wait for running tasks after a failure or Ctrl-C
 @dataclass(frozen=True)
 class Runner:
     budget: Budget
-    progress: bool | None
+    progress: Progress
     in_process: bool = False
     """Whether to use this process's threads, whatever dask's scheduler is."""
 
@@ -139,9 +139,10 @@ def _on_cluster(
     by_key = {call.key_in(run, wave): call for call in calls}
     futures = client.get(graph_of(calls, run, wave), list(by_key), sync=False)
     try:
-        for finished in as_completed(futures).batches():
-            for future, result in zip(finished, client.gather(finished)):
-                on_result(by_key[future.key], result)
+        with waiting():
+            for finished in as_completed(futures).batches():
+                for future, result in zip(finished, client.gather(finished)):
+                    on_result(by_key[future.key], result)
     except BaseException:
         _wait_briefly(lambda: client.cancel(futures))
         raise

@@ -5,6 +5,7 @@ import os
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, TypeVar
@@ -17,6 +18,8 @@ from chunkdist.runtime.progress import Run, as_part_of
 T = TypeVar("T")
 Graph = dict[Any, Any]
 FAN_IN = 4
+verb_name = ContextVar("verb_name", default="chunkdist")
+"""Of the call in progress. Its tasks are named after it."""
 _numbers, _token = itertools.count(), uuid.uuid4().hex
 
 
@@ -53,7 +56,7 @@ class Call(Generic[T]):
 
     def __init__(self, function: Callable[..., T], *arguments: Any, work: float = 0) -> None:
         self.function, self.arguments, self.work = function, arguments, work
-        name = getattr(function, "__name__", "call").strip("_<>")
+        name = f"{verb_name.get()}-{_step_name(function)}".replace("_", "-")
         self.key = (f"{name}-{_token}{os.getpid():x}", next(_numbers))
 
     @property
@@ -67,6 +70,14 @@ class Call(Generic[T]):
     def key_in(self, run: Run | None, wave: int = 0) -> tuple[str | int, ...]:
         """A cluster may still know a key from an earlier graph, perhaps fused into another."""
         return self.key if run is None else (*self.key, run.id, wave)
+
+
+def _step_name(function: Callable) -> str:
+    """For dask's dashboard."""
+    while isinstance(function, partial):
+        function = function.func
+    name = getattr(function, "__name__", type(function).__name__).strip("_<>").lower()
+    return {"same": "value", "attrgetter": "pick", "itemgetter": "pick"}.get(name, name)
 
 
 def same(value: T) -> T:

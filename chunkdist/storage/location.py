@@ -10,6 +10,7 @@ import os
 import re
 import shutil
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -17,14 +18,17 @@ from typing import Any, BinaryIO
 
 import fsspec
 from fsspec import AbstractFileSystem
+from fsspec.implementations.cached import CachingFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
 from chunkdist.extras import require_for_url
 from chunkdist.runtime.cluster import active_client
+from chunkdist.runtime.progress import check_stop
 
 PathLike = str | os.PathLike[str]
 StorageOptions = dict[str, Any] | None
 ABSENT = (FileNotFoundError, NotADirectoryError)
+COPY_PAUSES = [0.02 * 2**n for n in range(7)] + [2] * 900  # Seconds: half an hour in all.
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 _connections = threading.local()
 
@@ -41,6 +45,8 @@ class Location:
         url = os.fspath(url)
         require_for_url(url)
         fs, path = fsspec.url_to_fs(url, **(storage_options or {}) if "://" in url else {})
+        while isinstance(fs, CachingFileSystem):  # It would go on serving what we have replaced.
+            fs = fs.fs
         if isinstance(fs, LocalFileSystem):
             return cls(fs, os.path.realpath(path))
         path = path.rstrip("/")
@@ -191,10 +197,21 @@ class Location:
             os.replace(self.path, target.path)
         elif type(fs := self.fs).mv is AbstractFileSystem.mv:
             fs.cp_file(self.path, target.path)
+            target._wait_for_size(fs.size(self.path))
             fs.rm_file(self.path)
         else:
             target.remove()
             fs.mv(self.path, target.path)
+
+    def _wait_for_size(self, size: int) -> None:
+        """On Azure a copy goes on after its request has returned, and fails without its source."""
+        for pause in COPY_PAUSES:
+            with suppress(*ABSENT):
+                if self.fs.size(self.path) == size:
+                    return
+            check_stop()
+            time.sleep(pause)
+        raise OSError(f"The store did not finish copying to {self}. Call again to resume the job.")
 
     def sync_folder(self) -> None:
         """Make the names in this folder survive a power cut, where the system allows it."""
@@ -239,7 +256,8 @@ class Location:
     def require_shared(self, option: str) -> None:
         """Refuse a file that some worker of the active cluster cannot see."""
         client = active_client()
-        for worker, sees in (client.run(self.exists) if client else {}).items():
+        # A worker may leave before it answers. If one cannot look at all, its tasks will say why.
+        for worker, sees in (client.run(self.exists, on_error="ignore") if client else {}).items():
             if not sees:
                 raise ValueError(
                     f"Worker {worker} cannot see {self.parent}. Give {option} a folder on a file "

@@ -252,8 +252,9 @@ class Store:
         self._require_space(size)
         self._start_writing(entries, plan)
         assert self.manifest is not None
-        if not self.manifest.plan:
-            self.manifest = replace(self.manifest, plan=plan)
+        if not self.manifest.plan or not {*entries} <= {*self.manifest.entries}:
+            entries = sorted({*entries, *self.manifest.entries})
+            self.manifest = replace(self.manifest, plan=self.plan or plan, entries=entries)
             self._write_manifest()
         return self.plan
 

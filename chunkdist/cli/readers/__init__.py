@@ -1,9 +1,12 @@
 """A path or URL in; a lazy table or array out. Nothing here knows about distances."""
 
-from contextlib import ExitStack
+import shutil
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from importlib import import_module
 from typing import Any
+
+from fsspec import AbstractFileSystem
 
 from chunkdist.cli.readers.options import ReadOptions
 from chunkdist.cli.readers.paths import Located, locate
@@ -50,7 +53,34 @@ def _open(url: str, found: Located, options: ReadOptions, cleanup: ExitStack) ->
     if kind == "csv":
         return reader(fs, paths, options, cleanup)
     try:
+        if kind not in ("zarr", "mtx") and not _can_seek(fs, paths[0]):
+            fs, paths = _downloaded(fs, paths, options, cleanup)
         return reader(fs, paths, options)
     except (ValueError, OSError, KeyError) as error:
         # The libraries' messages seldom say which file they mean.
         raise ValueError(f"Cannot read {url} as {kind}: {error}") from error
+
+
+def _can_seek(fs: AbstractFileSystem, path: str) -> bool:
+    """A web server need not give a file's length, nor a range of its bytes."""
+    if "http" not in fs.protocol:
+        return True
+    with suppress(ValueError), fs.open(path, cache_type="none") as file:
+        file.seek(1)
+        return len(file.read(1)) == 1
+    return False
+
+
+def _downloaded(
+    fs: AbstractFileSystem, paths: list[str], options: ReadOptions, cleanup: ExitStack
+) -> tuple[AbstractFileSystem, list[str]]:
+    from chunkdist.storage.scratch import Scratch, temporary_folder
+
+    scratch = Scratch.inside(temporary_folder(options.scratch, options.storage_options))
+    cleanup.callback(scratch.remove)
+    scratch.create()
+    copies = [scratch.new_file() for _ in paths]
+    for path, copy in zip(paths, copies):
+        with fs.open(path, block_size=0) as download, copy.writing() as file:
+            shutil.copyfileobj(download, file, 2**20)
+    return scratch.folder.filesystem, [copy.path for copy in copies]

@@ -23,6 +23,11 @@ DEFAULT_FILLS = {
     "u8": 2**64 - 2,
 }
 CALENDARS = {"360": "360_day", "365": "365_day", "366": "366_day"}
+TIME_UNITS = re.compile(
+    r"\s*(((nano|micro|milli|m)?sec(ond)?|min(ute)?|hour|hr|day|week|month|(common_)?year)s?|[mnu]?s|[hd])"
+    r" since\s+[-+]?\d",
+    re.IGNORECASE,
+)
 MONTHS = re.compile(r"\s*(month|year)s? since (.+)", re.IGNORECASE)
 
 
@@ -56,7 +61,7 @@ def _is_packed(raw: xr.Variable) -> bool:
 def _with_every_digit(raw: xr.Variable, decoded: xr.Variable) -> xr.Variable:
     """xarray makes floats of integers that have a fill value. Long ones become text instead."""
     was_converted = raw.dtype.kind in "iu" and decoded.dtype.kind == "f" and not _is_packed(raw)
-    if not was_converted or " since " in str(raw.attrs.get("units")):
+    if not was_converted or TIME_UNITS.match(str(raw.attrs.get("units"))):
         return decoded
     is_gap, values = decoded.isnull().values, raw.values
     if not is_gap.any():
@@ -102,7 +107,7 @@ def _comparable(raw: xr.Variable, decoded: xr.Variable, limit: Any) -> tuple[xr.
 
 def _with_dates(name: str, variable: xr.Variable) -> xr.Variable:
     units = str(variable.attrs.get("units", ""))
-    if " since " not in units:
+    if not TIME_UNITS.match(units):  # Such as "mm since start of run".
         return variable
     calendar = str(variable.attrs.get("calendar", "standard")).lower()
     calendar = CALENDARS.get(calendar, calendar)

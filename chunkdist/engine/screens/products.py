@@ -185,8 +185,15 @@ class Level:
 
 @dataclass(frozen=True, eq=False)
 class ProductScreen(Tiling):
-    levels: tuple[Level, ...]
-    """From the fastest to the finest."""
+    all_levels: tuple[Level, ...]
+    """From the fastest to the finest, for processors that multiply bytes and for others."""
+
+    @property
+    def levels(self) -> list[Level]:
+        """Those for this processor, which need not be the one that made the screen."""
+        if byte_products() is None:
+            return [each for each in self.all_levels if each.dtype != INT8]
+        return [each for each in self.all_levels if each.dtype == INT8 or each.directions is None]
 
     @classmethod
     @quietly
@@ -203,8 +210,7 @@ class ProductScreen(Tiling):
         seeks_directions = limit < np.inf and is_large and not geometry.is_product
         rows = sample(directions.SAMPLE_ROWS if seeks_directions else 64)
         placement = Placement.of(kernel, geometry, rows)
-        types: list[np.dtype] = [INT8, FLOAT32, FLOAT64] if byte_products() else [FLOAT32, FLOAT64]
-        levels = [Level(placement, dtype) for dtype in types]
+        levels = [Level(placement, dtype) for dtype in (INT8, FLOAT32, FLOAT64)]
         if seeks_directions:
             batch = kernel.prepare(rows)
             threshold = float(placement.distances_of(np.array(limit)))
@@ -213,7 +219,7 @@ class ProductScreen(Tiling):
             if (
                 leading := directions.leading_directions(points, threshold, pairs_per_row)
             ) is not None:
-                levels.insert(0, Level(placement, types[0], leading))
+                levels[:0] = (Level(placement, dtype, leading) for dtype in (INT8, FLOAT32))
         return cls(tuple(levels))
 
     def make_ready(self, corpus: Prepared, k: int | None) -> None:
@@ -223,9 +229,10 @@ class ProductScreen(Tiling):
     def tiles(self, batches: BatchPair, cutoffs: Cutoffs | None) -> Iterator[Tile]:
         assert cutoffs is not None
         column, learnt = 0, batches.x.cache  # These queries begin where they last ended.
-        for number in range(learnt.get("level", 0), len(self.levels)):
-            learnt["level"], is_finest = number, number == len(self.levels) - 1
-            column = yield from _sweep(self.levels[number], batches, cutoffs, column, is_finest)
+        levels = self.levels
+        for number in range(learnt.get("level", 0), len(levels)):
+            learnt["level"], is_finest = number, number == len(levels) - 1
+            column = yield from _sweep(levels[number], batches, cutoffs, column, is_finest)
             if column >= len(batches.y):
                 return
 

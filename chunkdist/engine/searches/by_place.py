@@ -33,7 +33,7 @@ class Cell(NamedTuple):
 
 def _cell_of(records: Records) -> Cell:
     points, first = records[POINT], int(records[POSITION][0, 0])
-    return Cell(tree.box_of(points[:, :-1]), float(points[:, -1].max()), first)
+    return Cell(tree.box_of(_points(records)), float(points[:, -1].max()), first)
 
 
 @dataclass(frozen=True, eq=False)
