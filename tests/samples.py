@@ -27,7 +27,7 @@ def suited(x, name):
 
 def table(x):
     index = pd.Index([f"row {n:05}" for n in range(len(x))], name="id")
-    return pd.DataFrame(x, index, [f"f{n}" for n in range(x.shape[1])])
+    return pd.DataFrame(x, index, [f"f{n}" for n in range(x.shape[1])], copy=True)
 
 
 @st.composite

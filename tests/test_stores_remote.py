@@ -4,6 +4,7 @@ import os
 import shutil
 import threading
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import dask.dataframe as dd
@@ -45,8 +46,10 @@ def test_a_failed_listing_never_mixes_two_results(s3, s3_server, failing):
     out, listings = f"{bucket}/d.zarr", iter(range(1000))
     DF.dist.pairwise(out=out, storage_options=options, chunks=30)
     s3_server.refuses = lambda method, url: "list-type" in url and next(listings) == failing
-    with pytest.raises(PermissionError):
+    with suppress(PermissionError):  # s3fs gets over the loss of some listings.
         run_matrix(DF, out, storage_options=options, chunks=30, overwrite=True)
+        check_matrix(out, storage_options=options)
+    assert next(listings) > failing
     run_matrix(DF, out, storage_options=options, chunks=30, overwrite=True)
     check_matrix(out, storage_options=options)
 

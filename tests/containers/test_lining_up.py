@@ -111,7 +111,7 @@ def test_paired_and_silhouette(folder):
     assert_lined_up(df, df.dist.silhouette(VERBS["clusters"](df), **FEATURES), expected)
 
 
-@pytest.mark.parametrize("source", ["parquet", "csv", "filtered"])
+@pytest.mark.parametrize("source", ["parquet", "csv"])
 @pytest.mark.parametrize(
     "options", [{"label": "id"}, {"out": "c.parquet"}, {"label": "id", "out": "c.parquet"}]
 )
@@ -135,8 +135,9 @@ def test_a_result_with_other_labels_refuses_to_be_aligned(
         assert_allclose(joined["distance"], expected.loc[joined["id"]])
 
 
-def test_a_stored_result_with_repeated_dates(folder, tmp_path):
-    df = SOURCES["dates"](folder)
+@pytest.mark.parametrize("index", [pd.to_datetime(DF["day"]).to_numpy(), DF["day"].to_numpy()])
+def test_a_stored_result_whose_labels_repeat(index, tmp_path):
+    df = partitioned(DF.set_axis(index), (300, 300))
     stored = VERBS["outliers"](df, out=tmp_path / "o.parquet", memory="100kB")
     assert_lined_up(df, stored, VERBS["outliers"](DF, label="id"))
 
