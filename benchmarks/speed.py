@@ -15,8 +15,8 @@ from sklearn.metrics import pairwise_distances
 from sklearn.metrics.pairwise import haversine_distances
 
 import chunkdist
-from chunkdist.metrics.boolean import Boolean
-from chunkdist.metrics.registry import METRICS
+from chunkdist.kernels.boolean import Boolean
+from chunkdist.metrics import METRICS
 
 random = np.random.default_rng(1)
 

@@ -7,7 +7,7 @@ from chunkdist import accessor
 
 if TYPE_CHECKING:
     from chunkdist import plot, sklearn  # noqa: F401
-    from chunkdist.metrics import Metric
+    from chunkdist.kernels.definition import Metric
     from chunkdist.verbs import (
         clusters,
         condensed,
@@ -50,7 +50,7 @@ def __getattr__(name: str) -> Any:
     if name in ("plot", "sklearn"):
         return import_module(f"chunkdist.{name}")
     if name in __all__:
-        home = "metrics" if name == "Metric" else "verbs"
+        home = "kernels.definition" if name == "Metric" else "verbs"
         return getattr(import_module(f"chunkdist.{home}"), name)
     raise AttributeError(f"module 'chunkdist' has no attribute {name!r}")
 

@@ -10,8 +10,8 @@ from chunkdist import verbs
 from chunkdist.containers.arrow import from_arrow
 from chunkdist.containers.types import Data
 from chunkdist.extras import require
+from chunkdist.kernels.angular import Cosine
 from chunkdist.metrics import MetricLike, lookup
-from chunkdist.metrics.angular import Cosine
 from chunkdist.rows.records import Records
 from chunkdist.verbs.neighbors import as_graph
 

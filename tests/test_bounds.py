@@ -13,7 +13,7 @@ from scipy.spatial.distance import cdist
 import chunkdist
 from chunkdist.engine import screens
 from chunkdist.engine.screens import directions, products
-from chunkdist.kernels.screen import byte_products
+from chunkdist.loops.screen import byte_products
 
 few = settings(max_examples=max(1, settings().max_examples // 4))
 seeds = st.integers(0, 2**32 - 1)

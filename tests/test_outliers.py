@@ -15,7 +15,7 @@ from scipy.spatial.distance import cdist
 from sklearn.covariance import MinCovDet
 
 import chunkdist
-from chunkdist.prepare import robust
+from chunkdist.space import robust
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*left out")
 

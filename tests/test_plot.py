@@ -69,7 +69,7 @@ def test_heatmap_shows_values_and_literal_labels(frame):
 
 @pytest.mark.parametrize("chunks", [None, (7, 5), (1, 40), ((0, 30, 0, 23), (40,))])
 def test_pixels_are_means_of_finite_values(chunks, monkeypatch):
-    monkeypatch.setattr(plot.matrix, "PIECE", 130)
+    monkeypatch.setattr(plot.heatmaps, "PIECE", 130)
     values = np.random.default_rng(0).random((53, 40))
     values[:7, :5], values[20], values[33, 8] = np.nan, np.nan, np.inf
     ax = plot.heatmap(da.from_array(values, chunks) if chunks else values, pixels=9)

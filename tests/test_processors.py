@@ -24,7 +24,7 @@ SCRIPT = """
 import os, pickle, re, sys
 from unittest.mock import patch
 import chunkdist
-from chunkdist.kernels.vector import Code, processor
+from chunkdist.loops.vector import Code, processor
 from chunkdist.engine.screens import products
 
 # Only for our own loops: Numba would take half a minute to compile everything else anew.

@@ -22,7 +22,7 @@ from samples import normal
 from scipy.spatial.distance import cdist
 
 import chunkdist
-from chunkdist.kernels import vector
+from chunkdist.loops import vector
 from chunkdist.runtime import progress
 
 BUDGET = 40_000_000

@@ -19,7 +19,7 @@ from searches import assert_nearest, assert_within, chosen
 import chunkdist
 from chunkdist.engine import screens
 from chunkdist.engine.searches.by_place import ByPlace
-from chunkdist.metrics.kernel import Kernel
+from chunkdist.kernels.kernel import Kernel
 
 
 @pytest.fixture

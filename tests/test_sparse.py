@@ -19,7 +19,7 @@ from sklearn.neighbors import KNeighborsTransformer
 
 import chunkdist
 from chunkdist.engine.tile import ListedTile
-from chunkdist.metrics.sparse_forms import FORMS
+from chunkdist.kernels.sparse_forms import FORMS
 from chunkdist.sklearn import NeighborsTransformer
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*left out")

@@ -16,7 +16,7 @@ from samples import cuts, normal, partitioned, table
 from stored import DF, blocks
 
 import chunkdist
-from chunkdist.prepare import fingerprint
+from chunkdist.space import fingerprint
 
 SETTINGS = types.ModuleType("settings")
 

@@ -103,7 +103,7 @@ def metrics() -> None:
 def warm() -> None:
     """Compile all loops into the cache on disk, as when building a container image."""
     from chunkdist.cli import warming
-    from chunkdist.kernels.disk_cache import folders
+    from chunkdist.loops.disk_cache import folders
 
     warming.warm()
     filled = [str(folder) for folder in folders() if folder.is_dir() and any(folder.iterdir())]

@@ -11,8 +11,8 @@ import click
 from chunkdist.cli import cluster, console
 
 if TYPE_CHECKING:
-    from chunkdist.prepare.first_pass import Counts
-    from chunkdist.prepare.request import Request
+    from chunkdist.space.first_pass import Counts
+    from chunkdist.space.request import Request
 
 # Options that the readers use and the verbs take too.
 SHARED = {
@@ -28,9 +28,9 @@ def run(verb: str, given: dict[str, Any]) -> None:
     with console.supervised(given), ExitStack() as cleanup:
         from chunkdist.cli import readers
         from chunkdist.metrics import lookup
-        from chunkdist.prepare import first_pass
-        from chunkdist.prepare.request import KEY_ROLES
         from chunkdist.runtime.budget import with_defaults
+        from chunkdist.space import first_pass
+        from chunkdist.space.request import KEY_ROLES
 
         given = with_defaults(given)
         given["progress"] = "slow" if given["progress"] is None else given["progress"]
@@ -90,7 +90,7 @@ def _with_windows(given: dict[str, Any]) -> list[str]:
 
 
 def _request(verb: str, arguments: dict[str, Any]) -> "Request":
-    from chunkdist.prepare.request import Request
+    from chunkdist.space.request import Request
     from chunkdist.verbs import matrix, neighbors, outlier_scores, summaries
 
     if verb == "outliers":

@@ -16,8 +16,8 @@ from chunkdist.containers.integers import distinct_floats
 from chunkdist.containers.keys import Key
 from chunkdist.containers.selection import Selection, key_names
 from chunkdist.containers.table import Axis, Table, float_type
-from chunkdist.kernels.numerics import FLOAT64
-from chunkdist.kernels.sparse_rows import SparseRows, is_sparse
+from chunkdist.loops.numerics import FLOAT64
+from chunkdist.loops.sparse_rows import SparseRows, is_sparse
 from chunkdist.rows.partitions import Sliceable
 from chunkdist.rows.source import Source
 

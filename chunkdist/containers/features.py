@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from pandas.api.types import infer_dtype
 
 from chunkdist.containers.integers import distinct_floats, distinct_floats_of_objects
-from chunkdist.kernels.numerics import FLOAT64
+from chunkdist.loops.numerics import FLOAT64
 
 Kind = Literal["number", "flag", "list", "date", "duration", "ordered", "category", "text"]
 NUMERIC = ("number", "flag", "list")

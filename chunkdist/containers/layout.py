@@ -10,7 +10,7 @@ import pandas as pd
 from chunkdist.containers.features import Column, encode
 from chunkdist.containers.keys import Key
 from chunkdist.containers.table import float_type
-from chunkdist.kernels.sparse_rows import SparseRows
+from chunkdist.loops.sparse_rows import SparseRows
 from chunkdist.rows.source import Contents
 
 

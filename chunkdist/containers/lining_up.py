@@ -17,7 +17,7 @@ from dask.delayed import Delayed
 from pandas.util import hash_array
 
 from chunkdist.containers.results import BlockTables
-from chunkdist.kernels.numerics import comparable
+from chunkdist.loops.numerics import comparable
 from chunkdist.rows.rows import Rows
 from chunkdist.rows.source import Contents
 from chunkdist.runtime.grid import spans

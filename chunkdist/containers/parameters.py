@@ -10,7 +10,7 @@ import pandas as pd
 from chunkdist.containers.arrow import from_arrow
 from chunkdist.containers.features import numbers
 from chunkdist.containers.table import Axis, matching
-from chunkdist.kernels.numerics import FLOAT64
+from chunkdist.loops.numerics import FLOAT64
 from chunkdist.rows.rows import as_float
 
 ROUNDING = 4 * float(np.finfo(np.float32).eps)

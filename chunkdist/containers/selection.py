@@ -12,8 +12,8 @@ from chunkdist.containers.keys import is_a_window
 from chunkdist.containers.matching import listing
 from chunkdist.containers.table import Table
 from chunkdist.containers.types import Names
-from chunkdist.metrics.haversine import place_names
-from chunkdist.metrics.kernel import ColumnKinds
+from chunkdist.kernels.haversine import place_names
+from chunkdist.kernels.kernel import ColumnKinds
 
 
 @dataclass(frozen=True)

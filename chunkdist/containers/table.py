@@ -24,8 +24,8 @@ from chunkdist.containers.types import (
     ScoresResult,
     StatisticResult,
 )
-from chunkdist.kernels.numerics import FLOAT32, FLOAT64
-from chunkdist.kernels.sparse_rows import Values, is_sparse
+from chunkdist.loops.numerics import FLOAT32, FLOAT64
+from chunkdist.loops.sparse_rows import Values, is_sparse
 from chunkdist.rows.rows import Rows
 from chunkdist.rows.source import Source
 

@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 
 from chunkdist.engine.evaluators import Evaluator
-from chunkdist.metrics.batch import Batch
-from chunkdist.metrics.sparse import SparseBatch
+from chunkdist.kernels.prepared import PreparedRows
+from chunkdist.kernels.sparse import PreparedSparse
 from chunkdist.rows.rows import POSITION, Rows
 from chunkdist.runtime.grid import inside, overlap
 
 
 @dataclass(eq=False)
-class Prepared:
+class Batch:
     """Consecutive rows, as an `Evaluator` takes them."""
 
     rows: range
-    data: Batch | SparseBatch | Rows
+    data: PreparedRows | PreparedSparse | Rows
     keys: dict[str, np.ndarray] = field(default_factory=dict)
     cache: dict[Hashable, Any] = field(default_factory=dict)
     """What a tiling has made of them."""
@@ -29,11 +29,11 @@ class Prepared:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, span: slice) -> "Prepared":
+    def __getitem__(self, span: slice) -> "Batch":
         rows = self.rows[span]
         if rows == self.rows:
             return self
-        return Prepared(rows, self.data[span], {role: own[span] for role, own in self.keys.items()})
+        return Batch(rows, self.data[span], {role: own[span] for role, own in self.keys.items()})
 
     @cached_property
     def positions(self) -> np.ndarray:
@@ -45,13 +45,13 @@ class Prepared:
         return self.keys[POSITION][:, 0] if POSITION in self.keys else self.positions
 
     @property
-    def batch(self) -> Batch:
+    def prepared(self) -> PreparedRows:
         """For a screen, which is never used on rows so long that they stay unread."""
-        assert isinstance(self.data, Batch)
+        assert isinstance(self.data, PreparedRows)
         return self.data
 
 
-class Batches:
+class BatchReader:
     """Rows cut into batches, the latest `keep` of which stay prepared. Threads may share it.
 
     Without an evaluator, they stay unread.
@@ -63,7 +63,7 @@ class Batches:
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Batches, (self.rows, self.evaluator, self.size, self.keep)
+        return BatchReader, (self.rows, self.evaluator, self.size, self.keep)
 
     def covering(self, wanted: range) -> list[range]:
         """`wanted`, cut where the batches end."""
@@ -75,7 +75,7 @@ class Batches:
         start = row - (row - own.start) % self.size
         return range(start, min(start + self.size, own.stop))
 
-    def get(self, wanted: range) -> Prepared:
+    def get(self, wanted: range) -> Batch:
         """One of the ranges that `covering` gives."""
         batch = self._batch_of(wanted.start)
         with self._lock:
@@ -91,11 +91,11 @@ class Batches:
             if slot.prepared is None:
                 rows = self.rows[inside(batch, self.rows.positions)]
                 data = self.evaluator.prepare(rows) if self.evaluator else rows
-                slot.prepared = Prepared(batch, data, rows.read_keys())
+                slot.prepared = Batch(batch, data, rows.read_keys())
         return slot.prepared[inside(wanted, batch)]
 
 
 class _Slot:
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.prepared: Prepared | None = None
+        self.prepared: Batch | None = None

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from chunkdist.engine.reducers import SearchReducer, Wanted
-from chunkdist.engine.tile import NO_HEAPS, BatchPair, DenseTile, Tile
+from chunkdist.engine.tile import NO_HEAPS, DenseTile, Meeting, Tile
 from chunkdist.engine.tilings import Cutoffs
-from chunkdist.kernels.select import Heaps, sort_heaps
-from chunkdist.kernels.shortlists import Shortlists, append_tile
+from chunkdist.loops.select import Heaps, sort_heaps
+from chunkdist.loops.shortlists import Shortlists, append_tile
 from chunkdist.rows.records import Records
 from chunkdist.runtime.grid import inside
 
@@ -20,7 +20,7 @@ class Best:
     rows: range
     heaps: Heaps
 
-    def heaps_of(self, batches: BatchPair) -> tuple[Heaps, Heaps]:
+    def heaps_of(self, batches: Meeting) -> tuple[Heaps, Heaps]:
         def of(rows: range) -> Heaps:
             return Heaps(*(each[inside(rows, self.rows)] for each in self.heaps))
 
@@ -49,7 +49,7 @@ class NearestK(SearchReducer[Best]):
         shape = len(rows), min(self.k, len(columns))
         return Best(rows, Heaps(np.full(shape, self.limit), np.full(shape, NOBODY)))
 
-    def cutoffs(self, state: Best, batches: BatchPair) -> Cutoffs:
+    def cutoffs(self, state: Best, batches: Meeting) -> Cutoffs:
         x, y = state.heaps_of(batches)
         return Cutoffs(x.scores, y.scores, self.k)
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from chunkdist.kernels.numerics import quietly
-from chunkdist.metrics.batch import Batch, Pairs, Sums
-from chunkdist.metrics.kernel import Kernel
+from chunkdist.kernels.kernel import Kernel
+from chunkdist.kernels.prepared import Pairs, PreparedRows, Sums
+from chunkdist.loops.numerics import quietly
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.grid import spans
 from chunkdist.runtime.progress import advance
@@ -27,7 +27,7 @@ class Evaluator:
         return (InPanels if sizes.in_panels else Evaluator)(kernel, sizes, is_absolute)
 
     @quietly
-    def prepare(self, rows: Rows) -> Batch | Rows:
+    def prepare(self, rows: Rows) -> PreparedRows | Rows:
         return self.kernel.prepare(rows.read_for(self.sizes))
 
     @quietly

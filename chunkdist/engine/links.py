@@ -7,10 +7,10 @@ import pandas as pd
 
 from chunkdist.engine.closest import NOBODY
 from chunkdist.engine.reducers import SearchReducer, Wanted
-from chunkdist.engine.tile import BatchPair, Tile
+from chunkdist.engine.tile import Meeting, Tile
 from chunkdist.engine.tilings import Cutoffs
-from chunkdist.kernels.components import are_apart, join, keep_nearest, roots
-from chunkdist.metrics.batch import Pairs
+from chunkdist.kernels.prepared import Pairs
+from chunkdist.loops.components import are_apart, join, keep_nearest, roots
 from chunkdist.rows.records import Records
 
 CORE = "core"
@@ -55,7 +55,7 @@ class Linked:
     column_shift: int
     links: list[Records]
 
-    def nodes(self, batches: BatchPair, i: np.ndarray, j: np.ndarray) -> Pairs:
+    def nodes(self, batches: Meeting, i: np.ndarray, j: np.ndarray) -> Pairs:
         return batches.x.positions[i] + self.row_shift, batches.y.positions[j] + self.column_shift
 
 
@@ -75,7 +75,7 @@ class Links(SearchReducer[Linked]):
         forest = Forest(len(rows) + len(columns))
         return Linked(forest, -rows.start, len(rows) - columns.start, [Records.edges()])
 
-    def cutoffs(self, state: Linked, batches: BatchPair) -> Cutoffs | None:
+    def cutoffs(self, state: Linked, batches: Meeting) -> Cutoffs | None:
         def are_of_use(i: np.ndarray, j: np.ndarray) -> np.ndarray:
             return are_apart(state.forest.parents, *state.nodes(batches, i, j))
 

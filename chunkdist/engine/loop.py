@@ -7,14 +7,14 @@ from typing import Generic, Self
 
 import numpy as np
 
-from chunkdist.engine.batches import Batches, Prepared
+from chunkdist.engine.batches import Batch, BatchReader
 from chunkdist.engine.evaluators import Evaluator, merge_sums
 from chunkdist.engine.reducers import Collected, Reducer, State
 from chunkdist.engine.schedules import Round, RowByRow, Schedule
-from chunkdist.engine.tile import BatchPair, DenseTile, ListedTile, Tile
+from chunkdist.engine.tile import DenseTile, ListedTile, Meeting, Tile
 from chunkdist.engine.tilings import Tiling
-from chunkdist.kernels.numerics import quietly
-from chunkdist.metrics.batch import Sums
+from chunkdist.kernels.prepared import Sums
+from chunkdist.loops.numerics import quietly
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.runner import Runner
 from chunkdist.runtime.tasks import Call, tree
@@ -33,7 +33,7 @@ class TileLoop(Generic[State, Collected]):
     """Rows that are prepared at once."""
 
     def tiles(
-        self, state: State, x: Batches, rows: range, y: Batches, columns: range
+        self, state: State, x: BatchReader, rows: range, y: BatchReader, columns: range
     ) -> Iterator[Tile]:
         """Those that cover the scheduled pairs of these rows of x and columns of y."""
         for across in y.covering(columns):
@@ -56,24 +56,26 @@ class TileLoop(Generic[State, Collected]):
                 return True
         return False
 
-    def _meeting(self, x: Prepared, y: Prepared) -> BatchPair:
+    def _meeting(self, x: Batch, y: Batch) -> Meeting:
         allowed = self.schedule.allowed(x, y)
-        return BatchPair(x, y, allowed, self.schedule.is_mirrored, self.evaluator)
+        return Meeting(x, y, allowed, self.schedule.is_mirrored, self.evaluator)
 
     def mirrored(self) -> Self:
         return replace(self, schedule=replace(self.schedule, first_column=1, is_mirrored=True))
 
-    def x_batches(self, rows: Rows) -> Batches:
-        return Batches(rows, self.evaluator, self.x_batch)
+    def x_batches(self, rows: Rows) -> BatchReader:
+        return BatchReader(rows, self.evaluator, self.x_batch)
 
-    def y_batches(self, rows: Rows, keep: int = 1) -> Batches:
-        return Batches(
+    def y_batches(self, rows: Rows, keep: int = 1) -> BatchReader:
+        return BatchReader(
             rows, None if self.tiling.prepares_corpus else self.evaluator, self.y_batch, keep
         )
 
     # One block, as a task
 
-    def begin(self, x: Rows, y: Rows, prepared_y: Batches | None) -> tuple[State, Iterator[Tile]]:
+    def begin(
+        self, x: Rows, y: Rows, prepared_y: BatchReader | None
+    ) -> tuple[State, Iterator[Tile]]:
         """The state and the tiles for x against y. `prepared_y` holds y, if tasks share it."""
         state = self.reducer.start(x.positions, y.positions)
         is_diagonal = self.schedule.is_mirrored and x.positions == y.positions
@@ -82,7 +84,7 @@ class TileLoop(Generic[State, Collected]):
         own = theirs if holds_x and theirs.evaluator else self.x_batches(x)
         return state, self.tiles(state, own, x.positions, theirs, y.positions)
 
-    def run(self, x: Rows, y: Rows, prepared_y: Batches | None = None) -> Collected:
+    def run(self, x: Rows, y: Rows, prepared_y: BatchReader | None = None) -> Collected:
         """The result for x against y."""
         state, tiles = self.begin(x, y, prepared_y)
         self.feed(state, tiles)
@@ -117,7 +119,7 @@ class TileLoop(Generic[State, Collected]):
         return self.evaluator.sums(x, x if is_diagonal else y, at, work)
 
     def _run_on_sums(self, sums: Sums, x: Rows, y: Rows) -> Collected:
-        batches = self._meeting(Prepared(x.positions, x), Prepared(y.positions, y))
+        batches = self._meeting(Batch(x.positions, x), Batch(y.positions, y))
         state = self.reducer.start(x.positions, y.positions)
         if isinstance(self.schedule, RowByRow):
             self.reducer.update(state, ListedTile(batches, sums, *[np.arange(len(x))] * 2))
@@ -131,7 +133,7 @@ class TileLoop(Generic[State, Collected]):
     # All blocks, on threads that share one state
 
     def run_in_place(
-        self, x: Batches, y: Batches, rounds: Iterable[Round], runner: Runner, title: str
+        self, x: BatchReader, y: BatchReader, rounds: Iterable[Round], runner: Runner, title: str
     ) -> Collected:
         state = self.reducer.start(x.rows.positions, y.rows.positions)
 

@@ -11,7 +11,7 @@ from chunkdist.engine.reducers import Filling, KeepMatrix
 from chunkdist.engine.schedules import Matrix
 from chunkdist.engine.sinks import MatrixKey, Result, Sink, SquareArray, fill
 from chunkdist.engine.tilings import DenseTiling
-from chunkdist.metrics.kernel import Kernel
+from chunkdist.kernels.kernel import Kernel
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.collections import lazy_array, lazy_outer_product
 from chunkdist.runtime.grid import Block, Grid

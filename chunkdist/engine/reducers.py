@@ -6,7 +6,7 @@ from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from chunkdist.engine.tile import BatchPair, DenseTile, ListedTile, Tile
+from chunkdist.engine.tile import DenseTile, ListedTile, Meeting, Tile
 from chunkdist.engine.tilings import Cutoffs
 from chunkdist.rows.records import Records
 from chunkdist.rows.rows import Rows
@@ -41,7 +41,7 @@ class Reducer(ABC, Generic[State, Collected]):
     def collect(self, state: State) -> Collected:
         """The result for the tiles so far."""
 
-    def cutoffs(self, state: State, batches: BatchPair) -> Cutoffs | None:
+    def cutoffs(self, state: State, batches: Meeting) -> Cutoffs | None:
         """How close a pair of these batches has to be to count; None if every pair does."""
         return None
 
@@ -72,7 +72,7 @@ class SearchReducer(Reducer[State, Records]):
         """A last step for each row, once it has met all of its partners."""
         return found
 
-    def cutoffs(self, state: State, batches: BatchPair) -> Cutoffs | None:
+    def cutoffs(self, state: State, batches: Meeting) -> Cutoffs | None:
         if self.wanted is None:
             return None
         x, y = len(batches.x), len(batches.y) * batches.is_mirrored

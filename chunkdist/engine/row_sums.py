@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from chunkdist.engine.batches import Prepared
+from chunkdist.engine.batches import Batch
 from chunkdist.engine.reducers import Filling, SearchReducer, Wanted
 from chunkdist.engine.tile import DenseTile, Tile
-from chunkdist.kernels.labelled_sums import add_pairs, add_tile, blank_unallowed
-from chunkdist.kernels.numerics import quietly
+from chunkdist.loops.labelled_sums import add_pairs, add_tile, blank_unallowed
+from chunkdist.loops.numerics import quietly
 from chunkdist.rows.records import Records
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.grid import inside
@@ -50,7 +50,7 @@ class CountWithin(SearchReducer[Filling]):
             self._add(state, tile.batches.y, j, tile.batches.x, i)
 
     def _add(
-        self, state: Filling, rows: Prepared, at: np.ndarray, others: Prepared, partners: np.ndarray
+        self, state: Filling, rows: Batch, at: np.ndarray, others: Batch, partners: np.ndarray
     ) -> None:
         weights = others.keys["weights"].real[partners, 0] if self.is_weighted else 1
         np.add.at(state.values[inside(rows.rows, state.rows)], at, weights)

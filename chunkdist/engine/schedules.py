@@ -11,8 +11,8 @@ from typing import ClassVar
 import numpy as np
 
 from chunkdist.containers.keys import Window
-from chunkdist.engine.batches import Prepared
-from chunkdist.kernels.select import Allowed
+from chunkdist.engine.batches import Batch
+from chunkdist.loops.select import Allowed
 from chunkdist.rows.rows import POSITION, WORD, Rows
 from chunkdist.runtime.grid import Block, Grid, overlap
 from chunkdist.runtime.sizes import FEW_BLOCKS, Sizes
@@ -51,7 +51,7 @@ class Schedule(ABC):
         first = np.zeros_like(rows) if self.first_column is None else rows + self.first_column
         return first, np.full_like(rows, columns.stop)
 
-    def allowed(self, x: Prepared, y: Prepared) -> Allowed:
+    def allowed(self, x: Batch, y: Batch) -> Allowed:
         """Rows with ``by=`` keys have to be in order of those."""
         ends = self.columns_of(x.positions, y.rows)
         first, stop = (np.minimum(np.maximum(end - y.rows.start, 0), len(y)) for end in ends)
@@ -68,7 +68,7 @@ class Schedule(ABC):
             first, stop, ids[0], ids[1], self._keys(x), self._keys(y), *self._window_arrays
         )
 
-    def _keys(self, rows: Prepared) -> np.ndarray:
+    def _keys(self, rows: Batch) -> np.ndarray:
         """The words that have windows."""
         words = [rows.keys[role][:, -len(own) :] for role, own in self.windows.items()]
         return np.hstack(words) if words else NO_KEYS

@@ -11,20 +11,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chunkdist.engine.batches import Prepared
+from chunkdist.engine.batches import Batch
 from chunkdist.engine.evaluators import Evaluator
-from chunkdist.kernels.buffers import borrow
-from chunkdist.kernels.select import Allowed, Heaps, at_most, offer_pairs, offer_tile
-from chunkdist.metrics.batch import Pairs, Sums
+from chunkdist.kernels.prepared import Pairs, Sums
+from chunkdist.loops.buffers import borrow
+from chunkdist.loops.select import Allowed, Heaps, at_most, offer_pairs, offer_tile
 
 NO_HEAPS = Heaps(np.empty((0, 1)), np.empty((0, 1), np.int64))
 
 
-class BatchPair(NamedTuple):
+class Meeting(NamedTuple):
     """Two batches that meet."""
 
-    x: Prepared
-    y: Prepared
+    x: Batch
+    y: Batch
     allowed: Allowed
     is_mirrored: bool
     """Whether each pair also stands for its mirror image, which is not computed."""
@@ -41,7 +41,7 @@ class ScoredPairs(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Tile(ABC):
-    batches: BatchPair
+    batches: Meeting
 
     @abstractmethod
     def pairs_within(self, limit: float) -> ScoredPairs:
@@ -93,7 +93,7 @@ class ListedTile(Tile):
     j: np.ndarray
 
     @classmethod
-    def of(cls, batches: BatchPair, at: Pairs, work: float = 0) -> "ListedTile":
+    def of(cls, batches: Meeting, at: Pairs, work: float = 0) -> "ListedTile":
         i, j = (np.ascontiguousarray(each, np.int64) for each in at)
         return cls(
             batches, batches.evaluator.sums(batches.x.data, batches.y.data, (i, j), work), i, j

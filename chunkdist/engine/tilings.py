@@ -11,9 +11,9 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from chunkdist.engine.batches import Prepared
-from chunkdist.engine.tile import BatchPair, DenseTile, ListedTile, Tile
-from chunkdist.kernels.select import list_allowed
+from chunkdist.engine.batches import Batch
+from chunkdist.engine.tile import DenseTile, ListedTile, Meeting, Tile
+from chunkdist.loops.select import list_allowed
 from chunkdist.runtime.grid import spans
 
 ASKED_PAIRS = 2**14
@@ -33,7 +33,7 @@ class Cutoffs(NamedTuple):
     """If given, it says which pairs (i, j) could still change anything, whatever they score."""
 
 
-def listed(batches: BatchPair, cutoffs: Cutoffs, i: np.ndarray, j: np.ndarray) -> Iterator[Tile]:
+def listed(batches: Meeting, cutoffs: Cutoffs, i: np.ndarray, j: np.ndarray) -> Iterator[Tile]:
     """The pairs that passed a screen, as far as the reducer has use for them."""
     if cutoffs.are_of_use is None:
         yield ListedTile.of(batches, (i, j))
@@ -52,9 +52,9 @@ class Tiling(ABC):
     """Whether it takes the corpus unread, and prepares only the rows that it lists."""
 
     @abstractmethod
-    def tiles(self, batches: BatchPair, cutoffs: Cutoffs | None) -> Iterator[Tile]: ...
+    def tiles(self, batches: Meeting, cutoffs: Cutoffs | None) -> Iterator[Tile]: ...
 
-    def make_ready(self, corpus: Prepared, k: int | None) -> None:  # noqa: B027
+    def make_ready(self, corpus: Batch, k: int | None) -> None:  # noqa: B027
         """Do now what `tiles` would do on first meeting a batch as y."""
 
 
@@ -62,7 +62,7 @@ class Tiling(ABC):
 class DenseTiling(Tiling):
     size: int
 
-    def tiles(self, batches: BatchPair, cutoffs: Cutoffs | None) -> Iterator[Tile]:
+    def tiles(self, batches: Meeting, cutoffs: Cutoffs | None) -> Iterator[Tile]:
         x, y, allowed = batches.x, batches.y, batches.allowed
         # Where one side is short, longer tiles keep Python's share of the time small.
         is_square = batches.is_mirrored or batches.evaluator.sizes.in_panels
@@ -81,7 +81,7 @@ class DenseTiling(Tiling):
                     yield DenseTile(batches, write, rows, columns)
 
 
-def _columns(y: Prepared, width: int) -> list[tuple[slice, Prepared]]:
+def _columns(y: Batch, width: int) -> list[tuple[slice, Batch]]:
     """Kept, since each gets packed on first use."""
     if len(y) <= width:
         return [(slice(0, len(y)), y)]
@@ -93,7 +93,7 @@ def _columns(y: Prepared, width: int) -> list[tuple[slice, Prepared]]:
 class ListedTiling(Tiling):
     """For few pairs, each of which is computed directly."""
 
-    def tiles(self, batches: BatchPair, cutoffs: Cutoffs | None) -> Iterator[Tile]:
+    def tiles(self, batches: Meeting, cutoffs: Cutoffs | None) -> Iterator[Tile]:
         allowed, most = batches.allowed, batches.evaluator.sizes.listed_pairs
         if side := batches.evaluator.kernel.largest_tile:
             most = min(most, side**2)

@@ -1,1 +1,1 @@
-"""The hot loops. Nothing here knows of metrics, labels or dask."""
+"""How each family of metrics is computed on blocks of rows, in NumPy. Nothing here knows of dask."""

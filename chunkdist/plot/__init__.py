@@ -1,6 +1,6 @@
 """Pictures of results, on matplotlib. A large result is reduced to what the picture can show."""
 
-from chunkdist.plot.matrix import heatmap
+from chunkdist.plot.heatmaps import heatmap
 from chunkdist.plot.scores import outliers
 
 __all__ = ["heatmap", "outliers"]

@@ -12,7 +12,7 @@ import xarray as xr
 
 from chunkdist.extras import require
 from chunkdist.plot.common import FARTHEST, LITERAL, PIECE, axes, names_at, text_of
-from chunkdist.prepare.request import whole_number
+from chunkdist.space.request import whole_number
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

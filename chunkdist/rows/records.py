@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from chunkdist.kernels.sorting import edge_order, ranks_in_runs
-from chunkdist.kernels.sparse_rows import SparseRows, Values, stacked
+from chunkdist.loops.sorting import edge_order, ranks_in_runs
+from chunkdist.loops.sparse_rows import SparseRows, Values, stacked
 from chunkdist.rows.labels import from_table, join_labels, to_table
 from chunkdist.rows.rows import Rows
 

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from chunkdist.kernels.sparse_rows import SparseRows, Values, stacked
+from chunkdist.loops.sparse_rows import SparseRows, Values, stacked
 from chunkdist.rows.labels import LabelType, join_labels
 from chunkdist.rows.partitions import Extent, InMemory, Partition, Sliceable, Streamed
 from chunkdist.runtime.grid import inside, ranges, spans

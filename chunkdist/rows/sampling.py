@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from chunkdist.kernels.numerics import incomplete_rows
-from chunkdist.kernels.sparse_rows import stacked
+from chunkdist.loops.numerics import incomplete_rows
+from chunkdist.loops.sparse_rows import stacked
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.runner import Runner
 from chunkdist.runtime.sizes import Sizes

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from chunkdist.kernels.sorting import in_order_of
+from chunkdist.loops.sorting import in_order_of
 from chunkdist.rows.records import Records
 from chunkdist.runtime.runner import Runner
 from chunkdist.runtime.tasks import Call, shared

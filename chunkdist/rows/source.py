@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from dask.base import is_dask_collection
 
-from chunkdist.kernels.sparse_rows import Values, as_values
+from chunkdist.loops.sparse_rows import Values, as_values
 from chunkdist.rows.partitions import Streamed
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.collections import Partitions, partitions_of

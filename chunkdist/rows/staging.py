@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from xxhash import xxh3_64_intdigest
 
-from chunkdist.kernels.sparse_rows import SparseRows, Values
+from chunkdist.loops.sparse_rows import SparseRows, Values
 from chunkdist.rows.labels import LabelType, from_table, to_table
 from chunkdist.rows.partitions import Partition, Streamed
 from chunkdist.rows.rows import Rows, as_float

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from chunkdist.kernels.numerics import incomplete_rows, quietly, ratio
-from chunkdist.kernels.reduce import dot
+from chunkdist.loops.numerics import incomplete_rows, quietly, ratio
+from chunkdist.loops.reduce import dot
 from chunkdist.stats.moments import Moments
 from chunkdist.stats.whitening import Relations, Whitening
 

@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from chunkdist.kernels.reduce import dot
-from chunkdist.kernels.rows import column_deviations, column_extents
+from chunkdist.loops.reduce import dot
+from chunkdist.loops.rows import column_deviations, column_extents
 
 RUN_ROWS = 4096
 

@@ -6,7 +6,7 @@ rest, and would give the same for these.
 
 import numpy as np
 
-from chunkdist.kernels.jit import jit, jit_sums
+from chunkdist.loops.jit import jit, jit_sums
 from chunkdist.stats.whitening import add_columns, rounding_noise
 
 

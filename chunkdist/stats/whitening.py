@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from chunkdist.kernels.jit import jit, jit_sums
-from chunkdist.kernels.numerics import inverse, quietly
-from chunkdist.kernels.reduce import STEP_WORK, dot
+from chunkdist.loops.jit import jit, jit_sums
+from chunkdist.loops.numerics import inverse, quietly
+from chunkdist.loops.reduce import STEP_WORK, dot
 from chunkdist.runtime.grid import spans
 from chunkdist.runtime.progress import check_stop
 from chunkdist.stats.moments import Moments

@@ -6,19 +6,19 @@ import numpy as np
 
 from chunkdist.containers import unwrap_all
 from chunkdist.containers.types import Data
-from chunkdist.kernels.numerics import quietly
-from chunkdist.metrics import Metric
-from chunkdist.metrics.sparse import kernel_for
-from chunkdist.prepare.aligning import with_columns_in_order
-from chunkdist.prepare.checks import refuse_bad_values
-from chunkdist.prepare.inputs import Input
-from chunkdist.prepare.request import Request
-from chunkdist.prepare.settings import settings_for, statistics_needed
-from chunkdist.prepare.survey import SurveyRequest, survey_rows
+from chunkdist.kernels.definition import Metric
+from chunkdist.kernels.sparse import kernel_for
+from chunkdist.loops.numerics import quietly
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.budget import Budget
 from chunkdist.runtime.runner import Runner
 from chunkdist.runtime.sizes import Sizes
+from chunkdist.space.aligning import with_columns_in_order
+from chunkdist.space.checks import refuse_bad_values
+from chunkdist.space.inputs import Input
+from chunkdist.space.request import Request
+from chunkdist.space.settings import settings_for, statistics_needed
+from chunkdist.space.survey import SurveyRequest, survey_rows
 from chunkdist.verbs.matrix import PAIRWISE
 
 

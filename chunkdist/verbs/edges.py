@@ -8,10 +8,10 @@ from scipy import special
 
 from chunkdist.engine.closest import NearestK, NearestMany, WithinThreshold
 from chunkdist.engine.reducers import SearchReducer
-from chunkdist.prepare.job import Job
-from chunkdist.prepare.results import Result
-from chunkdist.prepare.tables import Columns, EdgeTable
 from chunkdist.runtime.budget import free_memory, require_memory
+from chunkdist.space.job import Job
+from chunkdist.space.results import Result
+from chunkdist.space.tables import Columns, EdgeTable
 from chunkdist.verbs.searching import label_bytes, limit_of, search
 
 

@@ -13,11 +13,16 @@ from numpy.typing import DTypeLike
 from chunkdist.containers.types import Data, Frame, Keys, Names, NeighborsResult, PerFeature
 from chunkdist.engine.closest import NearestK
 from chunkdist.engine.schedules import Search
-from chunkdist.metrics import FittedMetric, MetricLike
-from chunkdist.prepare.first_pass import run
-from chunkdist.prepare.inputs import Corpus, Input
-from chunkdist.prepare.job import Job
-from chunkdist.prepare.request import (
+from chunkdist.kernels.definition import FittedMetric
+from chunkdist.metrics import MetricLike
+from chunkdist.rows.records import VALUES, Records
+from chunkdist.rows.rows import Rows
+from chunkdist.runtime.budget import require_memory
+from chunkdist.runtime.tasks import Call
+from chunkdist.space.first_pass import run
+from chunkdist.space.inputs import Corpus, Input
+from chunkdist.space.job import Job
+from chunkdist.space.request import (
     PARAMETER_OWNERS,
     Between,
     NanPolicy,
@@ -28,10 +33,6 @@ from chunkdist.prepare.request import (
     Verb,
     whole_number,
 )
-from chunkdist.rows.records import VALUES, Records
-from chunkdist.rows.rows import Rows
-from chunkdist.runtime.budget import require_memory
-from chunkdist.runtime.tasks import Call
 from chunkdist.storage.location import PathLike, StorageOptions
 from chunkdist.verbs import neighbors
 from chunkdist.verbs.neighbors import (

@@ -22,11 +22,11 @@ from chunkdist.engine.matrix import MatrixTasks, matrix_in_memory
 from chunkdist.engine.schedules import Matrix
 from chunkdist.engine.sinks import CondensedArray, SquareArray
 from chunkdist.metrics import MetricLike
-from chunkdist.prepare.first_pass import run
-from chunkdist.prepare.job import Job
-from chunkdist.prepare.request import Between, Chunks, NanPolicy, Request, Shrinkage, Size, Verb
 from chunkdist.runtime.budget import require_memory
 from chunkdist.runtime.grid import Grid
+from chunkdist.space.first_pass import run
+from chunkdist.space.job import Job
+from chunkdist.space.request import Between, Chunks, NanPolicy, Request, Shrinkage, Size, Verb
 from chunkdist.storage.location import PathLike, StorageOptions
 from chunkdist.verbs.signatures import MatrixKeywords, documented
 

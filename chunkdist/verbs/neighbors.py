@@ -22,9 +22,10 @@ from chunkdist.containers.types import (
 )
 from chunkdist.engine.schedules import Search
 from chunkdist.metrics import MetricLike
-from chunkdist.prepare.first_pass import run
-from chunkdist.prepare.job import Job
-from chunkdist.prepare.request import (
+from chunkdist.rows.records import Records
+from chunkdist.space.first_pass import run
+from chunkdist.space.job import Job
+from chunkdist.space.request import (
     Between,
     Chunks,
     NanPolicy,
@@ -33,7 +34,6 @@ from chunkdist.prepare.request import (
     Size,
     Verb,
 )
-from chunkdist.rows.records import Records
 from chunkdist.storage.location import PathLike, StorageOptions
 from chunkdist.verbs.edges import edge_table, edges_of
 from chunkdist.verbs.signatures import EdgeKeywords, NearestKeywords, documented

@@ -18,18 +18,18 @@ from chunkdist.containers.types import (
     Xarray,
 )
 from chunkdist.engine.schedules import RowByRow
-from chunkdist.metrics import FittedMetric, Metric, Settings
-from chunkdist.metrics.definition import BuiltIn
-from chunkdist.metrics.minkowski import WhitenedElsewhere
-from chunkdist.prepare.first_pass import run
-from chunkdist.prepare.job import Job
-from chunkdist.prepare.request import Between, Chunks, NanPolicy, Request, Size, Verb
-from chunkdist.prepare.results import Result
-from chunkdist.prepare.tables import Columns
+from chunkdist.kernels.definition import BuiltIn, FittedMetric, Metric
+from chunkdist.kernels.kernel import Settings
+from chunkdist.kernels.minkowski import WhitenedElsewhere
 from chunkdist.rows.records import Records
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.progress import advance
 from chunkdist.runtime.sizes import Sizes
+from chunkdist.space.first_pass import run
+from chunkdist.space.job import Job
+from chunkdist.space.request import Between, Chunks, NanPolicy, Request, Size, Verb
+from chunkdist.space.results import Result
+from chunkdist.space.tables import Columns
 from chunkdist.stats.scores import Scorer, Scores, unscored
 from chunkdist.storage.location import PathLike, StorageOptions
 from chunkdist.verbs.outliers_by_group import scores_by_group

@@ -8,12 +8,7 @@ import numpy as np
 
 from chunkdist.containers.table import Axis
 from chunkdist.engine.work import Part, Work
-from chunkdist.kernels.numerics import incomplete_rows
-from chunkdist.prepare.checks import warn
-from chunkdist.prepare.job import Job
-from chunkdist.prepare.keys import doubtful_groups
-from chunkdist.prepare.robust import robust_moments
-from chunkdist.prepare.survey import SurveyRequest, add_distinct, survey
+from chunkdist.loops.numerics import incomplete_rows
 from chunkdist.rows.groups import Grouped, group_starts, in_groups
 from chunkdist.rows.records import Records
 from chunkdist.rows.rows import POSITION, Rows
@@ -21,6 +16,11 @@ from chunkdist.runtime.progress import advance
 from chunkdist.runtime.runner import Runner
 from chunkdist.runtime.sizes import Sizes
 from chunkdist.runtime.tasks import shared
+from chunkdist.space.checks import warn
+from chunkdist.space.job import Job
+from chunkdist.space.keys import doubtful_groups
+from chunkdist.space.robust import robust_moments
+from chunkdist.space.survey import SurveyRequest, add_distinct, survey
 from chunkdist.stats.features import FeatureStatistics
 from chunkdist.stats.gaussian import p_values
 from chunkdist.stats.moments import Moments

@@ -24,14 +24,14 @@ from chunkdist.engine.schedules import RowByRow
 from chunkdist.engine.tilings import ListedTiling
 from chunkdist.engine.work import BlockByBlock
 from chunkdist.metrics import MetricLike
-from chunkdist.prepare.first_pass import run
-from chunkdist.prepare.job import Job
-from chunkdist.prepare.request import Between, Chunks, NanPolicy, Request, Shrinkage, Size, Verb
-from chunkdist.prepare.results import Result
 from chunkdist.rows.records import Records
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.grid import Block
 from chunkdist.runtime.tasks import Call, shared
+from chunkdist.space.first_pass import run
+from chunkdist.space.job import Job
+from chunkdist.space.request import Between, Chunks, NanPolicy, Request, Shrinkage, Size, Verb
+from chunkdist.space.results import Result
 from chunkdist.storage.location import PathLike, StorageOptions
 from chunkdist.verbs.signatures import PairKeywords, documented
 

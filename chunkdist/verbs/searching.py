@@ -13,14 +13,14 @@ from chunkdist.engine.searches.all_pairs import AllPairs
 from chunkdist.engine.searches.base import Searcher
 from chunkdist.engine.searches.by_group import ByGroup
 from chunkdist.engine.searches.by_place import ByPlace
-from chunkdist.metrics.sparse import kernel_for
-from chunkdist.prepare.job import Job
-from chunkdist.prepare.keys import windows
-from chunkdist.prepare.results import Result
+from chunkdist.kernels.sparse import kernel_for
 from chunkdist.rows.partitions import InMemory
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.memo import Memo
 from chunkdist.runtime.sizes import SHORTLISTED_EDGES
+from chunkdist.space.job import Job
+from chunkdist.space.keys import windows
+from chunkdist.space.results import Result
 
 
 def limit_of(job: Job) -> float:

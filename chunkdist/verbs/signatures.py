@@ -10,7 +10,7 @@ from typing import TypedDict, TypeVar, cast
 from numpy.typing import DTypeLike
 
 from chunkdist.containers.types import Keys, Names, PerFeature
-from chunkdist.prepare.request import Between, NanPolicy, Shrinkage, Size
+from chunkdist.space.request import Between, NanPolicy, Shrinkage, Size
 from chunkdist.storage.location import PathLike, StorageOptions
 
 F = TypeVar("F", bound=Callable[..., object])

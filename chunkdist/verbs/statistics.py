@@ -15,14 +15,15 @@ from chunkdist.containers.types import (
 from chunkdist.engine.matrix import MatrixTasks
 from chunkdist.engine.schedules import Matrix, RowByRow
 from chunkdist.engine.sinks import SquareArray
-from chunkdist.metrics import FittedMetric, MetricLike, Settings
-from chunkdist.metrics.angular import CentredSpreads, covariance
-from chunkdist.metrics.definition import BuiltIn
-from chunkdist.prepare.first_pass import run
-from chunkdist.prepare.job import Job
-from chunkdist.prepare.request import Between, Chunks, NanPolicy, Request, Shrinkage, Size, Verb
+from chunkdist.kernels.angular import CentredSpreads, covariance
+from chunkdist.kernels.definition import BuiltIn, FittedMetric
+from chunkdist.kernels.kernel import Settings
+from chunkdist.metrics import MetricLike
 from chunkdist.runtime.grid import Grid
 from chunkdist.runtime.sizes import PANEL, Sizes
+from chunkdist.space.first_pass import run
+from chunkdist.space.job import Job
+from chunkdist.space.request import Between, Chunks, NanPolicy, Request, Shrinkage, Size, Verb
 from chunkdist.storage.location import PathLike, StorageOptions
 from chunkdist.verbs.signatures import documented
 

@@ -11,9 +11,10 @@ from chunkdist.engine.links import CORE, Forest, Links
 from chunkdist.engine.row_sums import LABEL, CountWithin, Silhouettes
 from chunkdist.engine.schedules import Search
 from chunkdist.metrics import MetricLike
-from chunkdist.prepare.first_pass import run
-from chunkdist.prepare.job import Job
-from chunkdist.prepare.request import (
+from chunkdist.rows.records import Records
+from chunkdist.space.first_pass import run
+from chunkdist.space.job import Job
+from chunkdist.space.request import (
     Between,
     Chunks,
     NanPolicy,
@@ -23,14 +24,13 @@ from chunkdist.prepare.request import (
     Verb,
     whole_number,
 )
-from chunkdist.prepare.row_facts import (
+from chunkdist.space.row_facts import (
     are_usable,
     in_order_of_label,
     require_symmetric,
     whole_key,
     with_key,
 )
-from chunkdist.rows.records import Records
 from chunkdist.storage.location import PathLike, StorageOptions
 from chunkdist.verbs.neighbors import require_threshold
 from chunkdist.verbs.searching import limit_of, search

@@ -23,8 +23,8 @@ def without_byte_products():
     """Only for our own loops: Numba would take half a minute to compile everything else anew."""
     from unittest.mock import patch
 
-    from chunkdist.kernels.screen import byte_products
-    from chunkdist.kernels.vector import processor
+    from chunkdist.loops.screen import byte_products
+    from chunkdist.loops.vector import processor
 
     with patch.dict(os.environ, NUMBA_CPU_NAME="generic"):
         processor.cache_clear()

@@ -15,9 +15,9 @@ from chunkdist.engine.screens.postings import PostingsScreen
 from chunkdist.engine.screens.products import ProductScreen
 from chunkdist.engine.screens.tree import TreeScreen
 from chunkdist.engine.tilings import DenseTiling, ListedTiling, Tiling
-from chunkdist.kernels.reduce import LONGEST_PACKED
-from chunkdist.metrics.geometry import Geometry
-from chunkdist.metrics.sparse import SparseKernel
+from chunkdist.kernels.geometry import Geometry
+from chunkdist.kernels.sparse import SparseKernel
+from chunkdist.loops.reduce import LONGEST_PACKED
 
 FEW_QUERIES = 6  # Making the corpus ready for a screen costs as much as these, computed directly.
 FEW_TERMS = 2**20

@@ -9,15 +9,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from chunkdist.engine.batches import Prepared
-from chunkdist.engine.tile import BatchPair, ListedTile, Tile
+from chunkdist.engine.batches import Batch
+from chunkdist.engine.tile import ListedTile, Meeting, Tile
 from chunkdist.engine.tilings import Cutoffs, Tiling
-from chunkdist.kernels import reduce
-from chunkdist.kernels.candidates import LOOSER
-from chunkdist.kernels.codes import EPSILON
-from chunkdist.kernels.formula import trace
-from chunkdist.kernels.select import list_allowed
-from chunkdist.metrics.geometry import Geometry
+from chunkdist.kernels.geometry import Geometry
+from chunkdist.loops import reduce
+from chunkdist.loops.candidates import LOOSER
+from chunkdist.loops.codes import EPSILON
+from chunkdist.loops.formula import trace
+from chunkdist.loops.select import list_allowed
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.grid import spans
 from chunkdist.runtime.progress import advance
@@ -45,14 +45,14 @@ class AngleScreen(Tiling):
         is_sound = (lengths > squares / 64) & (squares > 1e-200) & (squares < 1e200)
         return np.where(is_sound, 2 - 2 * products / np.sqrt(lengths), np.nan)
 
-    def tiles(self, batches: BatchPair, cutoffs: Cutoffs | None) -> Iterator[Tile]:
+    def tiles(self, batches: Meeting, cutoffs: Cutoffs | None) -> Iterator[Tile]:
         x, y, evaluator = batches.x, batches.y, batches.evaluator
         assert cutoffs is not None and isinstance(y.data, Rows)
         values = np.ascontiguousarray(y.data.read())
         margin = 256 * (values.shape[1] + 16) * EPSILON
-        for i in np.flatnonzero(x.batch.is_defined).tolist():
+        for i in np.flatnonzero(x.prepared.is_defined).tolist():
             j = list_allowed(batches.allowed, i, i + 1)[1]
-            squares = self._squares(x.batch.rows[i], values, j)
+            squares = self._squares(x.prepared.rows[i], values, j)
             score = cutoffs.x[i, :1]
             reach = np.inf if score == np.inf else self.geometry.distance_of(self.sign * score)[0]
             if cutoffs.k is not None and len(j) > cutoffs.k:
@@ -64,7 +64,7 @@ class AngleScreen(Tiling):
             for span in spans(len(close), evaluator.sizes.cached_batch):
                 at = close[span]
                 keys = {role: own[at] for role, own in y.keys.items()}
-                picked = Prepared(y.rows, evaluator.kernel.prepare(values[at]), keys)
+                picked = Batch(y.rows, evaluator.kernel.prepare(values[at]), keys)
                 picked.positions = y.positions[at]
                 pairs = np.full(len(at), i), np.arange(len(at))
                 yield ListedTile.of(batches._replace(y=picked), pairs)

@@ -6,8 +6,8 @@ one from a small sample does.
 
 import numpy as np
 
-from chunkdist.kernels.codes import orthonormalize
-from chunkdist.kernels.reduce import dot
+from chunkdist.loops.codes import orthonormalize
+from chunkdist.loops.reduce import dot
 
 CHOICES = (16, 32, 48, 64, 96, 128)
 SAMPLE_ROWS = 1280

@@ -6,12 +6,12 @@ from functools import cache
 import numpy as np
 from pandas.util import hash_array
 
-from chunkdist.engine.batches import Prepared
-from chunkdist.kernels.codes import EPSILON, centred, earlier_copies
-from chunkdist.kernels.numerics import quietly
-from chunkdist.kernels.reduce import dot
-from chunkdist.metrics.geometry import Geometry
-from chunkdist.metrics.kernel import Kernel
+from chunkdist.engine.batches import Batch
+from chunkdist.kernels.geometry import Geometry
+from chunkdist.kernels.kernel import Kernel
+from chunkdist.loops.codes import EPSILON, centred, earlier_copies
+from chunkdist.loops.numerics import quietly
+from chunkdist.loops.reduce import dot
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +84,7 @@ def _hash_factors() -> np.ndarray:
     return np.random.default_rng(0).integers(2**63, size=2**17, dtype=np.uint64) | np.uint64(1)
 
 
-def count_copies(words: np.ndarray, rows: Prepared) -> np.ndarray:
+def count_copies(words: np.ndarray, rows: Batch) -> np.ndarray:
     """For each row, how many earlier ones have its words, and its keys too."""
     kinds = np.zeros(len(rows), np.uint64)
     for role in sorted(rows.keys.keys() & {"by", "exclude"}):
@@ -93,11 +93,11 @@ def count_copies(words: np.ndarray, rows: Prepared) -> np.ndarray:
     return earlier_copies(words, kinds, _hash_factors())
 
 
-def can_be_neighbor(rows: Prepared, k: int | None) -> np.ndarray:
+def can_be_neighbor(rows: Batch, k: int | None) -> np.ndarray:
     """Ties go by position, so of identical rows only the first k + 1 can be among anyone's k."""
     if k is None:
-        return rows.batch.is_defined
+        return rows.prepared.is_defined
     if "copies" not in rows.cache:
-        words = np.ascontiguousarray(rows.batch.raw).view(f"u{rows.batch.raw.itemsize}")
+        words = np.ascontiguousarray(rows.prepared.raw).view(f"u{rows.prepared.raw.itemsize}")
         rows.cache["copies"] = count_copies(words, rows)
-    return rows.batch.is_defined & (rows.cache["copies"] <= k)
+    return rows.prepared.is_defined & (rows.cache["copies"] <= k)

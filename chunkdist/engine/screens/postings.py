@@ -6,16 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 from pandas.util import hash_array
 
-from chunkdist.engine.batches import Prepared
+from chunkdist.engine.batches import Batch
 from chunkdist.engine.screens.placement import count_copies
-from chunkdist.engine.tile import BatchPair, Tile
+from chunkdist.engine.tile import Meeting, Tile
 from chunkdist.engine.tilings import Cutoffs, DenseTiling, Tiling, listed
-from chunkdist.kernels import sparse_search
-from chunkdist.kernels.candidates import Candidates
-from chunkdist.kernels.numerics import quietly, ratio
-from chunkdist.kernels.sparse_search import IndexedRows, Queries, Rules
-from chunkdist.metrics.sparse import SparseBatch, SparseKernel
-from chunkdist.metrics.sparse_forms import Form
+from chunkdist.kernels.sparse import PreparedSparse, SparseKernel
+from chunkdist.kernels.sparse_forms import Form
+from chunkdist.loops import sparse_search
+from chunkdist.loops.candidates import Candidates
+from chunkdist.loops.numerics import quietly, ratio
+from chunkdist.loops.sparse_search import IndexedRows, Queries, Rules
 from chunkdist.runtime.grid import spans
 from chunkdist.runtime.progress import advance
 
@@ -23,8 +23,8 @@ PAUSE_PAIRS = 2**26
 LISTED_SHARE = 1 / 128  # Of all pairs; listing more costs as much as whole tiles do.
 
 
-def _batch(rows: Prepared) -> SparseBatch:
-    assert isinstance(rows.data, SparseBatch)
+def _batch(rows: Batch) -> PreparedSparse:
+    assert isinstance(rows.data, PreparedSparse)
     return rows.data
 
 
@@ -36,11 +36,11 @@ class PostingsScreen(Tiling):
 
     can_mirror = False
 
-    def _errors(self, batch: SparseBatch) -> np.ndarray:
+    def _errors(self, batch: PreparedSparse) -> np.ndarray:
         terms = batch.in_form[1]
         return ratio(terms.errors, terms.magnitudes) if self.form.is_ratio else terms.errors
 
-    def _suits(self, batch: SparseBatch) -> bool:
+    def _suits(self, batch: PreparedSparse) -> bool:
         if "suits" not in batch.cache:
             (rows, terms) = batch.in_form
             omits = self.kernel.omits and batch.incomplete.any()
@@ -48,7 +48,7 @@ class PostingsScreen(Tiling):
             batch.cache["suits"] = is_sound and not omits
         return batch.cache["suits"]
 
-    def _corpus(self, batch: SparseBatch) -> IndexedRows:
+    def _corpus(self, batch: PreparedSparse) -> IndexedRows:
         if "corpus" not in batch.cache:
             (rows, terms) = batch.in_form
             lists = batch.postings
@@ -72,7 +72,7 @@ class PostingsScreen(Tiling):
         return batch.cache["corpus"]
 
     @staticmethod
-    def _can_be_neighbor(corpus: Prepared, k: int | None) -> np.ndarray:
+    def _can_be_neighbor(corpus: Batch, k: int | None) -> np.ndarray:
         batch = _batch(corpus)
         if k is None:
             return batch.is_defined
@@ -86,11 +86,11 @@ class PostingsScreen(Tiling):
         return batch.is_defined & (corpus.cache["copies"] <= k)
 
     @quietly
-    def make_ready(self, corpus: Prepared, k: int | None) -> None:
+    def make_ready(self, corpus: Batch, k: int | None) -> None:
         self._corpus(_batch(corpus))
         self._can_be_neighbor(corpus, k)
 
-    def tiles(self, batches: BatchPair, cutoffs: Cutoffs | None) -> Iterator[Tile]:
+    def tiles(self, batches: Meeting, cutoffs: Cutoffs | None) -> Iterator[Tile]:
         assert cutoffs is not None
         x, y, k, form = _batch(batches.x), _batch(batches.y), cutoffs.k, self.form
         if not (self._suits(x) and self._suits(y)):

@@ -16,13 +16,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chunkdist.engine.batches import Prepared
+from chunkdist.engine.batches import Batch
 from chunkdist.engine.screens import directions
 from chunkdist.engine.screens.placement import Placement, can_be_neighbor
-from chunkdist.engine.tile import BatchPair, Tile
+from chunkdist.engine.tile import Meeting, Tile
 from chunkdist.engine.tilings import Cutoffs, Tiling, listed
-from chunkdist.kernels import candidates as sweeps
-from chunkdist.kernels.candidates import (
+from chunkdist.kernels.geometry import Geometry
+from chunkdist.kernels.kernel import Kernel
+from chunkdist.loops import candidates as sweeps
+from chunkdist.loops.candidates import (
     ERROR,
     SHUT,
     SIZE,
@@ -33,11 +35,11 @@ from chunkdist.kernels.candidates import (
     CodedRows,
     Sweep,
 )
-from chunkdist.kernels.codes import NARROW_WORDS, SMALLEST_ERROR, encode, narrow_starts
-from chunkdist.kernels.formula import Formula, Operand, trace
-from chunkdist.kernels.numerics import FLOAT32, FLOAT64, quietly
-from chunkdist.kernels.reduce import dot, in_groups
-from chunkdist.kernels.screen import (
+from chunkdist.loops.codes import NARROW_WORDS, SMALLEST_ERROR, encode, narrow_starts
+from chunkdist.loops.formula import Formula, Operand, trace
+from chunkdist.loops.numerics import FLOAT32, FLOAT64, quietly
+from chunkdist.loops.reduce import dot, in_groups
+from chunkdist.loops.screen import (
     INT8,
     byte_products,
     is_narrow,
@@ -45,8 +47,6 @@ from chunkdist.kernels.screen import (
     shape_for,
     test_type,
 )
-from chunkdist.metrics.geometry import Geometry
-from chunkdist.metrics.kernel import Kernel
 from chunkdist.runtime.grid import spans
 from chunkdist.runtime.progress import advance, check_stop
 from chunkdist.runtime.sizes import CACHE_CELLS
@@ -112,13 +112,13 @@ class Level:
         additions = 0 if self.dtype == INT8 else 2 * self.dimensions
         return (additions + 16) * float(np.finfo(test_type(self.dtype)).eps) / 2
 
-    def codes(self, rows: Prepared) -> Codes:
+    def codes(self, rows: Batch) -> Codes:
         if self.key not in rows.cache:
             rows.cache[self.key] = self._encode(rows)
         return rows.cache[self.key]
 
     @quietly
-    def _encode(self, rows: Prepared) -> Codes:
+    def _encode(self, rows: Batch) -> Codes:
         placement, kind, way = self.placement, test_type(self.dtype), byte_products()
         largest, offset = (way.largest, way.offset) if way and self.dtype == INT8 else (0, 0)
         narrow = is_narrow(self.dtype)
@@ -129,7 +129,7 @@ class Level:
         found = np.empty((4, len(rows)))
         for span in spans(len(rows), max(CACHE_CELLS // len(placement.centre), 96)):
             check_stop()
-            points, errors = rows.batch.rows[span], np.zeros(1)
+            points, errors = rows.prepared.rows[span], np.zeros(1)
             centre, scale = placement.centre, placement.scale
             if self.matrix is not None:
                 points, errors = placement.mapped(points, self.matrix)
@@ -150,7 +150,7 @@ class Level:
         terms = np.full((TERMS, len(codes)), np.nan, kind)
         terms[[STEP, SIZE, ERROR, SLACK], : len(rows)] = (
             step,
-            np.where(rows.batch.is_defined, size, np.nan),
+            np.where(rows.prepared.is_defined, size, np.nan),
             error,
             slack,
         )
@@ -161,7 +161,7 @@ class Level:
             starts[: len(rows), 0] = -offset * total
         return Codes(codes.view(kind), starts.view(kind), terms)
 
-    def packed(self, rows: Prepared) -> np.ndarray:
+    def packed(self, rows: Batch) -> np.ndarray:
         if (self.key, "packed") not in rows.cache:
             words, way = self.codes(rows).words, byte_products()
             groups = in_groups(
@@ -172,9 +172,7 @@ class Level:
             rows.cache[self.key, "packed"] = groups.reshape(len(groups), -1).view(words.dtype)
         return rows.cache[self.key, "packed"]
 
-    def side(
-        self, rows: Prepared, words: np.ndarray, scores: np.ndarray, k: int | None
-    ) -> CodedRows:
+    def side(self, rows: Batch, words: np.ndarray, scores: np.ndarray, k: int | None) -> CodedRows:
         _, starts, terms = self.codes(rows)
         is_shut = np.flatnonzero(~can_be_neighbor(rows, k))
         if len(scores) or len(is_shut):
@@ -222,11 +220,11 @@ class ProductScreen(Tiling):
                 levels[:0] = (Level(placement, dtype, leading) for dtype in (INT8, FLOAT32))
         return cls(tuple(levels))
 
-    def make_ready(self, corpus: Prepared, k: int | None) -> None:
+    def make_ready(self, corpus: Batch, k: int | None) -> None:
         self.levels[0].packed(corpus)
         can_be_neighbor(corpus, k)
 
-    def tiles(self, batches: BatchPair, cutoffs: Cutoffs | None) -> Iterator[Tile]:
+    def tiles(self, batches: Meeting, cutoffs: Cutoffs | None) -> Iterator[Tile]:
         assert cutoffs is not None
         column, learnt = 0, batches.x.cache  # These queries begin where they last ended.
         levels = self.levels
@@ -238,7 +236,7 @@ class ProductScreen(Tiling):
 
 
 def _sweep(
-    level: Level, batches: BatchPair, cutoffs: Cutoffs, start: int, is_finest: bool
+    level: Level, batches: Meeting, cutoffs: Cutoffs, start: int, is_finest: bool
 ) -> Generator[Tile, None, int]:
     """Tiles for the columns from `start` on. Returns where it stopped, if it is too coarse."""
     x, y, k, geometry = batches.x, batches.y, cutoffs.k, level.placement.geometry

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from chunkdist.engine.batches import Prepared
+from chunkdist.engine.batches import Batch
 from chunkdist.engine.screens.placement import Placement, can_be_neighbor
-from chunkdist.engine.tile import BatchPair, Tile
+from chunkdist.engine.tile import Meeting, Tile
 from chunkdist.engine.tilings import Cutoffs, Tiling, listed
-from chunkdist.kernels import tree
-from chunkdist.kernels.candidates import Candidates
-from chunkdist.kernels.numerics import quietly
-from chunkdist.kernels.sorting import in_order_of
-from chunkdist.metrics.batch import Batch
+from chunkdist.kernels.prepared import PreparedRows
+from chunkdist.loops import tree
+from chunkdist.loops.candidates import Candidates
+from chunkdist.loops.numerics import quietly
+from chunkdist.loops.sorting import in_order_of
 from chunkdist.runtime.grid import spans
 from chunkdist.runtime.progress import advance
 
@@ -36,7 +36,7 @@ class TreeScreen(Tiling):
         return np.minimum(scale * self.placement.unit, np.finfo(float).max)
 
     @quietly
-    def points(self, batch: Batch) -> tuple[np.ndarray, float]:
+    def points(self, batch: PreparedRows) -> tuple[np.ndarray, float]:
         """Their coordinates, and how far rounding may have moved any."""
         matrix = self.placement.geometry.matrix
         if matrix is None:  # Halved, so that no difference overflows.
@@ -46,12 +46,12 @@ class TreeScreen(Tiling):
         errors[~is_finite], points[~is_finite] = np.inf, 0
         return points, float(errors[batch.is_defined].max(initial=0))
 
-    def _tree(self, corpus: Prepared, k: int | None) -> tuple[tree.Tree, float]:
+    def _tree(self, corpus: Batch, k: int | None) -> tuple[tree.Tree, float]:
         is_neighbor = can_be_neighbor(corpus, k)
         key = self, int(is_neighbor.sum())  # Most k leave the same rows in.
         with corpus.cache.setdefault("lock", threading.Lock()):
             if key not in corpus.cache:
-                (points, error) = self.points(corpus.batch)
+                (points, error) = self.points(corpus.prepared)
                 rows = np.flatnonzero(is_neighbor)
                 corpus.cache[key] = (
                     tree.build(points, rows, self.scale, tree.leaves_for(len(rows))),
@@ -59,17 +59,17 @@ class TreeScreen(Tiling):
                 )
         return corpus.cache[key]
 
-    def make_ready(self, corpus: Prepared, k: int | None) -> None:
+    def make_ready(self, corpus: Batch, k: int | None) -> None:
         self._tree(corpus, k)
 
-    def tiles(self, batches: BatchPair, cutoffs: Cutoffs | None) -> Iterator[Tile]:
+    def tiles(self, batches: Meeting, cutoffs: Cutoffs | None) -> Iterator[Tile]:
         assert cutoffs is not None and not batches.is_mirrored
         x, most = batches.x, batches.evaluator.sizes.listed_pairs
         (built, y_error) = self._tree(batches.y, cutoffs.k)
-        (queries, x_error) = self.points(x.batch)
+        (queries, x_error) = self.points(x.prepared)
         # Queries that follow each other then walk the same branches.
         order = in_order_of(tree.leaf_of(built, queries), len(built.axes))[0]
-        order = order[x.batch.is_defined[order]] if len(built.rows) else order[:0]
+        order = order[x.prepared.is_defined[order]] if len(built.rows) else order[:0]
         key_boxes = np.empty((0, 2, 0))
         if len(batches.allowed.windows):  # A missing key is close to none.
             parts = np.nan_to_num(batches.allowed.y_keys[built.rows].view(float), nan=np.inf)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chunkdist.engine.batches import Batches
+from chunkdist.engine.batches import BatchReader
 from chunkdist.engine.row_sums import CountWithin
 from chunkdist.engine.schedules import Search, passes_through
 from chunkdist.engine.screens.products import ProductScreen
@@ -26,14 +26,14 @@ MOST_LOADS = 2**20  # Estimates that the calling process holds, for as many stre
 TREE_VISITS = 1000  # A query's work in a tree, as a number of pairs.
 
 
-class Meeting(NamedTuple):
+class CorpusPart(NamedTuple):
     """A block of queries against a part of the corpus."""
 
     columns: range
     pairs: int
     loop: Call[SearchLoop]
     corpus: Call[Rows]
-    prepared: Batches | None
+    prepared: BatchReader | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,10 +47,12 @@ class AllPairs(Searcher):
         return self.tiling_for(len(self.corpus), self.reducer.wanted, sample)
 
     @cached_property
-    def _indexed_corpus(self) -> Batches | None:
-        def make() -> Batches:
+    def _indexed_corpus(self) -> BatchReader | None:
+        def make() -> BatchReader:
             size = self.sizes.index_batch(len(self.corpus), not self.tiling.visits_all_pairs)
-            return self._made_ready(Batches(self.corpus, self.evaluator, size, len(self.corpus)))
+            return self._made_ready(
+                BatchReader(self.corpus, self.evaluator, size, len(self.corpus))
+            )
 
         return None if self.memo is None else self.memo.get(("batches", self.sizes.is_sparse), make)
 
@@ -98,14 +100,14 @@ class AllPairs(Searcher):
             cuts = spans(len(corpus), -(-rows // batch) * batch if in_whole_batches else rows)
         return [(corpus.positions[cut], corpus[cut].deferred()) for cut in cuts]
 
-    def _shared_corpus(self, grid: Grid) -> Batches | None:
+    def _shared_corpus(self, grid: Grid) -> BatchReader | None:
         """Prepared once, where all tasks are to run now and in this process."""
         is_worth_it = len(grid) > 1 and self.sizes.holds_prepared(len(self.corpus))
         if not is_worth_it or self.runner.budget.is_remote or self.corpus.is_streamed:
             return None
         return self._made_ready(self.loop.y_batches(self.corpus, keep=len(self.corpus)))
 
-    def _made_ready(self, batches: Batches) -> Batches:
+    def _made_ready(self, batches: BatchReader) -> BatchReader:
         tiling, wanted = self.tiling, self.reducer.wanted
 
         def make_ready(rows: range) -> None:
@@ -118,7 +120,7 @@ class AllPairs(Searcher):
     def work_in(self, block: Block) -> int:
         return self.schedule.count(block.rows, self.corpus.positions)
 
-    def _meetings(self, grid: Grid, is_lazy: bool) -> Callable[[Block], list[Meeting]]:
+    def _meetings(self, grid: Grid, is_lazy: bool) -> Callable[[Block], list[CorpusPart]]:
         """For each block, the parts of the corpus that it has pairs with; or else the last."""
         if len(grid) > 1 and passes_through(self.corpus, self.sizes):
             # Pass 1 left it to stream past one block of queries, but the results need several.
@@ -127,9 +129,11 @@ class AllPairs(Searcher):
         prepared = self._indexed_corpus or (None if is_lazy else self._shared_corpus(grid))
         loop, corpus_blocks = shared(self.loop), self._corpus_blocks(grid)
 
-        def meetings(block: Block) -> list[Meeting]:
+        def meetings(block: Block) -> list[CorpusPart]:
             found = [
-                Meeting(columns, self.schedule.count(block.rows, columns), loop, corpus, prepared)
+                CorpusPart(
+                    columns, self.schedule.count(block.rows, columns), loop, corpus, prepared
+                )
                 for columns, corpus in corpus_blocks
             ]
             return [each for each in found if each.pairs] or found[-1:]

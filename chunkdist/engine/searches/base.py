@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from chunkdist.engine.batches import Batches
+from chunkdist.engine.batches import BatchReader
 from chunkdist.engine.evaluators import Evaluator
 from chunkdist.engine.loop import TileLoop
 from chunkdist.engine.reducers import SearchReducer, Wanted
@@ -39,11 +39,11 @@ class SearchLoop(TileLoop[Any, Records]):
         is_symmetric = self.schedule.is_self and self.evaluator.kernel.metric.is_symmetric
         return is_symmetric and self.reducer.can_mirror and self.tiling.can_mirror
 
-    def search(self, x: Rows, y: Rows, prepared_y: Batches | None = None) -> Records:
+    def search(self, x: Rows, y: Rows, prepared_y: BatchReader | None = None) -> Records:
         """All results of x against y."""
         return self.with_details(self.run(x, y, prepared_y), x, y)
 
-    def pages(self, x: Rows, y: Rows, prepared_y: Batches | None = None) -> Iterator[Records]:
+    def pages(self, x: Rows, y: Rows, prepared_y: BatchReader | None = None) -> Iterator[Records]:
         """The same, handed over whenever the reducer holds as much as a task may."""
         state, tiles = self.begin(x, y, prepared_y)
         has_more = True

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from chunkdist.engine.batches import Batches
+from chunkdist.engine.batches import BatchReader
 from chunkdist.engine.screens import tiling_for_small_groups
 from chunkdist.engine.searches.base import SearchLoop
 from chunkdist.engine.searches.rearranged import Finder, Plan, Rearranged
@@ -30,7 +30,7 @@ class _GroupFinder(Finder):
     memo: Memo | None
     """An index's, in which its large groups stay prepared."""
 
-    def _prepared(self, loop: SearchLoop, run: GroupRun, rows: Rows) -> Batches | None:
+    def _prepared(self, loop: SearchLoop, run: GroupRun, rows: Rows) -> BatchReader | None:
         if self.memo is None or len(rows) < LARGE_GROUP or run.groups > 1:
             return None
         key = run.low, loop.y_batch, loop.evaluator.sizes.is_sparse

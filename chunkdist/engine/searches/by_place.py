@@ -10,10 +10,10 @@ import numpy as np
 from chunkdist.engine.screens.tree import TreeScreen
 from chunkdist.engine.searches.base import SearchLoop
 from chunkdist.engine.searches.rearranged import Finder, Plan, Rearranged
-from chunkdist.kernels import tree
-from chunkdist.kernels.candidates import LOOSER
-from chunkdist.kernels.numerics import quietly
-from chunkdist.metrics.kernel import Kernel
+from chunkdist.kernels.kernel import Kernel
+from chunkdist.loops import tree
+from chunkdist.loops.candidates import LOOSER
+from chunkdist.loops.numerics import quietly
 from chunkdist.rows.arranging import Arranged, Order, arrange
 from chunkdist.rows.records import VALUES, Records
 from chunkdist.rows.rows import POSITION, Rows, as_float

@@ -1,0 +1,270 @@
+"""Metrics of the angle between two rows: cosine, Pearson, Spearman and their relatives.
+
+All start from the squared distance between the rows scaled to length 1, which is 2(1 − r) and
+keeps its digits for near pairs. Each panel of features is scaled on its own. Its sums carry the
+rows' means and spreads, from which panels merge exactly, so long rows need no earlier pass.
+"""
+
+from dataclasses import replace
+from functools import cache
+from typing import ClassVar, Literal, NamedTuple
+
+import numpy as np
+
+from chunkdist.kernels.definition import Metric
+from chunkdist.kernels.geometry import Geometry, signed_root
+from chunkdist.kernels.kernel import Kernel, Settings
+from chunkdist.kernels.minkowski import SquaredEuclidean
+from chunkdist.kernels.prepared import Pairs, PreparedRows, RowSummary, Sums, picks, shared_features
+from chunkdist.loops import reduce
+from chunkdist.loops.elementwise import Finish, evaluate
+from chunkdist.loops.formula import Formula, Operand, trace
+from chunkdist.loops.numerics import FLOAT64, ratio
+from chunkdist.loops.ranks import Ties, average_ranks, shared_rank_sums
+from chunkdist.loops.rows import unit_rows
+from chunkdist.runtime.grid import spans
+from chunkdist.runtime.progress import check_stop
+
+ROUNDING = 2.0**-48  # Of a squared distance near 2.
+RANKED_CELLS = 2**26  # Between two looks at whether the job was stopped.
+
+
+class RowMoments(NamedTuple):
+    """One row of a pair, over the features so far. Its mean is origin + offset."""
+
+    origin: np.ndarray
+    offset: np.ndarray
+    spread: np.ndarray
+
+
+class Angle(NamedTuple):
+    square: np.ndarray
+    """The squared distance between the unit rows."""
+    u: RowMoments
+    v: RowMoments
+
+    @property
+    def arrays(self) -> tuple[np.ndarray, ...]:
+        return self.square, *self.u, *self.v
+
+
+# A metric's `finish` takes the square, the spreads of both rows, and the features' weight.
+
+
+def half_square(square: Operand, u: Operand, v: Operand, weight: Operand) -> Operand:
+    """1 − r, or NaN where a row has no length. Rows with nothing in common tie exactly."""
+    half = np.where(np.abs(square - 2) < ROUNDING, 1, square * 0.5)
+    return np.where((u == 0) | (v == 0), np.nan, half)
+
+
+def cosine(square: Operand, u: Operand, v: Operand, weight: Operand) -> Operand:
+    return 1 - half_square(square, u, v, weight)
+
+
+def normalized_square(square: Operand, u: Operand, v: Operand, weight: Operand) -> Operand:
+    larger = np.maximum(u, v)
+    share, rest = ratio(np.minimum(u, v), larger), ratio(u - v, larger)
+    return (rest * rest + share * square) / (2 + 2 * share * share)
+
+
+def covariance(square: Operand, u: Operand, v: Operand, weight: Operand) -> Operand:
+    return (1 - square / 2) * u * v * (weight / (weight - 1))
+
+
+@cache
+def _sums_over_shared_features(weighted: bool) -> Formula:
+    def term(u: Operand, v: Operand, root: Operand = 1) -> tuple[Operand, ...]:
+        both = (u == u) & (v == v)
+        u, v = np.where(both, u, 0), np.where(both, v, 0)
+        if weighted:
+            return u * u, v * v, u * v, u * root, v * root, both & (root > 0), both * root * root
+        return u * u, v * v, u * v, u, v, both
+
+    return trace(term, 2 + weighted)
+
+
+def _moments(summary: RowSummary | None, at: object = np.s_[:]) -> RowMoments:
+    assert summary is not None
+    return RowMoments(summary.origin[at], summary.offset[at], summary.spread[at])  # type: ignore[call-overload]
+
+
+class Cosine(Kernel[Angle]):
+    undefined_rows: ClassVar[Literal["zero", "constant"] | None] = "zero"
+    centred = False
+
+    def __init__(self, metric: Metric, settings: Settings) -> None:
+        super().__init__(metric, settings)
+        plain = replace(settings, w=None, min_periods=None)
+        self._unit_distance = SquaredEuclidean(metric, plain)
+        self._finish = Finish(metric.finish or half_square, metric.bounds)
+
+    def geometry(self) -> Geometry | None:
+        limits = np.finfo(self.dtype)
+        least_step = float(limits.eps if self.metric.similarity else limits.tiny)
+        geometry = Geometry(self._distance_of, (2 * least_step) ** 0.5)
+        if self.w is not None or self.columns == "ranks":
+            return geometry
+        return replace(geometry, unit_rows="centred" if self.centred else "plain")
+
+    def _distance_of(self, values: np.ndarray) -> np.ndarray:
+        return signed_root(2 * (1 - values if self.metric.similarity else values))
+
+    def _unit_rows(self, values: np.ndarray) -> tuple[np.ndarray, RowSummary]:
+        weights = np.ones(values.shape[1]) if self.w is None else self.w
+        rows, summary = unit_rows(values, weights, self.centred)
+        return rows, RowSummary(*summary)
+
+    def transform(self, batch: PreparedRows) -> PreparedRows:
+        batch.rows, batch.summary = self._unit_rows(batch.raw)
+        return batch
+
+    def sum_features(self, x: PreparedRows, y: PreparedRows, at: Pairs | None) -> Sums[Angle]:
+        if not self.has_gaps_to_omit(x, y):
+            powers = self._unit_distance.sum_features(x, y, at).totals
+            square = powers.total if powers.unit is None else powers.total * powers.unit**2
+            i, j = picks(at)
+            angle = Angle(square, _moments(x.summary, i), _moments(y.summary, j))
+            return self.complete_sums(angle, x, y, at)
+        if at is not None:
+            return self._pairs_with_gaps(x, y, *at)
+        sums, sound = self._estimate_with_gaps(x, y)
+        i, j = np.nonzero(~sound)
+        if len(i):
+            exact = self._pairs_with_gaps(x, y, i, j).totals
+            for rough_array, exact_array in zip(sums.totals.arrays, exact.arrays):
+                rough_array[i, j] = exact_array
+        return sums
+
+    def _estimate_with_gaps(
+        self, x: PreparedRows, y: PreparedRows
+    ) -> tuple[Sums[Angle], np.ndarray]:
+        """Sums from one pass over the shared features, and where that pass kept its digits."""
+        assert x.summary is not None and y.summary is not None
+        roots = [] if self.w is None else [np.sqrt(self.w)]
+        if "gaps" not in y.cache:
+            y.cache["gaps"] = reduce.pack(y.rows, FLOAT64)
+        formula = _sums_over_shared_features(bool(roots))
+        uu, vv, uv, u, v, count, *weights = reduce.tile(
+            formula, "add", x.rows, y.cache["gaps"], *roots
+        )
+        weight = weights[0] if weights else count
+        down = RowSummary(*(each[:, None] for each in x.summary))
+        sides, lengths, sound = [], [], np.True_
+        for squares, total, own in ((uu, u, down), (vv, v, y.summary)):
+            mean = ratio(total, weight) * self.centred
+            centred = squares - total * mean
+            sound = sound & (centred > squares / 2) & (squares > 1e-200)
+            lengths.append(np.sqrt(np.abs(centred)))
+            size = own.spread * np.sqrt(own.weight)
+            origin = np.broadcast_to(own.origin, mean.shape).copy()
+            spread = ratio(lengths[-1], np.sqrt(weight)) * size
+            sides.append(RowMoments(origin, own.offset + mean * size, spread))
+        square = 2 - 2 * ratio(uv - ratio(u * v, weight) * self.centred, lengths[0] * lengths[1])
+        sums = Sums(Angle(square, *sides), x.incomplete[:, None], y.incomplete, count, weight)
+        return sums, (sound & (square > 1e-3)) | (count == 0)
+
+    def _pairs_with_gaps(
+        self, x: PreparedRows, y: PreparedRows, i: np.ndarray, j: np.ndarray
+    ) -> Sums[Angle]:
+        count, weight, square = np.empty((3, len(i)))
+        u_side, v_side = np.empty((2, len(RowMoments._fields), len(i)))
+        for span, u, v in shared_features(x.raw, y.raw, i, j):
+            count[span] = (~np.isnan(u) & (True if self.w is None else self.w > 0)).sum(axis=1)
+            (u, u_summary), (v, v_summary) = map(self._unit_rows, (u, v))
+            weight[span] = u_summary.weight
+            square[span] = np.nansum((u - v) ** 2, axis=1)
+            u_side[:, span], v_side[:, span] = _moments(u_summary), _moments(v_summary)
+        angle = Angle(square, RowMoments(*u_side), RowMoments(*v_side))
+        return Sums(angle, x.incomplete[i], y.incomplete[j], count, weight)
+
+    def merge_totals(self, a: Sums[Angle], b: Sums[Angle]) -> Angle:
+        a_share, b_share = (ratio(each.weight, a.weight + b.weight) for each in (a, b))
+        sides, directions = [], []
+        for first, second in ((a.totals.u, b.totals.u), (a.totals.v, b.totals.v)):
+            origin = np.where(a_share > 0, first.origin, second.origin)
+            offset = np.where(a_share > 0, first.offset, second.offset)
+            shift = np.where(b_share > 0, (second.origin - origin) + (second.offset - offset), 0)
+            # The whole unit row lies along its two panels and the step between their means.
+            along = [first.spread * np.sqrt(a_share), second.spread * np.sqrt(b_share),
+                     shift * np.sqrt(a_share * b_share)]  # fmt: skip
+            spread = np.hypot(np.hypot(along[0], along[1]), along[2])
+            directions.append([ratio(each, spread) for each in along])
+            sides.append(RowMoments(origin, offset + shift * b_share, spread))
+        u, v = directions
+        square = u[0] * v[0] * a.totals.square + u[1] * v[1] * b.totals.square
+        return Angle(square + sum((one - other) ** 2 for one, other in zip(u, v)), *sides)
+
+    def write_values(self, sums: Sums[Angle], out: np.ndarray) -> None:
+        square, u, v = sums.totals
+        evaluate(self._finish, out, square, u.spread, v.spread, np.float64(sums.weight))
+
+    def write_tile(self, x: PreparedRows, y: PreparedRows, out: np.ndarray) -> None:
+        if self.has_gaps_to_omit(x, y):
+            super().write_tile(x, y, out)
+            return
+        spreads = _moments(x.summary).spread[:, None], _moments(y.summary).spread
+        weight = np.float64(self.complete_sums(None, x, y, None).weight)
+        doubtful = self._unit_distance.write_roughly(x, y, self._finish, out, *spreads, weight)
+        self.mend(x, y, doubtful, out)
+
+
+class Pearson(Cosine):
+    undefined_rows: ClassVar[Literal["zero", "constant"] | None] = "constant"
+    centred = True
+
+
+class CentredSpreads(Pearson):
+    """For a finish that uses the rows' spreads too, and so is defined for a constant row."""
+
+    undefined_rows = None
+
+    def geometry(self) -> None:
+        return None
+
+
+class Spearman(Pearson):
+    """The same, on each row's average ranks."""
+
+    parameters = ()
+    columns = "ranks"
+    whole_rows = True
+
+    def transform(self, batch: PreparedRows) -> PreparedRows:
+        batch.raw = average_ranks(batch.raw, np.argsort(batch.raw, axis=1))
+        return super().transform(batch)
+
+    def sum_features(self, x: PreparedRows, y: PreparedRows, at: Pairs | None) -> Sums[Angle]:
+        if not self.has_gaps_to_omit(x, y):
+            return super().sum_features(x, y, at)
+        down, across = picks(at)
+        if at is not None:
+            count, square, u, v = self._ranked_anew(x, y, *at)
+        else:  # Two complete rows keep their ranks, and their product is far cheaper.
+            square = self._unit_distance.sum_features(x, y, None).totals.total
+            u, v = (
+                np.broadcast_to(s, square.shape).copy()
+                for s in (_moments(x.summary, down).spread, _moments(y.summary).spread)
+            )
+            count = np.full(square.shape, float(self.size))
+            square = square.astype(float)
+            i, j = np.nonzero(x.incomplete[down] | y.incomplete)
+            count[i, j], square[i, j], u[i, j], v[i, j] = self._ranked_anew(x, y, i, j)
+        angle = Angle(square, RowMoments(u, u, u), RowMoments(v, v, v))
+        return Sums(angle, x.incomplete[down], y.incomplete[across], count, count)
+
+    def _ranked_anew(
+        self, x: PreparedRows, y: PreparedRows, i: np.ndarray, j: np.ndarray
+    ) -> np.ndarray:
+        """The count, the square and both spreads, from the features that each pair shares."""
+        for batch in (x, y):
+            if "ties" not in batch.cache:
+                batch.cache["ties"] = Ties.of(batch.raw)
+        sums, i, j = np.empty((4, len(i))), np.ascontiguousarray(i), np.ascontiguousarray(j)
+        for span in spans(len(i), 1 + RANKED_CELLS // self.size):
+            check_stop()
+            sums[:, span] = shared_rank_sums(x.cache["ties"], y.cache["ties"], i[span], j[span])
+        count, uu, vv, uv = sums
+        u, v = np.sqrt(uu), np.sqrt(vv)
+        # Σ(a − b)² is exact, so this keeps the digits of near pairs.
+        square = ratio((uu + vv - 2 * uv) - ratio(uu - vv, u + v) ** 2, u * v)
+        return np.array([count, square, u, v])

@@ -1,0 +1,336 @@
+"""`Kernel`: a metric made ready to compute, and the stages that the tile loop takes it through.
+
+    values → prepare → PreparedRows → sum_features → Sums → merge, across panels → finish → values
+
+For whole rows, `write_tile` goes from batches to values in one step. A family of metrics is a
+subclass. It fills in the methods under "Hooks".
+"""
+
+import copy
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from chunkdist.kernels.geometry import Geometry
+from chunkdist.kernels.prepared import Pairs, PreparedRows, Sums, Totals, picks
+from chunkdist.loops import reduce
+from chunkdist.loops.elementwise import Finish, evaluate
+from chunkdist.loops.formula import Formula, Operand, Term, trace
+from chunkdist.loops.numerics import FLOAT64, incomplete_rows
+from chunkdist.stats.features import FeatureStatistics
+from chunkdist.stats.whitening import Relations, Whitening
+
+if TYPE_CHECKING:
+    from chunkdist.kernels.definition import Metric
+
+T = TypeVar("T")
+Need = Literal["spread", "covariance"]
+ColumnKinds = Literal["numbers", "identifiers", "ranks", "mixed", "places"]
+
+
+class Kept(NamedTuple):
+    """The features that count, where the data have others that every row lacks."""
+
+    positions: np.ndarray
+    all_names: pd.Index | None
+    all_size: int
+
+
+@dataclass(frozen=True, eq=False)
+class Settings:
+    """All that a kernel is made from, besides the metric's definition."""
+
+    size: int
+    """The number of features."""
+    names: pd.Index | None = None
+    kept: Kept | None = None
+    dtype: np.dtype = FLOAT64
+    min_periods: int | None = None
+    """None lets gaps propagate; a number omits them."""
+    p: float | None = None
+    w: np.ndarray | None = None
+    V: np.ndarray | None = None
+    VI: np.ndarray | None = None
+    shrinkage: float | Literal["oas"] | None = None
+    statistics: FeatureStatistics | None = None
+    precision: np.ndarray | None = None
+    """With statistics, each feature's relative rounding error in the rows at hand."""
+    entries: int | None = None
+    """For a job that takes its rows as sparse, about how many values a row stores."""
+    has_gaps: bool = False
+    """For a search, whether any row has gaps. All pairs are then computed as if they had."""
+    is_reproducible: bool = False
+    """Whether a pair's value has to follow from its two rows alone, in either order, so that
+    identical rows tie exactly. A product's does not: it depends on where its batch is centred."""
+    is_direct: bool = False
+    """Whether tiles are to be computed as listed pairs are: in float64, and with no shortcut."""
+
+    @property
+    def given_features(self) -> tuple[pd.Index | None, int]:
+        """The names and the number of the features that an input has to have."""
+        return (self.kept.all_names, self.kept.all_size) if self.kept else (self.names, self.size)
+
+    def whitening(self) -> Whitening:
+        if self.VI is not None:
+            return Whitening.from_inverse(self.VI)
+        assert self.statistics is not None
+        return self.statistics.whitening(self.shrinkage or 0)
+
+    def relations(self) -> Relations | None:
+        """Those that a learnt covariance has, if any."""
+        statistics = self.statistics
+        if statistics is None or statistics.moments.products.ndim == 1 or self.VI is not None:
+            return None
+        whitening = self.whitening()
+        precision = statistics.precision if self.precision is None else self.precision
+        found = Relations(whitening, statistics.moments, precision)
+        return found if len(whitening.residuals) else None
+
+
+class Domain(NamedTuple):
+    """The least and greatest values allowed, for all features or each, and a sentence on why."""
+
+    low: float | np.ndarray
+    high: float | np.ndarray
+    reason: str
+
+
+class Kernel(Generic[Totals]):
+    parameters: ClassVar[tuple[str, ...]] = ("w",)
+    """The keywords that it takes."""
+    statistics: ClassVar[Need | None] = None
+    """What it learns from the data, unless `V` or `VI` is given."""
+    columns: ClassVar[ColumnKinds] = "numbers"
+    """What it compares. Identifiers are only tested for equality, ranks may be ordered
+    categories, mixed columns may be text, categories and dates, and places are a latitude and a
+    longitude under any names."""
+    gaps: ClassVar[Literal["either", "propagate", "omit"]] = "either"
+    undefined_rows: ClassVar[Literal["zero", "constant"] | None] = None
+    """Rows that have no value against any row."""
+    whole_rows: ClassVar[bool] = False
+    """Whether a row's features must be seen together."""
+
+    def __init__(self, metric: "Metric", settings: Settings) -> None:
+        self.metric, self.size, self.dtype = metric, settings.size, settings.dtype
+        self.min_periods, self.w = settings.min_periods, settings.w
+        self.has_gaps, self.is_reproducible = settings.has_gaps, settings.is_reproducible
+        self.scale: np.ndarray | None = None
+        """A number for each feature, which the term takes as a third argument."""
+        self.allows_float32: bool = getattr(metric, "float32", False) and not settings.is_direct
+        self.largest_tile: int | None = None
+        """Rows on a tile's side, for a kernel so slow that progress would stall."""
+        self.preparation: Hashable = None
+        """What `prepare` takes from the call, and so may differ between searches of one index."""
+
+    @classmethod
+    def domain(cls, settings: Settings) -> Domain | None:
+        """The values that it takes. It raises if the features do not suit it at all."""
+        return None
+
+    # Hooks
+
+    def transform(self, batch: PreparedRows) -> PreparedRows:
+        """Scale, centre or rank the rows."""
+        return batch
+
+    def sum_features(self, x: PreparedRows, y: PreparedRows, at: Pairs | None) -> Sums[Totals]:
+        """Sums for the pairs `at`, computed directly in float64; or else for a whole tile."""
+        raise NotImplementedError
+
+    def merge_totals(self, a: Sums[Totals], b: Sums[Totals]) -> Totals:
+        """Totals over the features of both. Not needed for `whole_rows`."""
+        raise NotImplementedError
+
+    def write_values(self, sums: Sums[Totals], out: np.ndarray) -> None:
+        """Turn sums into the metric's values. It may spend the sums."""
+        raise NotImplementedError
+
+    def geometry(self) -> Geometry | None:
+        """If pairs are ordered as distances between points are, a search can skip most of them."""
+        return None
+
+    # Stages
+
+    def prepare(self, values: np.ndarray) -> PreparedRows:
+        incomplete = incomplete_rows(values)
+        if incomplete.any():
+            values = np.where(np.isfinite(values), values, np.nan)
+        values = np.ascontiguousarray(values)
+        return self.transform(PreparedRows(values, values, incomplete))
+
+    def write_tile(self, x: PreparedRows, y: PreparedRows, out: np.ndarray) -> None:
+        """The values for every row of `x` against every row of `y`. A family may fuse the steps."""
+        self.finish(self.sum_features(x, y, None), out)
+
+    def pairs(self, x: PreparedRows, y: PreparedRows, i: np.ndarray, j: np.ndarray) -> Sums[Totals]:
+        """Sums for rows ``x[i]`` against rows ``y[j]``."""
+        return self.sum_features(x, y, (i, j))
+
+    def merge(self, a: Sums[Totals], b: Sums[Totals]) -> Sums[Totals]:
+        return Sums(
+            self.merge_totals(a, b),
+            a.x_incomplete | b.x_incomplete,
+            a.y_incomplete | b.y_incomplete,
+            np.add(a.count, b.count, dtype=float),
+            np.add(a.weight, b.weight, dtype=float),
+        )
+
+    def finish(self, sums: Sums[Totals], out: np.ndarray | None = None) -> np.ndarray:
+        """The values, with NaN for undefined pairs. It spends `sums`."""
+        if out is None:
+            shape = np.broadcast_shapes(sums.x_incomplete.shape, sums.y_incomplete.shape)
+            out = np.empty(shape, self.dtype)
+        self.write_values(sums, out)
+        self._blank_undefined(sums, out)
+        return out
+
+    def for_panel(self, features: range) -> Self:
+        """The same kernel, for batches that hold only these features."""
+        panel, span = copy.copy(self), slice(features.start, features.stop)
+        panel.w = None if self.w is None else self.w[span]
+        panel.scale = None if self.scale is None else self.scale[span]
+        return panel
+
+    # What families build on
+
+    @property
+    def omits(self) -> bool:
+        return self.min_periods is not None
+
+    def has_gaps_to_omit(self, x: PreparedRows, y: PreparedRows) -> bool:
+        return self.omits and bool(self.has_gaps or x.incomplete.any() or y.incomplete.any())
+
+    def _blank_undefined(self, sums: Sums, out: np.ndarray) -> None:
+        too_few = np.less(sums.count, self.min_periods or 0)
+        for undefined in [too_few] if self.omits else [sums.x_incomplete, sums.y_incomplete]:
+            if undefined.any():
+                np.copyto(out, np.nan, where=undefined)
+
+    def mend(self, x: PreparedRows, y: PreparedRows, doubtful: Pairs, out: np.ndarray) -> None:
+        """Complete a tile of rough values with no gaps to omit, by computing some pairs again."""
+        if len(doubtful[0]):
+            out[doubtful] = self.finish(self.pairs(x, y, *doubtful))
+        self._blank_undefined(self.complete_sums(None, x, y, None), out)
+
+    @property
+    def _term_arguments(self) -> list[np.ndarray]:
+        return [each for each in (self.scale, self.w) if each is not None]
+
+    def arithmetic(self, x: PreparedRows, y: PreparedRows) -> np.dtype:
+        """The type to compute a tile in."""
+        factors = self._term_arguments
+        moderate = all(((each == 0) | (abs(np.log2(each)) < 20)).all() for each in factors)
+        if self.allows_float32 and moderate:
+            return np.result_type(x.raw, y.raw, self.dtype)
+        return FLOAT64
+
+    def _packed(self, x: PreparedRows, y: PreparedRows) -> reduce.Packed:
+        dtype = self.arithmetic(x, y)
+        if dtype not in y.cache:
+            y.cache[dtype] = reduce.pack(y.rows, dtype)
+        return y.cache[dtype]
+
+    def reduction(
+        self, term: Term, reducer: np.ufunc, x: PreparedRows, y: PreparedRows
+    ) -> reduce.Reduction:
+        """What `sum_term` sums for a tile with no gaps to omit."""
+        name, arguments = reducer.__name__, tuple(self._term_arguments)
+        formula = _full_formula(term, self.scale is not None, self.w is not None, name, False)
+        return reduce.Reduction(formula, name, x.rows, self._packed(x, y), arguments)
+
+    def sum_term(
+        self, term: Term, reducer: np.ufunc, x: PreparedRows, y: PreparedRows, at: Pairs | None
+    ) -> Sums[list[np.ndarray]]:
+        """Reduce each result of a term over the features, with weights and gaps dealt with."""
+
+        def run(formula: Formula, reducer: str, *arguments: np.ndarray) -> list[np.ndarray]:
+            if at is not None:
+                return list(reduce.pairs(formula, reducer, x.rows, y.rows, *at, *arguments))
+            return list(reduce.tile(formula, reducer, x.rows, self._packed(x, y), *arguments))
+
+        gaps = self.has_gaps_to_omit(x, y)
+        weights = [] if self.w is None else [self.w]
+        formula = _full_formula(term, self.scale is not None, bool(weights), reducer.__name__, gaps)
+        sums = self.complete_sums(run(formula, reducer.__name__, *self._term_arguments), x, y, at)
+        if gaps:
+            if reducer is not np.add:
+                counting = _full_formula(_no_results, False, bool(weights), "add", True)
+                sums.totals += run(counting, "add", *weights)
+            sums.weight = weight = sums.totals.pop()
+            sums.count = sums.totals.pop() if weights else weight
+        return sums
+
+    def complete_sums(
+        self, totals: T, x: PreparedRows, y: PreparedRows, at: Pairs | None
+    ) -> Sums[T]:
+        """Sums to which every feature contributed."""
+        i, j = picks(at)
+        count = x.raw.shape[1] if self.w is None else int(np.count_nonzero(self.w))
+        weight = count if self.w is None else float(self.w.sum())
+        return Sums(totals, x.incomplete[i], y.incomplete[j], count, weight)
+
+    def scaled_up_for_gaps(self, total: np.ndarray, sums: Sums[Totals]) -> np.ndarray:
+        """A sum over the shared features, as if all had been shared."""
+        if not np.ndim(sums.weight):
+            return total
+        count = self.size if self.w is None else np.count_nonzero(self.w)
+        weight = self.size if self.w is None else float(self.w.sum())
+        return np.where(sums.count < count, total * (weight / sums.weight), total)
+
+
+class TermKernel(Kernel[list[np.ndarray]]):
+    """Computes a definition as it is written, with one total for each result of its term."""
+
+    def sum_features(
+        self, x: PreparedRows, y: PreparedRows, at: Pairs | None
+    ) -> Sums[list[np.ndarray]]:
+        assert self.metric.term is not None
+        return self.sum_term(self.metric.term, self.metric.reducer, x, y, at)
+
+    def merge_totals(
+        self, a: Sums[list[np.ndarray]], b: Sums[list[np.ndarray]]
+    ) -> list[np.ndarray]:
+        return [self.metric.reducer(*both, dtype=float) for both in zip(a.totals, b.totals)]
+
+    def write_values(self, sums: Sums[list[np.ndarray]], out: np.ndarray) -> None:
+        metric, totals = self.metric, sums.totals
+        if metric.total == "mean":
+            totals = [total / sums.weight for total in totals]
+        elif metric.total == "sum" and metric.reducer is np.add:
+            totals = [self.scaled_up_for_gaps(total, sums) for total in totals]
+        if metric.finish is None and len(totals) > 1:
+            raise TypeError(f"The term of {metric.name} has {len(totals)} results; give a finish=.")
+        is_users = isinstance(metric.term, Formula)
+        if is_users and metric.finish is not None:  # It may be any NumPy code, so is not compiled.
+            out[...] = np.clip(metric.finish(*totals), *metric.bounds or (-np.inf, np.inf))
+        else:
+            evaluate(Finish(metric.finish or np.positive, metric.bounds), out, *totals)
+
+
+@lru_cache(maxsize=256)
+def _full_formula(term: Term, scaled: bool, weighted: bool, reducer: str, gaps: bool) -> Formula:
+    """The term with weights and gaps dealt with; for gaps, more results count what is left."""
+    nothing = reduce.IDENTITY[reducer]
+
+    def full_term(u: Operand, v: Operand, *arguments: Operand) -> tuple[Operand, ...]:
+        values = term(u, v, *arguments[:scaled])
+        values = values if isinstance(values, tuple) else (values,)
+        present = (u == u) & (v == v)
+        counts = [present]
+        if weighted:
+            w = arguments[-1]
+            values = [w * v if reducer == "add" else np.where(w > 0, v, nothing) for v in values]
+            counts = [present & (w > 0), np.where(present, w, 0)]
+        if not gaps:
+            return tuple(values)
+        return (*(np.where(present, v, nothing) for v in values), *counts * (reducer == "add"))
+
+    return trace(full_term, 2 + scaled + weighted)
+
+
+def _no_results(u: Operand, v: Operand) -> tuple[()]:
+    return ()

@@ -1,0 +1,279 @@
+"""Norms of the difference of two rows: the Minkowski family, standardized, and Mahalanobis."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import ClassVar
+
+import numpy as np
+
+from chunkdist.kernels.definition import Metric
+from chunkdist.kernels.geometry import Geometry, signed_root
+from chunkdist.kernels.kernel import Kernel, Settings
+from chunkdist.kernels.prepared import GATHERED_CELLS, Pairs, PreparedRows, Sums, shared_features
+from chunkdist.kernels.products import rough_squares
+from chunkdist.loops import reduce
+from chunkdist.loops.buffers import borrow
+from chunkdist.loops.elementwise import Finish, evaluate
+from chunkdist.loops.endings import Trusted
+from chunkdist.loops.formula import Operand, Term, trace
+from chunkdist.loops.numerics import FLOAT32, FLOAT64, inverse, ratio
+from chunkdist.loops.select import outside
+from chunkdist.runtime.progress import check_stop
+
+TOLERANCE = {FLOAT32: 9e-5, FLOAT64: 9e-11}
+SAFE = {FLOAT32: 1e-24, FLOAT64: 1e-250}  # Totals between this and its inverse are sound.
+PRODUCT_FEATURES = 12  # With fewer, subtracting costs no more than a product and its repair.
+DIFFERS = trace(lambda u, v: np.abs(u - v) > 0, 2)
+
+
+@lru_cache(maxsize=64)
+def _power_term(p: float) -> Term:
+    def term(u: Operand, v: Operand, scale: Operand = None) -> Operand:
+        gap = u - v if scale is None else (u - v) * scale
+        return np.abs(gap) if p == np.inf else (gap if p % 2 == 0 else np.abs(gap)) ** p
+
+    return term
+
+
+@dataclass
+class PowerSum:
+    """Σ|u − v|^p, as total·unit^p where it would otherwise overflow or underflow."""
+
+    total: np.ndarray
+    unit: np.ndarray | None = None
+
+    def __setitem__(self, at: tuple[np.ndarray, ...] | np.ndarray, exact: "PowerSum") -> None:
+        """Put exact sums in, and widen if they would not fit."""
+        safe, new = SAFE[self.total.dtype], exact.total
+        is_extreme = (
+            exact.unit is not None or ((new != 0) & ((new < safe) | (new > 1 / safe))).any()
+        )
+        if is_extreme and self.unit is None:
+            self.total, self.unit = self.total.astype(float), np.ones(self.total.shape)
+        self.total[at] = new
+        if self.unit is not None:
+            self.unit[at] = 1 if exact.unit is None else exact.unit
+
+
+class Minkowski(Kernel[PowerSum]):
+    """(Σ w·|scale·(u − v)|^p)^(1/p)."""
+
+    parameters: ClassVar[tuple[str, ...]] = ("p", "w")
+    p: float = 2
+    takes_root = True
+
+    def __init__(self, metric: Metric, settings: Settings) -> None:
+        super().__init__(metric, settings)
+        self.p = settings.p or self.p
+        self.reducer = np.maximum if self.p == np.inf else np.add
+        is_exact = settings.is_direct or settings.is_reproducible
+        self.uses_product = self.p == 2 and self.size >= PRODUCT_FEATURES and not is_exact
+
+    def geometry(self) -> Geometry:
+        distance_of = np.positive if self.takes_root else signed_root
+        resolution = float(distance_of(np.finfo(self.dtype).tiny))
+        return Geometry(distance_of, resolution, self.p, self.embed(np.ones(self.size)))
+
+    def embed(self, differences: np.ndarray) -> np.ndarray:
+        """The linear map after which this is the plain p-norm. It may work in place."""
+        if self.scale is not None:
+            differences *= self.scale
+        if self.w is not None:
+            differences *= self.w > 0 if self.p == np.inf else self.w ** (1 / self.p)
+        return differences
+
+    def sum_features(self, x: PreparedRows, y: PreparedRows, at: Pairs | None) -> Sums[PowerSum]:
+        return self._fast_tile(x, y) if at is None else self._exact_pairs(x, y, *at)
+
+    def _sum_powers(self, x: PreparedRows, y: PreparedRows, at: Pairs | None) -> Sums[PowerSum]:
+        sums = self.sum_term(_power_term(self.p), self.reducer, x, y, at)
+        return sums.with_totals(PowerSum(*sums.totals))
+
+    def _fast_tile(self, x: PreparedRows, y: PreparedRows) -> Sums[PowerSum]:
+        """All pairs by the fastest way; then again, directly, those that may be wrong."""
+        if self.has_gaps_to_omit(x, y):
+            sums = self._sum_powers(x, y, None)
+            i, j = outside(sums.totals.total, *self._trusted_powers(x, y))
+        else:
+            total = borrow((len(x), len(y)), self.arithmetic(x, y))
+            sums = self.complete_sums(PowerSum(total), x, y, None)
+            i, j = self.write_roughly(x, y, Finish(np.positive), total)
+        if len(i):
+            sums.totals[i, j] = self._exact_pairs(x, y, i, j).totals
+        return sums
+
+    def write_tile(self, x: PreparedRows, y: PreparedRows, out: np.ndarray) -> None:
+        if self.has_gaps_to_omit(x, y) or self._root is None:
+            super().write_tile(x, y, out)
+        else:
+            self.mend(x, y, self.write_roughly(x, y, self._root, out), out)
+
+    def write_roughly(
+        self,
+        x: PreparedRows,
+        y: PreparedRows,
+        finish: Finish,
+        out: np.ndarray,
+        *inputs: np.ndarray | np.floating,
+    ) -> Pairs:
+        """Write ``finish(totals, *inputs)``, and return the pairs that may be wrong."""
+        if not self.uses_product:
+            reduction = self.reduction(_power_term(self.p), self.reducer, x, y)
+            return reduction.finish(self._trusted_powers(x, y), finish, out, *inputs)
+        dtype = self.arithmetic(x, y)
+        reduction, x_error, y_error = rough_squares(x, y, self.embed, dtype)
+        tolerance = TOLERANCE[dtype] * (1 + self.takes_root)
+        trusted = Trusted(x_error / tolerance, y_error / tolerance, dtype.type(1 / SAFE[dtype]))
+        return reduction.finish(trusted, finish, out, *inputs)
+
+    def _trusted_powers(self, x: PreparedRows, y: PreparedRows) -> Trusted:
+        """A maximum can lose nothing, and a row that is undefined has nothing to lose."""
+        dtype = self.arithmetic(x, y)
+        floor = np.nan if self.p == np.inf else self._floor(dtype)
+        x_floor, y_floor = (
+            np.where(side.incomplete & (not self.omits), np.nan, floor).astype(dtype)
+            for side in (x, y)
+        )
+        return Trusted(x_floor, y_floor, dtype.type(1 / SAFE[dtype]))
+
+    @property
+    def _root(self) -> Finish | None:
+        """From a total to its value, where machine code does that as exactly as NumPy."""
+        if not self.takes_root or self.p in (1, np.inf):
+            return Finish(np.positive)
+        return Finish(np.sqrt, self.metric.bounds) if self.p == 2 else None
+
+    def _floor(self, dtype: np.dtype) -> float:
+        """Below this, a total may have lost terms to underflow."""
+        return SAFE[dtype] * (1 if self.w is None else max(1, self.w.max()))
+
+    def _exact_pairs(
+        self, x: PreparedRows, y: PreparedRows, i: np.ndarray, j: np.ndarray
+    ) -> Sums[PowerSum]:
+        sums = self._sum_powers(x, y, (i, j))
+        total = sums.totals.total
+        safe = (total > self._floor(FLOAT64)) & (total < 1 / SAFE[FLOAT64])
+        if self.p == np.inf or safe.all():
+            return sums
+        unsafe = np.flatnonzero(~safe)
+        unsafe = unsafe[
+            reduce.pairs(DIFFERS, "maximum", x.rows, y.rows, i[unsafe], j[unsafe])[0] > 0
+        ]
+        if len(unsafe):
+            for span, u, v in shared_features(x.rows, y.rows, i[unsafe], j[unsafe]):
+                sums.totals[unsafe[span]] = self._in_units(u, v)
+        return sums
+
+    def _in_units(self, u: np.ndarray, v: np.ndarray) -> PowerSum:
+        """The slow, sure way: each pair is scaled by its largest difference."""
+        half = np.where(np.isinf(u - v).any(axis=1, keepdims=True), 0.5, 1)
+        gaps = np.abs(self.embed(u * half - v * half)) / half
+        gaps[np.isnan(gaps)] = 0
+        unit = gaps.max(axis=1)
+        total = (ratio(gaps, unit[:, None]) ** self.p).sum(axis=1)
+        return PowerSum(np.where(unit == np.inf, 1, total), unit)
+
+    def merge_totals(self, a: Sums[PowerSum], b: Sums[PowerSum]) -> PowerSum:
+        both = a.totals, b.totals
+        if all(each.unit is None for each in both):
+            return PowerSum(self.reducer(a.totals.total, b.totals.total, dtype=float))
+        units = [np.where(s.total == 0, 0.0, 1.0 if s.unit is None else s.unit) for s in both]
+        unit = np.maximum(*units)
+        a_share, b_share = (np.where(each == unit, 1, each / unit) ** self.p for each in units)
+        return PowerSum(a.totals.total * a_share + b.totals.total * b_share, unit)
+
+    def write_values(self, sums: Sums[PowerSum], out: np.ndarray) -> None:
+        total, unit = sums.totals.total, sums.totals.unit
+        if self.p < np.inf and self.metric.total == "sum":
+            total = self.scaled_up_for_gaps(total, sums)
+        into = out if unit is None else total
+        if not self.takes_root or self.p in (1, np.inf):
+            into[...] = total
+        elif self.p == 2:
+            evaluate(Finish(np.sqrt, self.metric.bounds if unit is None else None), into, total)
+        else:
+            np.power(total, 1 / self.p, out=into)
+        if unit is not None:
+            out[...] = total * unit if self.takes_root else total * unit * unit
+
+
+class Euclidean(Minkowski):
+    parameters: ClassVar[tuple[str, ...]] = ("w",)
+
+
+class SquaredEuclidean(Euclidean):
+    takes_root = False
+
+
+class Cityblock(Minkowski):
+    parameters = ("w",)
+    p = 1
+
+
+class Chebyshev(Minkowski):
+    parameters = ("w",)
+    p = np.inf
+
+
+class Standardized(Euclidean):
+    """Euclidean distance in standard deviations."""
+
+    parameters = ("V",)
+    statistics = "spread"
+
+    def __init__(self, metric: Metric, settings: Settings) -> None:
+        super().__init__(metric, settings)
+        if settings.V is not None:
+            self.scale = 1 / np.sqrt(settings.V)
+            return
+        assert settings.statistics is not None
+        moments = settings.statistics.moments
+        self.scale = inverse(np.where(moments.varies, moments.deviation, np.inf))
+        if moments.varies.any() and not moments.varies.all():
+            # A weight of zero also keeps a constant column out of the count that scales for gaps.
+            self.w = moments.varies.astype(float)
+
+
+class WhitenedElsewhere(Euclidean):
+    """Stands for `Mahalanobis` where each group has a covariance of its own."""
+
+    whole_rows = True
+    gaps = "propagate"
+
+
+class Mahalanobis(Euclidean):
+    """Euclidean distance after whitening."""
+
+    parameters = ("VI", "shrinkage")
+    statistics = "covariance"
+    whole_rows = True
+    gaps = "propagate"
+
+    def __init__(self, metric: Metric, settings: Settings) -> None:
+        super().__init__(metric, settings)
+        self.whitening, self.uses_product = settings.whitening(), True
+        self.relations = settings.relations()
+
+    def transform(self, batch: PreparedRows) -> PreparedRows:
+        if self.relations:  # Whitening drops the column that shows how far off such a row is.
+            batch.incomplete |= self.relations.are_broken(batch.raw)
+        return batch
+
+    def embed(self, differences: np.ndarray) -> np.ndarray:
+        return self.whitening(differences)
+
+    def geometry(self) -> Geometry:
+        matrix = self.whitening.matrix if self.whitening.rank else np.zeros((1, self.size))
+        return Geometry(np.positive, float(np.finfo(self.dtype).tiny), matrix=matrix)
+
+    def _sum_powers(self, x: PreparedRows, y: PreparedRows, at: Pairs | None) -> Sums[PowerSum]:
+        assert at is not None  # Tiles always use the product.
+        (i, j), step = at, max(256, GATHERED_CELLS // self.size)
+        total = np.empty(len(i))
+        for start in range(0, len(i), step):
+            check_stop()
+            span = slice(start, start + step)
+            # Subtracting before whitening keeps the digits of near pairs.
+            whitened = self.whitening(np.subtract(x.rows[i[span]], y.rows[j[span]], dtype=float))
+            total[span] = np.einsum("ij,ij->i", whitened, whitened)
+        return self.complete_sums(PowerSum(total), x, y, at)

@@ -1,0 +1,98 @@
+"""What passes between a kernel's stages: prepared rows, and sums over their features."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from chunkdist.runtime.progress import check_stop
+
+SAMPLE_ROWS = 15
+GATHERED_CELLS = 2**17
+Totals = TypeVar("Totals")
+OtherTotals = TypeVar("OtherTotals")
+Pairs = tuple[np.ndarray, np.ndarray]
+"""Positions i and j, for the pairs of rows x[i] and y[j]."""
+
+
+def picks(at: Pairs | None) -> tuple[Any, Any]:
+    """Indexes that lay out a number for each row of x, and of y, as the pairs are laid out."""
+    return ((slice(None), None), slice(None)) if at is None else at
+
+
+class RowSummary(NamedTuple):
+    """For each row: its features' total weight, its mean as origin + offset, and its spread."""
+
+    weight: np.ndarray
+    origin: np.ndarray
+    offset: np.ndarray
+    spread: np.ndarray
+
+
+@dataclass(eq=False)
+class PreparedRows:
+    """Rows made ready for a kernel. Slices of a batch share its `centre`."""
+
+    rows: np.ndarray
+    """What the term reads."""
+    raw: np.ndarray
+    """What pairs are computed from when `rows` would lose digits."""
+    incomplete: np.ndarray
+    summary: RowSummary | None = None
+    cache: dict[Hashable, Any] = field(default_factory=dict)
+    """Other layouts of the rows, made on first use."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, span: slice) -> "PreparedRows":
+        summary = self.summary and RowSummary(*(each[span] for each in self.summary))
+        rows, raw = self.rows[span], self.raw[span]
+        return PreparedRows(rows, raw, self.incomplete[span], summary, {"centre": self.centre})
+
+    @property
+    def is_defined(self) -> np.ndarray:
+        """Which rows have a value against other rows, where gaps propagate."""
+        return ~self.incomplete & (self.summary is None or self.summary.spread > 0)
+
+    @property
+    def centre(self) -> np.ndarray:
+        """A point among the rows. Its coordinates are values of theirs, so integers stay whole."""
+        if "centre" not in self.cache:
+            complete = np.flatnonzero(~self.incomplete)
+            sample = self.rows[complete[:: max(1, len(complete) // SAMPLE_ROWS)]]
+            middle = np.sort(sample, axis=0)[len(sample) // 2] if len(sample) else 0
+            self.cache.setdefault("centre", np.zeros(self.rows.shape[1]) + middle)
+        return self.cache["centre"]
+
+
+@dataclass(eq=False)
+class Sums(Generic[Totals]):
+    """A metric's totals for some pairs of rows over some features. All of it broadcasts."""
+
+    totals: Totals
+    """Each family of metrics has its own type for these."""
+    x_incomplete: np.ndarray
+    y_incomplete: np.ndarray
+    count: np.ndarray | int
+    """How many features counted."""
+    weight: np.ndarray | float
+    """Their total weight."""
+
+    def with_totals(self, totals: OtherTotals) -> "Sums[OtherTotals]":
+        return Sums(totals, self.x_incomplete, self.y_incomplete, self.count, self.weight)
+
+
+def shared_features(
+    x: np.ndarray, y: np.ndarray, i: np.ndarray, j: np.ndarray
+) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+    """Rows x[i] and y[j] as float64, a span of pairs at a time, with NaN wherever either has it."""
+    step = max(1, GATHERED_CELLS // x.shape[1])
+    for start in range(0, max(len(i), 1), step):
+        check_stop()
+        span = slice(start, start + step)
+        u, v = x[i[span]].astype(float), y[j[span]].astype(float)
+        gaps = np.isnan(u) | np.isnan(v)
+        u[gaps] = v[gaps] = np.nan
+        yield span, u, v

@@ -1,0 +1,1 @@
+"""The hot loops. Nothing here knows of metrics, labels or dask."""

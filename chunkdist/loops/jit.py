@@ -1,0 +1,81 @@
+"""Numba's options, in one place."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from chunkdist.loops.disk_cache import DiskCache
+
+F = TypeVar("F", bound=Callable[..., Any])
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def jit(function: F, fastmath: frozenset[str] = frozenset()) -> F:
+    """Compile on first use, without the GIL, and cache on disk."""
+    compiled = numba.njit(**OPTIONS, nogil=True, fastmath=set(fastmath))(function)
+    compiled._cache = DiskCache(function)
+    compiled.typeof_pyval = lambda value: _as_writable(numba.typeof(value))
+    return cast(F, compiled)
+
+
+def _as_writable(kind: Any) -> types.Type:
+    """So that read-only arrays, as pandas and dask hand them out, need no code of their own."""
+    if isinstance(kind, types.Array):
+        return kind.copy(readonly=False)
+    if isinstance(kind, types.BaseTuple):
+        named = getattr(kind, "instance_class", None)
+        return types.BaseTuple.from_types([*map(_as_writable, cast(Any, kind).types)], named)
+    return kind
+
+
+def jit_sums(function: F) -> F:
+    """Like `jit`, and free to add in any order. Full fastmath would drop tests for NaN."""
+    return jit(function, frozenset({"reassoc", "nsz"}))
+
+
+def jit_bounds(function: F) -> F:
+    """Like `jit_sums`, and free to fuse multiplications, for results that have a margin."""
+    return jit(function, frozenset({"reassoc", "nsz", "contract"}))
+
+
+def jit_inline(function: F) -> F:
+    """For a helper in a hot loop. It cannot allocate, and so counts no references to its arrays.
+
+    Python cannot call it: the code for that would take longer to compile than the helper does.
+    """
+    options: dict[str, Any] = OPTIONS | {
+        "forceinline": True,
+        "_nrt": False,
+        "no_cpython_wrapper": True,
+    }
+    return cast(F, numba.njit(**options)(function))
+
+
+def _intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
+    return intrinsic(definition)
+
+
+@_intrinsic
+def lowest_bit(typing: Any, word: Any) -> Any:
+    """In compiled code, the number of the lowest bit that is set."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], ir.Constant(ir.IntType(1), 1))
+
+    return numba.int64(numba.uint64), generate
+
+
+@_intrinsic
+def call_loop(typing: Any, address: Any, arguments: Any) -> Any:
+    """In compiled code, call the `Loop` at an address with a tuple of integers and addresses."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        words = [builder.extract_value(values[1], n) for n in range(len(arguments))]
+        kind = ir.FunctionType(ir.VoidType(), [ir.IntType(64)] * len(words))
+        builder.call(builder.inttoptr(values[0], kind.as_pointer()), words)
+
+    return numba.void(address, arguments), generate

@@ -1,0 +1,293 @@
+"""Reduce a term over the features: for every pair of rows, or for listed pairs.
+
+A term takes one feature of each row, then that feature's parameters (a weight, say). Every pair
+in a tile goes through the same operations in the same order, so its value does not depend on
+where it stands.
+"""
+
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from chunkdist.loops.buffers import borrow
+from chunkdist.loops.elementwise import Finish, evaluate
+from chunkdist.loops.endings import Ending, Trusted
+from chunkdist.loops.formula import Formula, trace
+from chunkdist.loops.numerics import FLOAT64
+from chunkdist.loops.select import outside
+from chunkdist.loops.vector import Code, Loop, Vectors, cache_loops, processor
+from chunkdist.runtime.progress import check_stop
+
+DEPTH = 136  # Features summed in a row before the sum joins the total; bounds rounding error.
+RUN = 4096  # The same for listed pairs, whose sums are spread across a vector.
+LONGEST_PACKED = 4 * RUN
+SLAB_BYTES = 2048  # With DEPTH, keeps the packed rows in use within the level 2 cache.
+IDENTITY = {"add": 0.0, "maximum": -np.inf}
+STEP_WORK = 2**29  # Terms to compute between two looks at whether the job was stopped.
+
+
+class Packed(NamedTuple):
+    """Rows in the order that `tile` reads them: (groups, features, rows in a group).
+
+    A few very long rows stay as they are, in groups of one: padding would multiply their size.
+    """
+
+    groups: np.ndarray
+    rows: int
+
+
+def _group(dtype: np.dtype) -> tuple[int, int]:
+    """Vectors in a group of packed rows, and rows in a vector."""
+    cpu = processor()
+    return cpu.registers // 8, cpu.vector_bytes // dtype.itemsize
+
+
+def pack(rows: np.ndarray, dtype: np.dtype) -> Packed:
+    vectors, lanes = _group(dtype)
+    (count, features), width = rows.shape, vectors * lanes
+    if 2 * count < width and features > LONGEST_PACKED:
+        return Packed(np.ascontiguousarray(rows, dtype)[:, :, None], count)
+    return Packed(in_groups(rows, width, dtype), count)
+
+
+def in_groups(rows: np.ndarray, width: int, dtype: np.dtype | None = None) -> np.ndarray:
+    """Shape (groups, features, width), aligned for vectors, and with zeros after the last row."""
+    (count, features) = rows.shape
+    dtype = rows.dtype if dtype is None else dtype
+    whole, rest = divmod(count, width)
+    size = (whole + bool(rest)) * features * width
+    spare = np.empty(size + 64 // dtype.itemsize, dtype)
+    aligned = -spare.ctypes.data % 64 // dtype.itemsize
+    groups = spare[aligned : aligned + size].reshape(-1, features, width)
+    groups[:whole] = rows[: count - rest].reshape(whole, width, features).transpose(0, 2, 1)
+    if rest:
+        groups[whole] = 0
+        groups[whole, :, :rest] = rows[count - rest :].T
+    return groups
+
+
+def roundings(features: int) -> int:
+    """How many additions, at most, lie between a term and its total in `tile`."""
+    return min(features, DEPTH) + features // DEPTH
+
+
+@cache_loops
+def _tile_loop(
+    formula: Formula, reducer: str, dtype: np.dtype, extras: int, passed_on: int
+) -> Loop:
+    """If it takes arguments to pass on, it calls `%ending` with each strip that is complete."""
+    for_ending = "".join(f", i64 %passed{n}" for n in range(passed_on))
+    code = Code(
+        "i64 %first, i64 %nx, ptr %x, i64 %row_step, i64 %feature_step, ptr %y, i64 %ny, "
+        f"i64 %d, i64 %depth, ptr %extras, ptr %out, i64 %plane, ptr %ending{for_ending}"
+    )
+    (vectors, lanes), results = _group(dtype), len(formula.results)
+    wide, single = Vectors(code, dtype, lanes), Vectors(code, dtype, 1)
+    width, slab = vectors * lanes, SLAB_BYTES // dtype.itemsize
+    # As many rows of x as leave registers for the term's own work.
+    free = processor().registers * 3 // 4 - min(len(formula.steps) - 3, 8) * vectors // 2
+    height = max(1, free // (vectors * results))
+    cells = list(product(range(height), range(vectors)))
+    spill = code(f"alloca {wide.type}, i32 {len(cells) * results}")
+    plane, last = "%plane", code.add("%nx", -1)
+    # Strips that are complete at once can all use the same memory.
+    reuses_strip = code("icmp sle i64 %d, %depth") if passed_on else "false"
+
+    if results == 1 and not any(step[0] == "multiply" for step in formula.steps):
+        one, zero = (f"{wide.type} {wide.constant(number)}" for number in (1, 0))
+        wide.one = code(f"select i1 {code('icmp sgt i64 %d, 0')}, {one}, {zero}")
+
+    def join(kind: Vectors, total: str, offset: str) -> None:
+        """Write a sum, or fold it into what earlier features gave."""
+        code.branch(
+            code(f"icmp eq i64 {k0}, 0"),
+            lambda: kind.store(total, "%out", offset),
+            lambda: kind.store(
+                kind.reduce(reducer, total, kind.load("%out", offset)), "%out", offset
+            ),
+        )
+
+    def write_whole() -> None:
+        for n, ((row, vector), result) in enumerate(product(cells, range(results))):
+            offset = code.add(code.add(code.add(corner, row, "%ny"), result, plane), vector * lanes)
+            join(wide, totals[n], offset)
+
+    def write_edge() -> None:
+        for n, ((row, vector), result) in enumerate(product(cells, range(results))):
+            wide.store(totals[n], spill, (result * height + row) * width + vector * lanes)
+        with (
+            code.loop(0, results, 1) as r,
+            code.loop(0, rows, 1) as a,
+            code.loop(0, columns, 1) as b,
+        ):
+            total = single.load(spill, code.add(b, code.add(a, r, height), width))
+            join(single, total, code.add(code.add(code.add(corner, a, "%ny"), r, plane), b))
+
+    def end_strip() -> None:
+        strip = f"ptr {wide.at('%out', top)}, i64 {i}, i64 {code.add(i, rows)}, i64 {j0}, i64 {j1}"
+        code.lines.append(f"call void %ending({strip}, i64 %ny{for_ending})")
+
+    with (
+        code.loop(0, "%ny", slab) as j0,
+        code.loop(0, "%d", "%depth") as k0,
+        code.loop("%first", "%nx", height) as i,
+    ):
+        # Rows past the end repeat the last one, and are not written.
+        starts = [code.add(0, code.least(code.add(i, n), last), "%row_step") for n in range(height)]
+        x_rows = [wide.at("%x", start) for start in starts]
+        k1 = code.least(code.add(k0, "%depth"), "%d")
+        j1 = code.least(code.add(j0, slab), "%ny")
+        rows = code.least(code.add("%nx", i, -1), height)
+        top = code.add(0, code(f"select i1 {reuses_strip}, i64 0, i64 {i}"), "%ny")
+        with code.loop(j0, j1, width) as j:
+            group = wide.at("%y", code.add(0, j, "%d"))
+            totals = [wide.constant(IDENTITY[reducer])] * (len(cells) * results)
+            with code.loop(k0, k1, 1, wide.type, totals) as k:
+                v = [wide.load(group, code.add(n * lanes, k, width)) for n in range(vectors)]
+                more = [wide.broadcast("%extras", code.add(k, n, "%d")) for n in range(extras)]
+                for n, (row, vector) in enumerate(cells):
+                    if vector == 0:
+                        u = wide.broadcast(x_rows[row], code.add(0, k, "%feature_step"))
+                    own = slice(n * results, (n + 1) * results)
+                    totals[own] = wide.accumulate(
+                        formula, reducer, totals[own], [u, v[vector], *more]
+                    )
+            corner = code.add(top, j)
+            columns = code.least(code.add("%ny", j, -1), width)
+            whole = code(f"icmp eq i64 {code.add(0, rows, columns)}, {height * width}")
+            code.branch(whole, write_whole, write_edge)
+        if passed_on:
+            code.branch(code(f"icmp eq i64 {k1}, %d"), end_strip)
+    return code.compile()
+
+
+@cache_loops
+def _pair_loop(formula: Formula, reducer: str, dtypes: tuple[np.dtype, ...], extras: int) -> Loop:
+    code = Code("ptr %x, ptr %y, ptr %i, ptr %j, i64 %n, i64 %d, ptr %extras, ptr %out")
+    lanes, results = 2 * _group(FLOAT64)[1], len(formula.results)
+    wide, single = Vectors(code, FLOAT64, lanes), Vectors(code, FLOAT64, 1)
+    split = code(f"and i64 %d, {-lanes}")
+
+    def over(kind: Vectors, start: object, stop: str, totals: list[str]) -> None:
+        with code.loop(start, stop, kind.lanes, kind.type, totals) as k:
+            values = []
+            for dtype, (side, row) in zip(dtypes, rows.items()):
+                stored = Vectors(code, dtype, kind.lanes)
+                values.append(kind.cast(stored.load(side, code.add(k, row, "%d")), stored))
+            values += [kind.load("%extras", code.add(k, n, "%d")) for n in range(extras)]
+            totals[:] = kind.accumulate(formula, reducer, totals, values)
+
+    def across_lanes(total: str) -> str:
+        for half in (lanes >> n for n in range(1, lanes.bit_length())):
+            kind = f"<{2 * half} x double>"
+            picks = [", ".join(f"i32 {n + at}" for n in range(half)) for at in (0, half)]
+            shuffle = f"shufflevector {kind} {total}, {kind} poison, <{half} x i32>"
+            halves = [code(f"{shuffle} <{pick}>") for pick in picks]
+            total = Vectors(code, FLOAT64, half).reduce(reducer, *halves)
+        return total
+
+    with code.loop(0, "%n", 1) as pair:
+        rows = {
+            side: code(f"load i64, ptr {single.at(index, pair)}")
+            for side, index in (("%x", "%i"), ("%y", "%j"))
+        }
+        totals = [wide.constant(IDENTITY[reducer])] * results
+        with code.loop(0, split, RUN, wide.type, totals) as start:
+            run = [wide.constant(IDENTITY[reducer])] * results
+            over(wide, start, code.least(code.add(start, RUN), split), run)
+            totals[:] = [wide.reduce(reducer, *both) for both in zip(totals, run)]
+        totals = [across_lanes(total) for total in totals]
+        over(single, split, "%d", totals)
+        for result, total in enumerate(totals):
+            single.store(total, "%out", code.add(pair, result, "%n"))
+    return code.compile()
+
+
+def tile(
+    formula: Formula, reducer: str, x: np.ndarray, y: Packed, *extras: np.ndarray
+) -> np.ndarray:
+    """Totals of shape (results, rows of x, rows of y), in the dtype that y was packed in."""
+    return Reduction(formula, reducer, x, y, extras).totals()
+
+
+class Reduction(NamedTuple):
+    """A tile that is yet to be summed."""
+
+    formula: Formula
+    reducer: str
+    x: np.ndarray
+    y: Packed
+    extras: tuple[np.ndarray, ...] = ()
+
+    def totals(self) -> np.ndarray:
+        formula, reducer, x, y, extras = self
+        if y.groups.shape[2] > 1:
+            return self._run()
+        i, j = np.divmod(np.arange(len(x) * y.rows), y.rows)
+        totals = pairs(formula, reducer, x, y.groups[:, :, 0], i, j, *extras)
+        return totals.reshape(-1, len(x), y.rows).astype(y.groups.dtype)
+
+    def finish(
+        self, trusted: Trusted, finish: Finish, out: np.ndarray, *inputs: np.ndarray | np.floating
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """``out[...] = finish(totals, *inputs)``. Returns the pairs that cannot be trusted."""
+        assert out.shape == (len(self.x), self.y.rows) and len(self.formula.results) == 1
+        if self.y.groups.shape[2] == 1:
+            (totals,) = self.totals()
+            evaluate(finish, out, totals, *inputs)
+            return outside(totals, *trusted)
+        assert trusted.ceiling.dtype == self.y.groups.dtype
+        ending = Ending(trusted, finish, out, *inputs)
+        self._run(ending.loop.address, *ending.arguments)
+        return ending.doubtful()
+
+    def _run(self, ending: int = 0, *passed_on: int) -> np.ndarray:
+        formula, reducer, x, y, extras = self
+        dtype, features = y.groups.dtype, y.groups.shape[1]
+        x, table = np.require(x, dtype, "A"), _table(extras, dtype, features, x.shape[1])
+        out = borrow((len(formula.results), len(x), y.rows), dtype)
+        steps = [stride // dtype.itemsize for stride in x.strides]
+        depth = -(-features // -(-features // DEPTH))
+        loop = _tile_loop(formula, reducer, dtype, len(extras), len(passed_on))
+        step = max(24, STEP_WORK // max(1, features * y.rows))
+        for start in range(0, len(x), step):
+            check_stop()
+            loop(
+                start, min(start + step, len(x)), x.ctypes.data, *steps,
+                y.groups.ctypes.data, y.rows, features, depth, table.ctypes.data,
+                out.ctypes.data, len(x) * y.rows, ending, *passed_on,
+            )  # fmt: skip
+        return out
+
+
+def pairs(
+    formula: Formula, reducer: str, x: np.ndarray, y: np.ndarray, i: np.ndarray, j: np.ndarray,
+    *extras: np.ndarray,
+) -> np.ndarray:  # fmt: skip
+    """Totals of shape (results, pairs) for rows x[i] and y[j], in float64."""
+    x, y = (np.ascontiguousarray(each, np.result_type(each, np.float32)) for each in (x, y))
+    i, j = np.ascontiguousarray(i, np.int64), np.ascontiguousarray(j, np.int64)
+    table = _table(extras, FLOAT64, x.shape[1], y.shape[1])
+    out = np.empty((len(formula.results), len(i)))
+    check_stop()
+    _pair_loop(formula, reducer, (x.dtype, y.dtype), len(extras))(
+        x.ctypes.data, y.ctypes.data, i.ctypes.data, j.ctypes.data, len(i),
+        x.shape[1], table.ctypes.data, out.ctypes.data,
+    )  # fmt: skip
+    return out
+
+
+def _table(extras: tuple[np.ndarray, ...], dtype: np.dtype, *features: int) -> np.ndarray:
+    # The compiled loops check no bounds.
+    if len(sizes := {*features, *map(len, extras)}) > 1:
+        raise ValueError(f"The numbers of features differ: {sorted(sizes)}. They must be equal.")
+    return np.array(extras, dtype)
+
+
+PRODUCT = trace(np.multiply, 2)
+
+
+def dot(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """``x @ y.T`` in float64 on one thread; BLAS would start a pool inside each of dask's."""
+    return tile(PRODUCT, "add", x, pack(y, FLOAT64))[0]

@@ -1,0 +1,175 @@
+"""Test a bound on every pair of some points, from their product, while it is still in registers.
+
+Points are held as codes: whole bytes, float32 or float64. A few rows of x meet groups of packed
+rows of y. What comes out is a bit for each pair, and the products, which stay in the first cache.
+"""
+
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from chunkdist.loops.codes import NARROW_WORDS
+from chunkdist.loops.formula import Formula
+from chunkdist.loops.numerics import FLOAT32
+from chunkdist.loops.vector import Code, Loop, Vectors, cache_loops, processor
+
+INT8: np.dtype = np.dtype("int8")
+
+
+class ByteProducts(NamedTuple):
+    """How this processor sums the products of four pairs of bytes."""
+
+    instruction: str
+    largest: int
+    """Of a code's magnitude."""
+    offset: int
+    """Added to the codes of y, for an instruction that takes them unsigned."""
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether products are added in 16 bits, a stretch of `NARROW_WORDS` at a time."""
+        return self.instruction == "maddubs"
+
+
+def byte_products() -> ByteProducts | None:
+    cpu = processor()
+    if cpu.has("avx512vnni") or (cpu.has("avxvnni") and cpu.vector_bytes == 32):
+        return ByteProducts("vnni", 127, 128)
+    if cpu.has("dotprod"):
+        return ByteProducts("sdot", 127, 0)
+    if cpu.has("avx512bw" if cpu.vector_bytes == 64 else "avx2"):
+        return ByteProducts("maddubs", 90, 90)  # Two products of 180 × 90 just fit in 16 bits.
+    return None
+
+
+class Shape(NamedTuple):
+    """Of the pairs whose sums are in registers at one time."""
+
+    height: int
+    vectors: int
+    lanes: int
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.lanes
+
+
+def test_type(codes: np.dtype) -> np.dtype:
+    """What the bound is computed in."""
+    return FLOAT32 if codes == INT8 else codes
+
+
+def is_narrow(codes: np.dtype) -> bool:
+    return codes == INT8 and (way := byte_products()) is not None and way.is_narrow
+
+
+def shape_for(codes: np.dtype, rows: int = 6) -> Shape:
+    """For so many rows of x."""
+    cpu = processor()
+    lanes = cpu.vector_bytes // test_type(codes).itemsize
+    return Shape(1 if rows < 3 else 6, cpu.registers // 8, lanes)
+
+
+def _on_bits(work: Vectors, name: str, result: str, *arguments: tuple[str, str]) -> str:
+    """An addition or one of LLVM's functions, on other types. All come and go as floats' bits."""
+    code, kinds = work.code, [kind for kind, _ in arguments]
+    values = [code(f"bitcast {work.type} {value} to {kind}") for kind, value in arguments]
+    if name == "add":
+        found = code(f"add {result} {', '.join(values)}")
+    else:
+        code.declarations.add(f"declare {result} @llvm.{name}({', '.join(kinds)})")
+        found = code(f"call {result} @llvm.{name}({', '.join(map(' '.join, zip(kinds, values)))})")
+    return code(f"bitcast {result} {found} to {work.type}")
+
+
+def _add_byte_products(work: Vectors, total: str, x: str, y: str) -> str:
+    """Each lane of `x` and `y` holds four bytes. A narrow total has two halves to a lane."""
+    lanes, way = work.lanes, byte_products()
+    assert way is not None
+    words, halves, single = work.ints, f"<{2 * lanes} x i16>", f"<{4 * lanes} x i8>"
+    if way.instruction == "vnni":
+        name = f"x86.avx512.vpdpbusd.{32 * lanes}"
+        return _on_bits(work, name, words, (words, total), (words, y), (words, x))
+    if way.instruction == "sdot":
+        name = "aarch64.neon.sdot.v4i32.v16i8"
+        return _on_bits(work, name, words, (words, total), (single, y), (single, x))
+    name = "x86.avx512.pmaddubs.w.512" if lanes == 16 else "x86.avx2.pmadd.ub.sw"
+    pairs = _on_bits(work, name, halves, (single, y), (single, x))
+    return _on_bits(work, "add", halves, (halves, total), (halves, pairs))
+
+
+def _add_halves(work: Vectors, total: str, narrow: str) -> str:
+    words, halves = work.ints, f"<{2 * work.lanes} x i16>"
+    ones = work.code(f"bitcast {halves} splat (i16 1) to {work.type}")
+    name = "x86.avx512.pmaddw.d.512" if work.lanes == 16 else "x86.avx2.pmadd.wd"
+    widened = _on_bits(work, name, words, (halves, narrow), (halves, ones))
+    return _on_bits(work, "add", words, (words, total), (words, widened))
+
+
+@cache_loops
+def screen_loop(test: Formula, codes: np.dtype, terms: int, shape: Shape) -> Loop:
+    """`test` takes a pair's product, then `terms` numbers about its x and as many about its y.
+
+    Those numbers lie in planes, `step` apart. A product starts from its row's entry in `starts`,
+    which for narrow sums has an entry for each stretch.
+    """
+    code = Code(
+        "ptr %x, i64 %depth, ptr %starts, ptr %x_terms, i64 %x_step, "
+        "ptr %y, i64 %columns, ptr %y_terms, i64 %y_step, ptr %products, ptr %masks"
+    )
+    (height, vectors, lanes), width = shape, shape.width
+    work = Vectors(code, test_type(codes), lanes)
+    cells = [*product(range(height), range(vectors))]
+    x_rows = [work.at("%x", code.add(0, row, "%depth")) for row in range(height)]
+
+    def add_products(totals: list[str], start: object, stop: object) -> list[str]:
+        with code.loop(start, stop, 1, work.type, totals) as k:
+            v = [work.load(group, code.add(n * lanes, k, width)) for n in range(vectors)]
+            for n, (row, vector) in enumerate(cells):
+                if vector == 0:
+                    u = work.broadcast(x_rows[row], k)
+                if codes == INT8:
+                    totals[n] = _add_byte_products(work, totals[n], u, v[vector])
+                else:
+                    totals[n] = work.apply("fma", u, v[vector], totals[n])
+        return totals
+
+    def narrow_products() -> list[str]:
+        totals = [work.constant(0)] * len(cells)
+        stretches = code(f"udiv i64 %depth, {NARROW_WORDS}")
+        with code.loop(0, stretches, 1, work.type, totals) as stretch:
+            first = code.add(0, stretch, NARROW_WORDS)
+            starts = [work.broadcast("%starts", code.add(stretch, r, stretches)) for r, _ in cells]
+            narrow = add_products(starts, first, code.add(first, NARROW_WORDS))
+            totals[:] = [_add_halves(work, *both) for both in zip(totals, narrow)]
+        return totals
+
+    with code.loop(0, "%columns", width) as j:
+        group = work.at("%y", code.add(0, j, "%depth"))
+        if is_narrow(codes):
+            totals = narrow_products()
+        else:
+            totals = add_products([work.broadcast("%starts", r) for r, _ in cells], 0, "%depth")
+        number = code(f"udiv i64 {j}, {width}")
+        for row in range(height):
+            about_x = [
+                work.broadcast("%x_terms", code.add(row, n, "%x_step")) for n in range(terms)
+            ]
+            mask = "0"
+            for vector in range(vectors):
+                total, at = totals[row * vectors + vector], code.add(j, vector * lanes)
+                if codes == INT8:
+                    whole = code(f"bitcast {work.type} {total} to {work.ints}")
+                    total = code(f"sitofp {work.ints} {whole} to {work.type}")
+                place = code.add(row * width + vector * lanes, j, height)
+                work.store(total, "%products", place)
+                about_y = [work.load("%y_terms", code.add(at, n, "%y_step")) for n in range(terms)]
+                passes = work.evaluate(test, [total, *about_x, *about_y])[test.results[0]]
+                bits = code(
+                    f"zext i{lanes} {code(f'bitcast {work.flags} {passes} to i{lanes}')} to i64"
+                )
+                mask = code(f"or i64 {mask}, {code(f'shl i64 {bits}, {vector * lanes}')}")
+            address = code(f"getelementptr i64, ptr %masks, i64 {code.add(row, number, height)}")
+            code.lines.append(f"store i64 {mask}, ptr {address}")
+    return code.compile()

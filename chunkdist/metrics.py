@@ -1,0 +1,136 @@
+"""The built-in metrics, by name."""
+
+from difflib import get_close_matches
+from functools import partial
+
+import numpy as np
+
+from chunkdist.kernels import angular, compositions, minkowski, terms
+from chunkdist.kernels.boolean import Boolean
+from chunkdist.kernels.definition import BuiltIn, Metric
+from chunkdist.kernels.function import RowFunction
+from chunkdist.kernels.haversine import Haversine
+from chunkdist.loops.formula import Operand
+from chunkdist.loops.numerics import ratio
+
+MetricLike = str | Metric | RowFunction
+
+
+def _quotient(
+    apart: Operand, together: Operand, small_apart: Operand, small_together: Operand
+) -> Operand:
+    huge = ~(apart + together < np.inf)  # With a weight of 0, an overflow gives NaN.
+    apart, together = np.where(huge, small_apart, apart), np.where(huge, small_together, together)
+    return np.where(apart == 0, 0, apart / together)
+
+
+def _jaccard(tt: Operand, tf: Operand, ft: Operand, ff: Operand) -> Operand:
+    return ratio(differ := tf + ft, tt + differ)
+
+
+def _tanimoto(tt: Operand, tf: Operand, ft: Operand, ff: Operand) -> Operand:
+    either = tt + (tf + ft)
+    return np.where(either == 0, 1, tt / either)
+
+
+def _dice(tt: Operand, tf: Operand, ft: Operand, ff: Operand) -> Operand:
+    return ratio(differ := tf + ft, 2 * tt + differ)
+
+
+def _rogerstanimoto(tt: Operand, tf: Operand, ft: Operand, ff: Operand) -> Operand:
+    return ratio(twice := 2 * (tf + ft), tt + ff + twice)
+
+
+def _russellrao(tt: Operand, tf: Operand, ft: Operand, ff: Operand) -> Operand:
+    return ratio(rest := tf + ft + ff, tt + rest)
+
+
+def _sokalsneath(tt: Operand, tf: Operand, ft: Operand, ff: Operand) -> Operand:
+    return ratio(twice := 2 * (tf + ft), tt + twice)
+
+
+def _yule(tt: Operand, tf: Operand, ft: Operand, ff: Operand) -> Operand:
+    return ratio(2 * tf * ft, tt * ff + tf * ft)
+
+
+_norm = partial(BuiltIn, float32=True)
+_angle = partial(BuiltIn, finish=angular.half_square, bounds=(0, 2), float32=True)
+_angle_similarity = partial(BuiltIn, finish=angular.cosine, bounds=(-1, 1), similarity=True)
+_boolean = partial(BuiltIn, family=Boolean, total="ratio")
+
+# fmt: off
+METRICS = [
+    _norm("minkowski", family=minkowski.Minkowski, formula="(Σ w·|u−v|^p)^(1/p)"),
+    _norm("cityblock", family=minkowski.Cityblock, formula="Σ w·|u−v|"),
+    _norm("euclidean", family=minkowski.Euclidean, formula="√Σ w·(u−v)²"),
+    _norm("chebyshev", family=minkowski.Chebyshev, formula="max |u−v|"),
+    _norm("sqeuclidean", family=minkowski.SquaredEuclidean, formula="Σ w·(u−v)²"),
+    _norm("seuclidean", family=minkowski.Standardized, formula="√Σ (u−v)²/V"),
+    _norm("mahalanobis", family=minkowski.Mahalanobis, formula="√((u−v)ᵀ VI (u−v))"),
+    BuiltIn("canberra", family=terms.Canberra, term=terms.canberra, float32=True,
+            formula="Σ w·|u−v| / (|u|+|v|)"),
+    BuiltIn("braycurtis", family=terms.BrayCurtis, term=terms.braycurtis, finish=_quotient,
+            total="ratio", formula="Σ w·|u−v| / Σ w·|u+v|"),
+    BuiltIn("hamming", family=terms.Hamming, term=np.not_equal, total="mean", bounds=(0, 1),
+            formula="share of features that differ"),
+    BuiltIn("dot", family=terms.Dot, term=np.multiply, similarity=True, formula="Σ w·u·v"),
+    _angle("cosine", family=angular.Cosine, formula="1 − u·v / (‖u‖‖v‖)"),
+    _angle_similarity("cosine_similarity", family=angular.Cosine, distance_twin="cosine",
+                      formula="u·v / (‖u‖‖v‖)"),
+    _angle("correlation", family=angular.Pearson, formula="1 − pearson"),
+    _angle_similarity("pearson", family=angular.Pearson, distance_twin="correlation",
+                      formula="ũ·ṽ / (‖ũ‖‖ṽ‖), where ũ = u − mean(u)"),
+    BuiltIn("normalized_sqeuclidean", family=angular.CentredSpreads, bounds=(0, 1),
+            finish=angular.normalized_square, formula="‖ũ−ṽ‖² / (2·(‖ũ‖² + ‖ṽ‖²))"),
+    _angle("spearman_distance", family=angular.Spearman, formula="1 − spearman"),
+    _angle_similarity("spearman", family=angular.Spearman, distance_twin="spearman_distance",
+                      formula="pearson of average ranks"),
+    _boolean("jaccard", finish=_jaccard, formula="(TF+FT) / (TT+TF+FT)"),
+    _boolean("tanimoto", finish=_tanimoto, similarity=True, distance_twin="jaccard",
+             formula="TT / (TT+TF+FT)"),
+    _boolean("dice", finish=_dice, formula="(TF+FT) / (2TT+TF+FT)"),
+    _boolean("rogerstanimoto", finish=_rogerstanimoto, formula="2(TF+FT) / (TT+FF+2(TF+FT))"),
+    _boolean("russellrao", finish=_russellrao, formula="1 − TT / (TT+TF+FT+FF)"),
+    _boolean("sokalsneath", finish=_sokalsneath, formula="2(TF+FT) / (TT+2(TF+FT))"),
+    _boolean("yule", finish=_yule, formula="2·TF·FT / (TT·FF + TF·FT)"),
+    BuiltIn("jensenshannon", family=compositions.JensenShannon, term=compositions.divergence,
+            finish=np.sqrt, total="ratio", bounds=(0, np.log(2) ** 0.5),
+            formula="√((KL(p‖m) + KL(q‖m)) / 2), where p = u / Σu"),
+    BuiltIn("hellinger", family=compositions.Hellinger, total="ratio", bounds=(0, 1),
+            formula="‖√p − √q‖ / √2, where p = u / Σu"),
+    BuiltIn("aitchison", family=compositions.Aitchison,
+            formula="euclidean of log u − mean(log u)"),
+    BuiltIn("haversine", family=Haversine,
+            formula="great-circle kilometres from latitude and longitude"),
+    BuiltIn("gower", family=terms.Gower, term=terms.share_of_range, total="mean", bounds=(0, 1),
+            formula="mean of |u−v| / range, or of 0/1 for equal/unequal"),
+]
+# fmt: on
+ALIASES = {
+    "manhattan": "cityblock",
+    "taxicab": "cityblock",
+    "l1": "cityblock",
+    "l2": "euclidean",
+    "chessboard": "chebyshev",
+}
+REGISTRY = {metric.name: metric for metric in METRICS}
+REGISTRY |= {alias: REGISTRY[name] for alias, name in ALIASES.items()}
+
+
+def lookup(metric: MetricLike) -> Metric:
+    """The `Metric` that a name, a function or a `Metric` stands for."""
+    if isinstance(metric, Metric):
+        return metric
+    if isinstance(metric, str):
+        if (name := metric.lower()) in REGISTRY:
+            return REGISTRY[name]
+        # Only a slip of the keys: a name that is merely like another is another metric.
+        close = get_close_matches(name, REGISTRY, 1, cutoff=0.82)
+        hint = f"Did you mean {close[0]!r}?" if close else f"Choose from {', '.join(REGISTRY)}."
+        raise ValueError(f"Unknown metric {metric!r}. {hint}")
+    if callable(metric):
+        return Metric(getattr(metric, "__name__", "function") + "(u, v)", function=metric)
+    raise TypeError(
+        f"metric must be a name, a function or a Metric, not {type(metric).__name__}. "
+        "To compare with a second data set, pass it as other=."
+    )

@@ -1,0 +1,226 @@
+"""What the surveys found that has to be refused, or that the user has to be told."""
+
+import inspect
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+
+from chunkdist.containers.matching import listing
+from chunkdist.engine.evaluators import Evaluator
+from chunkdist.kernels.angular import Cosine
+from chunkdist.kernels.definition import Metric
+from chunkdist.kernels.haversine import look_like_radians, names_say_which, place_names
+from chunkdist.kernels.kernel import Settings
+from chunkdist.kernels.sparse import kernel_for
+from chunkdist.loops.numerics import quietly
+from chunkdist.rows.rows import Rows
+from chunkdist.rows.sampling import spread_sample
+from chunkdist.runtime.runner import Runner
+from chunkdist.runtime.sizes import Sizes
+from chunkdist.runtime.tasks import Call
+from chunkdist.space.inputs import Input
+from chunkdist.space.request import Request
+from chunkdist.space.survey import Survey, empty_everywhere
+from chunkdist.stats.features import FeatureStatistics
+
+LEAST_SHARE = 0.6  # Two rows that each have this share of the features share a fifth of them.
+MANY_OUTSIDE = 0.1
+SYMMETRY_ROWS = 48
+
+
+def warn(message: str) -> None:
+    """From the user's own line, however deep the call."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith("chunkdist."):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, UserWarning, level)
+
+
+def _why_undefined(request: Request) -> str:
+    kind = request.metric.family.undefined_rows
+    return f"{kind} throughout" if kind else "off an exact linear relation of the fitted rows"
+
+
+def refuse_bad_values(request: Request, settings: Settings, each: Input, runner: Runner) -> None:
+    survey, features, family = each.survey, each.features, request.metric.family
+    if survey is None:
+        return
+    if survey.first_gap and request.options.nan_policy == "raise":
+        row, column = survey.first_gap
+        raise ValueError(
+            f"{each.name} has a missing or infinite value in row {each.row_name(row, runner)}, "
+            f"column {features.name(column)}. Fill or drop it, or use nan_policy='propagate'."
+        )
+    if survey.first_outside_domain and (domain := family.domain(settings)):
+        row, column = survey.first_outside_domain
+        read = Call(Rows.read, each.rows.with_labels(None)[row : row + 1].deferred())
+        value = each.runner(runner).run([read], "Reading")[0][0, column]
+        raise ValueError(
+            f"{each.name} is out of range in column {features.name(column)}, row "
+            f"{each.row_name(row, runner)}, with {value:g}: {domain.reason}. Fix that value, or "
+            "choose other columns."
+        )
+    if survey.first_undefined is not None and request.options.nan_policy == "raise":
+        raise ValueError(
+            f"Row {each.row_name(survey.first_undefined, runner)} of {each.name} is "
+            f"{_why_undefined(request)}, so {request.metric.name} is undefined for it. "
+            "Drop it, or use nan_policy='propagate'."
+        )
+
+
+def refuse_no_complete_row(request: Request, fit_inputs: list[Input]) -> None:
+    surveys = [
+        each.survey
+        for each in fit_inputs
+        if each.survey and each.survey.incomplete == each.survey.rows
+    ]
+    if not request.omits and len(surveys) == len(fit_inputs) and surveys[0].first_gap:
+        column = fit_inputs[0].features.name(surveys[0].first_gap[1])
+        remedy = "Drop the empty columns, fill the gaps, or use nan_policy='omit'."
+        raise ValueError(
+            f"{fit_inputs[0].name} has no complete row: each has a missing or infinite value, the "
+            f"first in column {column}. "
+            + (remedy if request.can_omit else "Drop the empty columns, or fill the gaps.")
+        )
+
+
+def refuse_thin_overlaps(request: Request, settings: Settings, surveys: list[Survey]) -> None:
+    """A pair that shares few features is very close by chance, and would win every search.
+
+    A thin row of the corpus then misleads every query. A thin query misleads no other row, but its
+    own correlations are no less spurious.
+    """
+    family = request.metric.family
+    if not request.omits or request.chosen_min_periods is not None:
+        return
+    if not (issubclass(family, Cosine) and family.undefined_rows):
+        surveys = surveys[-1:]
+    empty = empty_everywhere(surveys)
+    features = settings.size - len(empty)
+    if settings.w is not None:
+        features = int(np.count_nonzero(np.delete(settings.w, empty)))
+    if (fewest := min(survey.fewest_values for survey in surveys)) < LEAST_SHARE * features:
+        raise ValueError(
+            f"Some row has only {fewest:,} of the {features:,} features. Pairs that share few "
+            f"reach an extreme {request.metric.name} by chance, and would crowd out the real ones. "
+            "Say how many a pair must share, as with "
+            f"min_periods={min(max(features // 2, 3), features)}."
+        )
+
+
+@quietly
+def seems_symmetric(
+    metric: Metric, settings: Settings, rows: Rows, sizes: Sizes, runner: Runner
+) -> bool:
+    """By the metric's declaration, or else on a sample of the rows."""
+    if metric.is_symmetric:
+        return True
+    values = spread_sample(rows, min(len(rows), SYMMETRY_ROWS), sizes, runner)
+    evaluator = Evaluator.of(kernel_for(metric, settings), sizes)
+    some = evaluator.prepare(Rows.of(values, values.dtype))
+    matrix = evaluator.finish(evaluator.sums(some, some, None))
+    rounding = 100 * np.finfo(matrix.dtype).eps
+    return np.allclose(matrix, matrix.T, rounding, 0, equal_nan=True)
+
+
+def warn_of_empty_features(each: Input, empty: np.ndarray) -> None:
+    names = empty if each.features.index is None else each.features.index[empty]
+    warn(
+        f"{len(empty):,} of the {each.features.size:,} features are missing in every row, and are "
+        f"left out: {listing(names, 3)}."
+    )
+
+
+def warn_of_radians(request: Request, settings: Settings, each: Input) -> None:
+    moments = each.survey and each.survey.moments
+    is_place = request.metric.family.columns == "places"
+    if is_place and moments and look_like_radians(settings, moments.low, moments.high):
+        warn(
+            f"The places in {each.name} look like radians, and {request.metric.name} takes "
+            "degrees. If they are radians, convert them with np.degrees."
+        )
+
+
+def warn_of_rows_left_out(
+    request: Request, surveys: list[Survey], use: str, keyless: int = 0, doubts: Sequence[str] = ()
+) -> None:
+    incomplete = 0 if request.omits else sum(survey.incomplete for survey in surveys)
+    undefined = sum(survey.undefined for survey in surveys) if request.verb.is_search else 0
+    reasons = ["with missing or infinite values"] if incomplete else []
+    if undefined and request.omits:
+        reasons.append("with too few values")
+    if any(survey.first_undefined is not None for survey in surveys) and undefined:
+        reasons.append(f"that are {_why_undefined(request)}")
+    counts = [f"{incomplete + undefined} row(s) {', or '.join(reasons)}"] if reasons else []
+    if keyless:
+        counts.append(f"{keyless} row(s) with a missing key or label")
+    if counts:
+        can_keep = incomplete and request.can_omit
+        remedy = " nan_policy='omit' would use the values that they have." if can_keep else ""
+        doubts = [f"{' and '.join(counts)} are left out of the {use}.{remedy}", *doubts]
+    if doubts:
+        warn(" ".join(doubts))
+
+
+def warn_of_guessed_places(request: Request, settings: Settings, inputs: list[Input]) -> None:
+    if request.metric.family.columns != "places" or settings.names is None:
+        return
+    first, second = names = settings.names.tolist()
+    if (found := place_names(names)) and found[0] == second:
+        for each in inputs:
+            if each.table.features.index is None:
+                warn(
+                    f"{each.name} has no column names, so {request.metric.name} takes its columns "
+                    f"for {first!r} and {second!r}, in that order. Name them to be sure."
+                )
+    is_text = all(isinstance(name, str) for name in names)
+    if is_text and not request.fitted and not names_say_which(first, second):
+        warn(
+            f"{request.metric.name} takes {first!r} for the latitude and {second!r} for the "
+            "longitude, by their order. Name them 'lat' and 'lon' to be sure."
+        )
+
+
+def warn_of_values_unlike_the_fit(
+    request: Request, statistics: FeatureStatistics, each: Input, sizes: Sizes, runner: Runner
+) -> None:
+    """For an input that did not go into the statistics."""
+    if each.survey is None or each.survey.moments is None:
+        return
+    own, fit, names = each.survey.moments, statistics.moments, each.features
+    goes_beyond = (
+        ((own.low < fit.low) | (own.high > fit.high)) & ~statistics.nominal & (fit.count > 0)
+    )
+
+    def named(features: np.ndarray) -> str:
+        at = np.flatnonzero(features)
+        return listing(at if names.index is None else names.index[at])
+
+    if request.metric.family.columns != "mixed":
+        if (unscaled := goes_beyond & ~fit.varies).any():
+            warn(
+                f"{named(unscaled)} was constant where {request.metric.name} got its statistics, "
+                f"so it has no scale and adds nothing, although {each.name} differs in it. Use "
+                "chunkdist.fit on data in which it varies."
+            )
+    elif (goes_beyond := goes_beyond & fit.varies).any():
+        rows = each.rows.with_labels(None)
+        calls = [
+            Call(_count_outside, rows[cut].deferred(), fit.low, fit.high, sizes, work=1)
+            for cut in rows.task_cuts(sizes)
+        ]
+        counts = sum(each.runner(runner).run(calls, "Statistics"))
+        if (far := goes_beyond & (counts > MANY_OUTSIDE * own.count)).any():
+            warn(
+                f"Many values of {each.name} in {named(far)} lie outside the range that "
+                f"{request.metric.name} got from its statistics, and no difference counts for more "
+                "than that range. Use chunkdist.fit on data that covers both."
+            )
+
+
+def _count_outside(rows: Rows, low: np.ndarray, high: np.ndarray, sizes: Sizes) -> np.ndarray:
+    runs = rows.read_in_cache(sizes)
+    return np.sum(
+        [(np.isfinite(run) & ((run < low) | (run > high))).sum(axis=0) for run in runs], axis=0
+    )

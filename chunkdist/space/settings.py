@@ -1,0 +1,147 @@
+"""What the metric is given, and what pass 1 has to find out for it."""
+
+from dataclasses import replace
+from functools import reduce
+from typing import Any, TypeVar
+
+import numpy as np
+
+from chunkdist.containers.parameters import checked
+from chunkdist.containers.table import Table
+from chunkdist.kernels.kernel import Kept, Need, Settings
+from chunkdist.kernels.sparse import can_be_sparse, has_sparse_form
+from chunkdist.runtime.budget import Budget, require_memory
+from chunkdist.runtime.sizes import PANEL, Sizes
+from chunkdist.space.aligning import feature_names
+from chunkdist.space.request import Request
+from chunkdist.space.survey import SurveyRequest
+
+T = TypeVar("T")
+LIKELY_ENTRIES = 256  # Until the rows have been read.
+MOMENT_BYTES = 128  # For a feature's statistics, with the copies that merging makes.
+
+
+def _is_sparse_job(request: Request, tables: list[Table], features: int) -> bool:
+    """Otherwise sparse rows are made dense, a batch at a time."""
+    lengths = {t.source.is_sparse: t.samples.shape and t.samples.size for t in tables}
+    if True not in lengths or request.verb.wants_moments or request.verb.scores_against_fit:
+        return False
+    is_mostly_dense = (lengths.get(False) or 0) > (lengths[True] or np.inf)
+    if features <= PANEL:
+        return has_sparse_form(request.metric) and not is_mostly_dense
+    return can_be_sparse(request.metric)
+
+
+def settings_for(request: Request, tables: list[Table], kept: np.ndarray | None = None) -> Settings:
+    """For tables whose features are aligned. What the call gives replaces what was fitted.
+
+    `kept` has the positions of the features that count, unless all do or the fit says which.
+    """
+    options, features = request.options, tables[0].features
+    if features.index is None:
+        features = replace(features, index=feature_names(request, tables))
+    given: dict[str, Any] = {
+        name: checked(name, value, features) for name, value in options.metric_parameters.items()
+    }
+    if request.fitted and request.fitted.settings.kept:
+        kept = request.fitted.settings.kept.positions
+    names, size = feature_names(request, tables), features.size
+    precision = None
+    if request.metric.family.statistics == "covariance":
+        precision = reduce(np.maximum, [table.precision for table in tables])
+    if kept is not None:
+        for name in given.keys() & {"w", "V", "VI"}:
+            given[name] = given[name][np.ix_(kept, kept) if name == "VI" else kept]
+        given["kept"] = Kept(kept, names, size)
+        names, size = None if names is None else names[kept], len(kept)
+        precision = None if precision is None else precision[kept]
+    if "V" in given or "VI" in given:
+        given |= {"statistics": None, "shrinkage": None}
+    elif "shrinkage" in given:
+        given["VI"] = None
+    min_periods = max(request.chosen_min_periods or 1, 1) if request.omits else None
+    if min_periods and min_periods > size and not request.verb.wants_moments:
+        raise ValueError(
+            f"min_periods={min_periods} is more than the {size:,} features, so no pair "
+            "would have a value. Lower it."
+        )
+    is_single = all(table.is_float32 for table in tables)
+    settings = replace(
+        request.fitted.settings if request.fitted else Settings(size),
+        names=names,
+        dtype=np.dtype(options.dtype or ("float32" if is_single else "float64")),
+        min_periods=min_periods,
+        precision=precision,
+        entries=LIKELY_ENTRIES if _is_sparse_job(request, tables, features.size) else None,
+        **given,
+    )
+    request.metric.family.domain(settings)  # Refuses unsuitable features before any is read.
+    return settings
+
+
+def sizes_for(request: Request, settings: Settings, budget: Budget) -> Sizes:
+    rows, is_sparse = request.options.block_rows, settings.entries is not None
+    whole_rows = is_sparse or request.metric.family.whole_rows
+    sizes = Sizes(budget, settings.entries or settings.size, whole_rows, rows, is_sparse)
+    if request.verb.wants_moments:
+        sizes = replace(sizes, whole_rows=sizes.covariance_bytes <= budget.task_bytes)
+    if statistics_needed(request, settings, sizes) == "covariance":
+        what = f"The covariance of {settings.size:,} features"
+        require_memory(sizes.covariance_bytes, what, "Use fewer, or 'seuclidean'.")
+    elif statistics_needed(request, settings, sizes):
+        what = f"The means and spreads of {settings.size:,} features"
+        require_memory(
+            MOMENT_BYTES * settings.size, what, "Use fewer, or a metric such as 'cosine'."
+        )
+    sizes.require_whole_rows_to_fit(request.metric.name)
+    return sizes
+
+
+def statistics_needed(request: Request, settings: Settings, sizes: Sizes) -> Need | None:
+    if request.verb.wants_moments:
+        return "covariance" if sizes.whole_rows and not request.omits else "spread"
+    is_settled = settings.statistics or settings.V is not None or settings.VI is not None
+    return None if is_settled else request.metric.family.statistics
+
+
+def fit_inputs(request: Request, inputs: list[T]) -> list[T]:
+    """Those that statistics come from."""
+    return inputs[-1:] if request.verb.learns_from_other else inputs
+
+
+def survey_requests(
+    request: Request, settings: Settings, sizes: Sizes, tables: list[Table]
+) -> list[tuple[SurveyRequest, bool]]:
+    """What to ask of each input's values, and whether anything calls for reading them."""
+    verb = request.verb
+    family = request.metric.family
+    need = statistics_needed(request, settings, sizes)
+    refuses_gaps = request.options.nan_policy == "raise"
+    domain = family.domain(settings)
+    fit = settings.statistics
+    # A score shows by itself that a row varies where the fit did not.
+    may_differ_from_fit = not verb.scores_against_fit and (
+        need or (fit and (family.columns == "mixed" or not fit.moments.varies.all()))
+    )
+    wants_extremes = may_differ_from_fit or family.columns == "places"
+    requests = []
+    for number, table in enumerate(tables):
+        teaches = need and number in fit_inputs(request, list(range(len(tables))))
+        moments = need if teaches else "spread" if wants_extremes else None
+        is_needed = moments or domain or verb.is_search or refuses_gaps or request.counts_gaps
+        is_cheap = table.source.is_local or (table.source.is_dask_frame and not table.is_transposed)
+        asked = SurveyRequest(
+            moments=moments,
+            min_periods=settings.min_periods,
+            domain=domain,
+            undefined_rows=family.undefined_rows
+            if verb.is_search or refuses_gaps or domain
+            else None,
+            used=None if settings.w is None else settings.w > 0,
+            relations=None
+            if verb.scores_against_fit or verb.wants_moments
+            else settings.relations(),
+            counts_distinct=moments == "covariance" and not verb.wants_moments,
+        )
+        requests.append((asked, bool(is_needed or is_cheap)))
+    return requests
