@@ -25,9 +25,9 @@ from chunkdist.kernels.kernel import Kernel
 @pytest.fixture
 def cells(monkeypatch):
     """Small inputs reach the tree. The list grows with each search that is sorted into cells."""
-    plans, plan = [], ByPlace._plan
+    plans, plan = [], ByPlace.plan
     monkeypatch.setattr(screens, "FEW_TERMS", 0)
-    monkeypatch.setattr(ByPlace, "_plan", lambda self: plans.append(1) or plan(self))
+    monkeypatch.setattr(ByPlace, "plan", lambda self: plans.append(1) or plan(self))
     return plans
 
 

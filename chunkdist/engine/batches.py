@@ -1,11 +1,8 @@
 """Rows prepared for a kernel, a batch at a time."""
 
-import threading
-from collections import OrderedDict
-from collections.abc import Hashable
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +10,7 @@ from chunkdist.engine.evaluators import Evaluator
 from chunkdist.kernels.prepared import PreparedRows
 from chunkdist.kernels.sparse import PreparedSparse
 from chunkdist.rows.rows import POSITION, Rows
+from chunkdist.runtime.cache import Cache
 from chunkdist.runtime.grid import inside, overlap
 
 
@@ -21,23 +19,28 @@ class Batch:
     """Consecutive rows, as an `Evaluator` takes them."""
 
     rows: range
+    positions: np.ndarray
     data: PreparedRows | PreparedSparse | Rows
     keys: dict[str, np.ndarray] = field(default_factory=dict)
-    cache: dict[Hashable, Any] = field(default_factory=dict)
-    """What a tiling has made of them."""
+    cache: Cache = field(default_factory=Cache)
+    """What tilings have made of them, such as codes or a tree."""
+    level: int = 0
+    """As queries, the level of a screen's precision at which they last ended."""
+
+    @classmethod
+    def of(cls, rows: Rows, evaluator: Evaluator | None = None) -> "Batch":
+        """The rows prepared, without their keys. Without an evaluator, they stay unread."""
+        positions = np.arange(rows.positions.start, rows.positions.stop)
+        return cls(rows.positions, positions, evaluator.prepare(rows) if evaluator else rows)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, span: slice) -> "Batch":
-        rows = self.rows[span]
-        if rows == self.rows:
+        if self.rows[span] == self.rows:
             return self
-        return Batch(rows, self.data[span], {role: own[span] for role, own in self.keys.items()})
-
-    @cached_property
-    def positions(self) -> np.ndarray:
-        return np.arange(self.rows.start, self.rows.stop)
+        keys = {role: own[span] for role, own in self.keys.items()}
+        return Batch(self.rows[span], self.positions[span], self.data[span], keys)
 
     @property
     def ids(self) -> np.ndarray:
@@ -51,19 +54,21 @@ class Batch:
         return self.data
 
 
+class Shelf(NamedTuple):
+    """A place in a space's cache, where the prepared batches of one set of rows stay."""
+
+    cache: Cache
+    name: str
+
+
 class BatchReader:
-    """Rows cut into batches, the latest `keep` of which stay prepared. Threads may share it.
+    """Rows cut into batches, the latest `keep` of which stay prepared. Threads may share it."""
 
-    Without an evaluator, they stay unread.
-    """
-
-    def __init__(self, rows: Rows, evaluator: Evaluator | None, size: int, keep: int = 1) -> None:
-        self.rows, self.evaluator, self.size, self.keep = rows, evaluator, size, keep
-        self._kept: OrderedDict[range, _Slot] = OrderedDict()
-        self._lock = threading.Lock()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return BatchReader, (self.rows, self.evaluator, self.size, self.keep)
+    def __init__(
+        self, rows: Rows, evaluator: Evaluator | None, size: int, keep: int, shelf: Shelf | None
+    ) -> None:
+        self.rows, self.evaluator, self.size, self.shelf = rows, evaluator, size, shelf
+        self._latest = Cache(capacity=keep)
 
     def covering(self, wanted: range) -> list[range]:
         """`wanted`, cut where the batches end."""
@@ -78,24 +83,14 @@ class BatchReader:
     def get(self, wanted: range) -> Batch:
         """One of the ranges that `covering` gives."""
         batch = self._batch_of(wanted.start)
-        with self._lock:
-            if wanted == batch:
-                self._kept[batch] = slot = self._kept.pop(batch, None) or _Slot()
-                while len(self._kept) > self.keep:
-                    self._kept.popitem(last=False)
-            elif batch in self._kept:
-                slot = self._kept[batch]
-            else:
-                slot, batch = _Slot(), wanted
-        with slot.lock:
-            if slot.prepared is None:
-                rows = self.rows[inside(batch, self.rows.positions)]
-                data = self.evaluator.prepare(rows) if self.evaluator else rows
-                slot.prepared = Batch(batch, data, rows.read_keys())
-        return slot.prepared[inside(wanted, batch)]
+        if wanted != batch and batch not in self._latest:
+            return self._read(wanted)
+        return self._latest.get(batch, partial(self._read, batch), size=1)[inside(wanted, batch)]
 
-
-class _Slot:
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.prepared: Batch | None = None
+    def _read(self, wanted: range) -> Batch:
+        rows = self.rows[inside(wanted, self.rows.positions)]
+        prepare = partial(Batch.of, rows, self.evaluator)
+        if self.shelf and self.evaluator:
+            key = self.shelf.name, self.evaluator.preparation, wanted
+            prepare = partial(self.shelf.cache.get, key, prepare, len(wanted))
+        return replace(prepare(), keys=rows.read_keys())  # Keys may change from round to round.

@@ -1,5 +1,6 @@
 """A kernel applied to rows: whole, or if they are very long, a panel of features at a time."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from chunkdist.loops.numerics import quietly
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.grid import spans
 from chunkdist.runtime.progress import advance
-from chunkdist.runtime.sizes import Sizes
+from chunkdist.runtime.sizes import LONG, Sizes
 from chunkdist.runtime.tasks import fold
 
 
@@ -24,7 +25,12 @@ class Evaluator:
 
     @staticmethod
     def of(kernel: Kernel, sizes: Sizes, is_absolute: bool = False) -> "Evaluator":
-        return (InPanels if sizes.in_panels else Evaluator)(kernel, sizes, is_absolute)
+        return (InPanels if sizes.layout is LONG else Evaluator)(kernel, sizes, is_absolute)
+
+    @property
+    def preparation(self) -> Hashable:
+        """A key that two evaluators of one space share if they prepare rows alike."""
+        return self.kernel.preparation, self.sizes.layout
 
     @quietly
     def prepare(self, rows: Rows) -> PreparedRows | Rows:

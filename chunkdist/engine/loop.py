@@ -1,13 +1,13 @@
 """`TileLoop`: the one loop over tiles, and the tasks that run it."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Generic, Self
 
 import numpy as np
 
-from chunkdist.engine.batches import Batch, BatchReader
+from chunkdist.engine.batches import Batch, BatchReader, Shelf
 from chunkdist.engine.evaluators import Evaluator, merge_sums
 from chunkdist.engine.reducers import Collected, Reducer, State
 from chunkdist.engine.schedules import Round, RowByRow, Schedule
@@ -31,6 +31,10 @@ class TileLoop(Generic[State, Collected]):
     x_batch: int
     y_batch: int
     """Rows that are prepared at once."""
+    _: KW_ONLY
+    x_shelf: Shelf | None = None
+    y_shelf: Shelf | None = None
+    """Where prepared batches stay for other tasks and later rounds, if they do."""
 
     def tiles(
         self, state: State, x: BatchReader, rows: range, y: BatchReader, columns: range
@@ -64,29 +68,25 @@ class TileLoop(Generic[State, Collected]):
         return replace(self, schedule=replace(self.schedule, first_column=1, is_mirrored=True))
 
     def x_batches(self, rows: Rows) -> BatchReader:
-        return BatchReader(rows, self.evaluator, self.x_batch)
+        return BatchReader(rows, self.evaluator, self.x_batch, 1, self.x_shelf)
 
     def y_batches(self, rows: Rows, keep: int = 1) -> BatchReader:
-        return BatchReader(
-            rows, None if self.tiling.prepares_corpus else self.evaluator, self.y_batch, keep
-        )
+        evaluator = None if self.tiling.prepares_corpus else self.evaluator
+        return BatchReader(rows, evaluator, self.y_batch, keep, self.y_shelf)
 
     # One block, as a task
 
-    def begin(
-        self, x: Rows, y: Rows, prepared_y: BatchReader | None
-    ) -> tuple[State, Iterator[Tile]]:
-        """The state and the tiles for x against y. `prepared_y` holds y, if tasks share it."""
+    def begin(self, x: Rows, y: Rows) -> tuple[State, Iterator[Tile]]:
+        """The state and the tiles for x against y."""
         state = self.reducer.start(x.positions, y.positions)
         is_diagonal = self.schedule.is_mirrored and x.positions == y.positions
-        theirs = prepared_y or self.y_batches(y, keep=1 + is_diagonal)
-        holds_x = is_diagonal or (prepared_y is not None and self.schedule.is_self)
-        own = theirs if holds_x and theirs.evaluator else self.x_batches(x)
+        theirs = self.y_batches(y, keep=1 + is_diagonal)
+        own = theirs if is_diagonal and theirs.evaluator else self.x_batches(x)
         return state, self.tiles(state, own, x.positions, theirs, y.positions)
 
-    def run(self, x: Rows, y: Rows, prepared_y: BatchReader | None = None) -> Collected:
+    def run(self, x: Rows, y: Rows) -> Collected:
         """The result for x against y."""
-        state, tiles = self.begin(x, y, prepared_y)
+        state, tiles = self.begin(x, y)
         self.feed(state, tiles)
         return self.reducer.collect(state)
 
@@ -119,7 +119,7 @@ class TileLoop(Generic[State, Collected]):
         return self.evaluator.sums(x, x if is_diagonal else y, at, work)
 
     def _run_on_sums(self, sums: Sums, x: Rows, y: Rows) -> Collected:
-        batches = self._meeting(Batch(x.positions, x), Batch(y.positions, y))
+        batches = self._meeting(Batch.of(x), Batch.of(y))
         state = self.reducer.start(x.positions, y.positions)
         if isinstance(self.schedule, RowByRow):
             self.reducer.update(state, ListedTile(batches, sums, *[np.arange(len(x))] * 2))

@@ -16,7 +16,7 @@ from chunkdist.rows.rows import Rows
 from chunkdist.runtime.collections import lazy_array, lazy_outer_product
 from chunkdist.runtime.grid import Block, Grid
 from chunkdist.runtime.runner import Runner
-from chunkdist.runtime.sizes import Sizes
+from chunkdist.runtime.sizes import LONG, Sizes
 from chunkdist.runtime.tasks import Call, shared
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def _loop(
 def matrix_in_memory(kernel: Kernel, sizes: Sizes, x: Rows, y: Rows, runner: Runner) -> np.ndarray:
     """`y` is `x` itself for a self-matrix."""
     is_symmetric = y is x and kernel.metric.is_symmetric
-    if sizes.in_panels or not runner.in_process:
+    if sizes.layout is LONG or not runner.in_process:
         heights = Matrix.block_rows(x, y, sizes)
         grids = Grid.regular((len(x),), heights[0]), Grid.regular((len(y),), heights[1])
         tasks = MatrixTasks(kernel, sizes, x, y, Matrix.of(grids, is_symmetric))
@@ -65,7 +65,7 @@ class MatrixTasks:
         self.handle, self.dtype = shared(self.loop), kernel.dtype
         self.x = x.with_labels(None)
         self.y = self.x if y is x else y.with_labels(None)
-        self.splits_features = sizes.in_panels and schedule.has_few_blocks
+        self.splits_features = sizes.layout is LONG and schedule.has_few_blocks
         self._deferred: dict[tuple[Rows, range], Call[Rows]] = {}
 
     def _rows(self, side: Rows, block: Block) -> Call[Rows]:

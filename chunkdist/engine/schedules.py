@@ -13,9 +13,9 @@ import numpy as np
 from chunkdist.containers.keys import Window
 from chunkdist.engine.batches import Batch
 from chunkdist.loops.select import Allowed
-from chunkdist.rows.rows import POSITION, WORD, Rows
+from chunkdist.rows.rows import COMPONENT, POSITION, WORD, Rows
 from chunkdist.runtime.grid import Block, Grid, overlap
-from chunkdist.runtime.sizes import FEW_BLOCKS, Sizes
+from chunkdist.runtime.sizes import FEW_BLOCKS, LONG, Sizes
 
 NO_IDS, NO_KEYS = np.empty(0, np.int64), np.empty((0, 0), WORD)
 Round = list[tuple[range, range]]
@@ -64,6 +64,8 @@ class Schedule(ABC):
         may_overlap = POSITION in x.keys or len(overlap(x.rows, y.rows)) > 0
         may_meet_itself = self.is_self and self.first_column is None and may_overlap
         ids = (x.ids, y.ids) if may_meet_itself else (NO_IDS, NO_IDS)
+        if COMPONENT in x.keys:
+            ids = x.keys[COMPONENT][:, 0], y.keys[COMPONENT][:, 0]
         return Allowed(
             first, stop, ids[0], ids[1], self._keys(x), self._keys(y), *self._window_arrays
         )
@@ -100,7 +102,7 @@ def _fits_one_block(loaded: Rows, most: int, sizes: Sizes) -> bool:
 def passes_through(rows: Rows, sizes: Sizes) -> bool:
     """Whether pass 1 left them to stream, so that the other input has to be one block."""
     is_large = rows.nbytes > sizes.budget.max_resident_bytes
-    return is_large and rows.streamed_partition_bytes > 0 and not sizes.in_panels
+    return is_large and rows.streamed_partition_bytes > 0 and sizes.layout is not LONG
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,7 +117,7 @@ class Matrix(Schedule):
 
     @staticmethod
     def reuses(loaded: Rows | None, lengths: list[int | None], sizes: Sizes) -> bool:
-        if sizes.in_panels:  # One block can take its features as they come.
+        if sizes.layout is LONG:  # One block can take its features as they come.
             most = min(sizes.matrix_side, sizes.requested_rows or sizes.matrix_side)
             return not all(length is not None and length <= most for length in lengths)
         return loaded is None or not _fits_one_block(loaded, 4 * sizes.matrix_side, sizes)
@@ -176,7 +178,7 @@ class Search(Schedule):
 
     @staticmethod
     def reuses(loaded: Rows | None, lengths: list[int | None], sizes: Sizes) -> bool:
-        if sizes.in_panels or len(lengths) == 1:
+        if sizes.layout is LONG or len(lengths) == 1:
             return True
         return loaded is not None and not _fits_one_block(loaded, sizes.batch, sizes)
 

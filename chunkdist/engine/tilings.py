@@ -7,14 +7,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from chunkdist.engine.batches import Batch
 from chunkdist.engine.tile import DenseTile, ListedTile, Meeting, Tile
 from chunkdist.loops.select import list_allowed
+from chunkdist.runtime.cache import cached
 from chunkdist.runtime.grid import spans
+from chunkdist.runtime.sizes import LONG
 
 ASKED_PAIRS = 2**14
 WIDER = 16  # One width for all searches of few queries, since an index keeps each width packed.
@@ -65,7 +67,7 @@ class DenseTiling(Tiling):
     def tiles(self, batches: Meeting, cutoffs: Cutoffs | None) -> Iterator[Tile]:
         x, y, allowed = batches.x, batches.y, batches.allowed
         # Where one side is short, longer tiles keep Python's share of the time small.
-        is_square = batches.is_mirrored or batches.evaluator.sizes.in_panels
+        is_square = batches.is_mirrored or batches.evaluator.sizes.layout is LONG
         has_few_queries = cutoffs is not None and WIDER * len(x) <= self.size and not is_square
         width = self.size * (WIDER if has_few_queries else 1)
         for rows in spans(len(x), self.size * (1 if is_square else max(1, self.size // len(y)))):
@@ -74,20 +76,17 @@ class DenseTiling(Tiling):
             down = x[rows]
             for columns, across in _columns(y, width):
                 if first < columns.stop and columns.start < stop:
-                    is_diagonal = batches.is_mirrored and down.rows == across.rows
-                    own = across if is_diagonal else down
+                    is_diagonal = batches.is_mirrored and down.rows == y.rows[columns]
+                    own = across if is_diagonal else down.data
                     work = len(down) * len(across) / (1 + is_diagonal)
-                    write = partial(batches.evaluator.write_tile, own.data, across.data, work)
+                    write = partial(batches.evaluator.write_tile, own, across, work)
                     yield DenseTile(batches, write, rows, columns)
 
 
-def _columns(y: Batch, width: int) -> list[tuple[slice, Batch]]:
-    """Kept, since each gets packed on first use."""
-    if len(y) <= width:
-        return [(slice(0, len(y)), y)]
-    if ("columns", width) not in y.cache:
-        y.cache["columns", width] = [(span, y[span]) for span in spans(len(y), width)]
-    return y.cache["columns", width]
+@cached
+def _columns(y: Batch, width: int) -> list[tuple[slice, Any]]:
+    """Spans of a batch, each with its data. They are kept, since each gets packed on first use."""
+    return [(span, y[span].data) for span in spans(len(y), width)]
 
 
 class ListedTiling(Tiling):

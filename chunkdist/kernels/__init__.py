@@ -1,1 +1,1 @@
-"""How each family of metrics is computed on blocks of rows, in NumPy. Nothing here knows of dask."""
+"""The families of metrics: blockwise NumPy kernels, from two blocks of rows to their values."""

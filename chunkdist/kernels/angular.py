@@ -13,15 +13,17 @@ import numpy as np
 
 from chunkdist.kernels.definition import Metric
 from chunkdist.kernels.geometry import Geometry, signed_root
-from chunkdist.kernels.kernel import Kernel, Settings
+from chunkdist.kernels.kernel import Kernel
 from chunkdist.kernels.minkowski import SquaredEuclidean
 from chunkdist.kernels.prepared import Pairs, PreparedRows, RowSummary, Sums, picks, shared_features
+from chunkdist.kernels.settings import Settings
 from chunkdist.loops import reduce
 from chunkdist.loops.elementwise import Finish, evaluate
 from chunkdist.loops.formula import Formula, Operand, trace
 from chunkdist.loops.numerics import FLOAT64, ratio
 from chunkdist.loops.ranks import Ties, average_ranks, shared_rank_sums
 from chunkdist.loops.rows import unit_rows
+from chunkdist.runtime.cache import cached
 from chunkdist.runtime.grid import spans
 from chunkdist.runtime.progress import check_stop
 
@@ -141,12 +143,8 @@ class Cosine(Kernel[Angle]):
         """Sums from one pass over the shared features, and where that pass kept its digits."""
         assert x.summary is not None and y.summary is not None
         roots = [] if self.w is None else [np.sqrt(self.w)]
-        if "gaps" not in y.cache:
-            y.cache["gaps"] = reduce.pack(y.rows, FLOAT64)
-        formula = _sums_over_shared_features(bool(roots))
-        uu, vv, uv, u, v, count, *weights = reduce.tile(
-            formula, "add", x.rows, y.cache["gaps"], *roots
-        )
+        formula, packed = _sums_over_shared_features(bool(roots)), y.packed(FLOAT64)
+        uu, vv, uv, u, v, count, *weights = reduce.tile(formula, "add", x.rows, packed, *roots)
         weight = weights[0] if weights else count
         down = RowSummary(*(each[:, None] for each in x.summary))
         sides, lengths, sound = [], [], np.True_
@@ -222,6 +220,11 @@ class CentredSpreads(Pearson):
         return None
 
 
+@cached
+def _ties(batch: PreparedRows) -> Ties:
+    return Ties.of(batch.raw)
+
+
 class Spearman(Pearson):
     """The same, on each row's average ranks."""
 
@@ -256,13 +259,10 @@ class Spearman(Pearson):
         self, x: PreparedRows, y: PreparedRows, i: np.ndarray, j: np.ndarray
     ) -> np.ndarray:
         """The count, the square and both spreads, from the features that each pair shares."""
-        for batch in (x, y):
-            if "ties" not in batch.cache:
-                batch.cache["ties"] = Ties.of(batch.raw)
         sums, i, j = np.empty((4, len(i))), np.ascontiguousarray(i), np.ascontiguousarray(j)
         for span in spans(len(i), 1 + RANKED_CELLS // self.size):
             check_stop()
-            sums[:, span] = shared_rank_sums(x.cache["ties"], y.cache["ties"], i[span], j[span])
+            sums[:, span] = shared_rank_sums(_ties(x), _ties(y), i[span], j[span])
         count, uu, vv, uv = sums
         u, v = np.sqrt(uu), np.sqrt(vv)
         # Σ(a − b)² is exact, so this keeps the digits of near pairs.

@@ -6,16 +6,16 @@ from chunkdist.kernels.kernel import TermKernel
 from chunkdist.kernels.prepared import Pairs, PreparedRows, Sums
 from chunkdist.loops import reduce
 from chunkdist.loops.formula import Operand
+from chunkdist.runtime.cache import cached
 
 
 def _agreement(u: Operand, v: Operand) -> tuple[Operand, ...]:
     return u * v, u * (1 - v), (1 - u) * v, (1 - u) * (1 - v)
 
 
+@cached
 def _trues(batch: PreparedRows) -> np.ndarray:
-    if "trues" not in batch.cache:
-        batch.cache["trues"] = batch.rows.sum(axis=1, dtype=float)
-    return batch.cache["trues"]
+    return batch.rows.sum(axis=1, dtype=float)
 
 
 class Boolean(TermKernel):
@@ -31,9 +31,7 @@ class Boolean(TermKernel):
         if at is not None or self.w is not None or self.has_gaps_to_omit(x, y):
             return self.sum_term(_agreement, np.add, x, y, at)
         # Whole counts are exact, in float32 too, so one product gives all four.
-        if "packed" not in y.cache:
-            y.cache["packed"] = reduce.pack(y.rows, y.rows.dtype)
-        both = reduce.tile(reduce.PRODUCT, "add", x.rows, y.cache["packed"])[0].astype(float)
+        both = reduce.tile(reduce.PRODUCT, "add", x.rows, y.packed(y.rows.dtype))[0].astype(float)
         x_trues = _trues(x)[:, None]
         first, second = x_trues - both, _trues(y) - both
         neither = (x.rows.shape[1] - x_trues) - second

@@ -6,15 +6,17 @@ import numpy as np
 from scipy import special
 
 from chunkdist.kernels.definition import Metric
-from chunkdist.kernels.kernel import Domain, Settings, TermKernel
+from chunkdist.kernels.kernel import Domain, TermKernel
 from chunkdist.kernels.minkowski import TOLERANCE, Euclidean, PowerSum
 from chunkdist.kernels.prepared import Pairs, PreparedRows, Sums, shared_features
 from chunkdist.kernels.products import SLACK
+from chunkdist.kernels.settings import Settings
 from chunkdist.loops import reduce
 from chunkdist.loops.elementwise import Finish
 from chunkdist.loops.endings import Trusted
 from chunkdist.loops.formula import Operand
 from chunkdist.loops.numerics import FLOAT64, ratio
+from chunkdist.runtime.cache import cached
 
 UNIT_ROUNDOFF = 2.0**-53
 NOT_NEGATIVE = "compares proportions, which are not negative"
@@ -44,13 +46,12 @@ def _from_entropies(mixture: Operand, u_entropy: Operand, v_entropy: Operand) ->
     return np.sqrt((mixture - (u_entropy + v_entropy)) * 0.5)
 
 
+@cached
 def _entropies(batch: PreparedRows) -> tuple[np.ndarray, np.ndarray]:
     """Each row's, and its floor: below two rows' floors, added, too many digits cancel."""
-    if "entropies" not in batch.cache:
-        entropies = special.entr(batch.rows).sum(axis=1)
-        error = (reduce.roundings(batch.rows.shape[1]) + SLACK) * UNIT_ROUNDOFF * (entropies + 1)
-        batch.cache["entropies"] = entropies, entropies + error / TOLERANCE[FLOAT64]
-    return batch.cache["entropies"]
+    entropies = special.entr(batch.rows).sum(axis=1)
+    error = (reduce.roundings(batch.rows.shape[1]) + SLACK) * UNIT_ROUNDOFF * (entropies + 1)
+    return entropies, entropies + error / TOLERANCE[FLOAT64]
 
 
 def _as_proportions(batch: PreparedRows) -> PreparedRows:

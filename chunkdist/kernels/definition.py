@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from chunkdist.kernels.function import FunctionKernel, RowFunction
-from chunkdist.kernels.kernel import Kernel, Settings, TermKernel
+from chunkdist.kernels.kernel import Kernel, TermKernel
+from chunkdist.kernels.settings import Settings
 from chunkdist.kernels.user_code import frozen
 from chunkdist.loops.formula import Term, trace
 

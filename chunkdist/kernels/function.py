@@ -9,8 +9,9 @@ import numba
 import numpy as np
 from numba.extending import is_jitted
 
-from chunkdist.kernels.kernel import Kernel, Settings
+from chunkdist.kernels.kernel import Kernel
 from chunkdist.kernels.prepared import Pairs, PreparedRows, Sums
+from chunkdist.kernels.settings import Settings
 from chunkdist.runtime.progress import check_stop
 
 if TYPE_CHECKING:

@@ -8,8 +8,9 @@ import numpy as np
 
 from chunkdist.kernels.definition import Metric
 from chunkdist.kernels.geometry import Geometry
-from chunkdist.kernels.kernel import Domain, Kernel, Settings
+from chunkdist.kernels.kernel import Domain, Kernel
 from chunkdist.kernels.prepared import Pairs, PreparedRows, Sums
+from chunkdist.kernels.settings import Settings
 from chunkdist.loops.formula import Operand
 
 EARTH_RADIUS = 6371.0088

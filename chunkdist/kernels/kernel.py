@@ -8,21 +8,18 @@ subclass. It fills in the methods under "Hooks".
 
 import copy
 from collections.abc import Hashable
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
-import pandas as pd
 
 from chunkdist.kernels.geometry import Geometry
 from chunkdist.kernels.prepared import Pairs, PreparedRows, Sums, Totals, picks
+from chunkdist.kernels.settings import Settings
 from chunkdist.loops import reduce
 from chunkdist.loops.elementwise import Finish, evaluate
 from chunkdist.loops.formula import Formula, Operand, Term, trace
 from chunkdist.loops.numerics import FLOAT64, incomplete_rows
-from chunkdist.stats.features import FeatureStatistics
-from chunkdist.stats.whitening import Relations, Whitening
 
 if TYPE_CHECKING:
     from chunkdist.kernels.definition import Metric
@@ -30,65 +27,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Need = Literal["spread", "covariance"]
 ColumnKinds = Literal["numbers", "identifiers", "ranks", "mixed", "places"]
-
-
-class Kept(NamedTuple):
-    """The features that count, where the data have others that every row lacks."""
-
-    positions: np.ndarray
-    all_names: pd.Index | None
-    all_size: int
-
-
-@dataclass(frozen=True, eq=False)
-class Settings:
-    """All that a kernel is made from, besides the metric's definition."""
-
-    size: int
-    """The number of features."""
-    names: pd.Index | None = None
-    kept: Kept | None = None
-    dtype: np.dtype = FLOAT64
-    min_periods: int | None = None
-    """None lets gaps propagate; a number omits them."""
-    p: float | None = None
-    w: np.ndarray | None = None
-    V: np.ndarray | None = None
-    VI: np.ndarray | None = None
-    shrinkage: float | Literal["oas"] | None = None
-    statistics: FeatureStatistics | None = None
-    precision: np.ndarray | None = None
-    """With statistics, each feature's relative rounding error in the rows at hand."""
-    entries: int | None = None
-    """For a job that takes its rows as sparse, about how many values a row stores."""
-    has_gaps: bool = False
-    """For a search, whether any row has gaps. All pairs are then computed as if they had."""
-    is_reproducible: bool = False
-    """Whether a pair's value has to follow from its two rows alone, in either order, so that
-    identical rows tie exactly. A product's does not: it depends on where its batch is centred."""
-    is_direct: bool = False
-    """Whether tiles are to be computed as listed pairs are: in float64, and with no shortcut."""
-
-    @property
-    def given_features(self) -> tuple[pd.Index | None, int]:
-        """The names and the number of the features that an input has to have."""
-        return (self.kept.all_names, self.kept.all_size) if self.kept else (self.names, self.size)
-
-    def whitening(self) -> Whitening:
-        if self.VI is not None:
-            return Whitening.from_inverse(self.VI)
-        assert self.statistics is not None
-        return self.statistics.whitening(self.shrinkage or 0)
-
-    def relations(self) -> Relations | None:
-        """Those that a learnt covariance has, if any."""
-        statistics = self.statistics
-        if statistics is None or statistics.moments.products.ndim == 1 or self.VI is not None:
-            return None
-        whitening = self.whitening()
-        precision = statistics.precision if self.precision is None else self.precision
-        found = Relations(whitening, statistics.moments, precision)
-        return found if len(whitening.residuals) else None
 
 
 class Domain(NamedTuple):
@@ -229,10 +167,7 @@ class Kernel(Generic[Totals]):
         return FLOAT64
 
     def _packed(self, x: PreparedRows, y: PreparedRows) -> reduce.Packed:
-        dtype = self.arithmetic(x, y)
-        if dtype not in y.cache:
-            y.cache[dtype] = reduce.pack(y.rows, dtype)
-        return y.cache[dtype]
+        return y.packed(self.arithmetic(x, y))
 
     def reduction(
         self, term: Term, reducer: np.ufunc, x: PreparedRows, y: PreparedRows

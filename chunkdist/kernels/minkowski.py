@@ -8,9 +8,10 @@ import numpy as np
 
 from chunkdist.kernels.definition import Metric
 from chunkdist.kernels.geometry import Geometry, signed_root
-from chunkdist.kernels.kernel import Kernel, Settings
+from chunkdist.kernels.kernel import Kernel
 from chunkdist.kernels.prepared import GATHERED_CELLS, Pairs, PreparedRows, Sums, shared_features
 from chunkdist.kernels.products import rough_squares
+from chunkdist.kernels.settings import Settings
 from chunkdist.loops import reduce
 from chunkdist.loops.buffers import borrow
 from chunkdist.loops.elementwise import Finish, evaluate

@@ -1,11 +1,13 @@
 """What passes between a kernel's stages: prepared rows, and sums over their features."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from chunkdist.loops import reduce
+from chunkdist.runtime.cache import Cache, cached
 from chunkdist.runtime.progress import check_stop
 
 SAMPLE_ROWS = 15
@@ -40,8 +42,10 @@ class PreparedRows:
     """What pairs are computed from when `rows` would lose digits."""
     incomplete: np.ndarray
     summary: RowSummary | None = None
-    cache: dict[Hashable, Any] = field(default_factory=dict)
-    """Other layouts of the rows, made on first use."""
+    whole: "PreparedRows | None" = None
+    """For a slice, the batch that it is of."""
+    cache: Cache = field(default_factory=lambda: Cache(capacity=1))
+    """Other forms of the rows, made on first use."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -49,22 +53,31 @@ class PreparedRows:
     def __getitem__(self, span: slice) -> "PreparedRows":
         summary = self.summary and RowSummary(*(each[span] for each in self.summary))
         rows, raw = self.rows[span], self.raw[span]
-        return PreparedRows(rows, raw, self.incomplete[span], summary, {"centre": self.centre})
+        return PreparedRows(rows, raw, self.incomplete[span], summary, self.whole or self)
 
     @property
     def is_defined(self) -> np.ndarray:
         """Which rows have a value against other rows, where gaps propagate."""
         return ~self.incomplete & (self.summary is None or self.summary.spread > 0)
 
-    @property
+    def words(self) -> np.ndarray:
+        """Whole numbers for each row, which only identical rows share."""
+        return np.ascontiguousarray(self.raw).view(f"u{self.raw.itemsize}")
+
+    @cached
     def centre(self) -> np.ndarray:
         """A point among the rows. Its coordinates are values of theirs, so integers stay whole."""
-        if "centre" not in self.cache:
-            complete = np.flatnonzero(~self.incomplete)
-            sample = self.rows[complete[:: max(1, len(complete) // SAMPLE_ROWS)]]
-            middle = np.sort(sample, axis=0)[len(sample) // 2] if len(sample) else 0
-            self.cache.setdefault("centre", np.zeros(self.rows.shape[1]) + middle)
-        return self.cache["centre"]
+        if self.whole is not None:
+            return self.whole.centre()
+        complete = np.flatnonzero(~self.incomplete)
+        sample = self.rows[complete[:: max(1, len(complete) // SAMPLE_ROWS)]]
+        middle = np.sort(sample, axis=0)[len(sample) // 2] if len(sample) else 0
+        return np.zeros(self.rows.shape[1]) + middle
+
+    @cached
+    def packed(self, dtype: np.dtype) -> reduce.Packed:
+        """The rows as a tile's loop reads its columns."""
+        return reduce.pack(self.rows, dtype)
 
 
 @dataclass(eq=False)

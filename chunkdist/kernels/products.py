@@ -6,6 +6,8 @@ of −2u·v exceeds |u|² + |v|². SLACK covers centring, scaling and the norms.
 """
 
 from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,13 +19,17 @@ SLACK = 24
 LinearMap = Callable[[np.ndarray], np.ndarray]
 
 
+class _Operand(NamedTuple):
+    """Rows less `centre`, with their norms as two more columns, and their shares of the error."""
+
+    rows: np.ndarray | reduce.Packed
+    error: np.ndarray
+    centre: np.ndarray
+
+
 def _operand(
     batch: PreparedRows, centre: np.ndarray, embed: LinearMap, dtype: np.dtype, left: bool
-) -> tuple[np.ndarray | reduce.Packed, np.ndarray]:
-    """Rows with their norms as two more columns, and each row's share of the error bound."""
-    cached = batch.cache.get((left, dtype))
-    if cached is not None and cached[0] is centre:
-        return cached[1:]
+) -> _Operand:
     rows = embed(batch.rows - centre)
     info, features = np.finfo(dtype), rows.shape[1]
     operand = np.empty((len(rows), features + 2), dtype)
@@ -33,9 +39,7 @@ def _operand(
     relative += (min(features, RUN) + features // RUN) * np.finfo(float).eps / 2
     underflow = float(info.tiny) * (features + 2)
     error = np.where(batch.incomplete, np.nan, relative * norms + underflow).astype(dtype)
-    ready = operand if left else reduce.pack(operand, dtype)
-    batch.cache[left, dtype] = centre, ready, error
-    return ready, error
+    return _Operand(operand if left else reduce.pack(operand, dtype), error, centre)
 
 
 def rough_squares(
@@ -45,7 +49,11 @@ def rough_squares(
 
     Each is within its two rows' margins of the truth. A NaN margin marks an undefined row.
     """
-    left, x_error = _operand(x, y.centre, embed, dtype, left=True)
-    right, y_error = _operand(y, y.centre, embed, dtype, left=False)
+    centre = y.centre()
+    make_left = partial(_operand, x, centre, embed, dtype, left=True)
+    make_right = partial(_operand, y, centre, embed, dtype, left=False)
+    # x meets many centres, and keeps only the latest.
+    left, x_error, _ = x.cache.get((_operand, dtype, id(centre)), make_left, size=1)
+    right, y_error, _ = y.cache.get((_operand, dtype), make_right)
     assert isinstance(left, np.ndarray) and isinstance(right, reduce.Packed)
     return reduce.Reduction(reduce.PRODUCT, "add", left, right), x_error, y_error

@@ -5,17 +5,19 @@ more column of zeros stands for all the others, and has their weight. A tile com
 metric's form, if it has one, and pairs that the form may have got wrong are listed.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from pandas.util import hash_array
 
 from chunkdist.kernels.definition import BuiltIn, Metric
-from chunkdist.kernels.kernel import Kernel, Settings
+from chunkdist.kernels.kernel import Kernel
 from chunkdist.kernels.minkowski import TOLERANCE
 from chunkdist.kernels.prepared import GATHERED_CELLS, Pairs, Sums, picks
+from chunkdist.kernels.settings import Settings
 from chunkdist.kernels.sparse_forms import FORMS, RowTerms
 from chunkdist.loops.buffers import borrow
 from chunkdist.loops.numerics import FLOAT64
@@ -29,8 +31,10 @@ from chunkdist.loops.postings import (
 )
 from chunkdist.loops.select import outside
 from chunkdist.loops.sparse_rows import SparseRows
+from chunkdist.runtime.cache import Cache
 from chunkdist.runtime.grid import spans
 from chunkdist.runtime.progress import check_stop
+from chunkdist.runtime.sizes import SPARSE, RowLayout
 
 LEAST_WIDTH = 16
 WEIGHTED_PAIRS = 32  # With weights, so many pairs share their columns, and so their rounding.
@@ -44,8 +48,8 @@ def can_be_sparse(metric: Metric) -> bool:
     return "w" in metric.family.parameters and metric.family.statistics is None
 
 
-def kernel_for(metric: Metric, settings: Settings) -> Kernel:
-    return (metric.family if settings.entries is None else SparseKernel)(metric, settings)
+def kernel_for(metric: Metric, settings: Settings, layout: RowLayout) -> Kernel:
+    return (SparseKernel if layout is SPARSE else metric.family)(metric, settings)
 
 
 @dataclass(eq=False)
@@ -54,7 +58,7 @@ class PreparedSparse:
     """Without zeros, and with NaN for gaps."""
     incomplete: np.ndarray
     kernel: "SparseKernel"
-    cache: dict[Hashable, Any] = field(default_factory=dict)
+    cache: Cache = field(default_factory=Cache)
 
     def __len__(self) -> int:
         return len(self.raw)
@@ -75,9 +79,28 @@ class PreparedSparse:
     def postings(self) -> Postings:
         return Postings.of(self.in_form[0])
 
+    @cached_property
+    def floors(self) -> np.ndarray:
+        """A floor for each row. A gap below two rows' floors is in doubt; NaN exempts a row."""
+        terms, form = self.in_form[1], self.kernel.form
+        assert form is not None
+        floors = terms.errors / TOLERANCE[FLOAT64] - np.finfo(float).tiny  # Empty rows are at 0.
+        if not form.cancels:
+            floors = np.where(terms.errors < np.inf, -1e300, np.inf)
+        floors[~terms.is_defined] = np.nan
+        floors[self.incomplete] = np.inf if self.kernel.omits else np.nan
+        return floors
+
     @property
     def is_defined(self) -> np.ndarray:
         return ~self.incomplete & self.in_form[1].is_defined
+
+    def words(self) -> np.ndarray:
+        """A hash of 128 bits for each row. Rows that share it count as identical."""
+        values, columns = self.raw.values.view(np.uint64), hash_array(self.raw.columns)
+        hashes = [hash_array(hash_array(values + seed) ^ columns) for seed in (1, 2)]
+        sums = [np.diff(np.r_[np.uint64(0), np.cumsum(each)][self.raw.starts]) for each in hashes]
+        return np.stack(sums, axis=1)
 
 
 def _entries(rows: SparseRows) -> Entries:
@@ -95,7 +118,7 @@ class Patched(NamedTuple):
 class SparseKernel(Kernel[Patched]):
     def __init__(self, metric: Metric, settings: Settings) -> None:
         super().__init__(metric, settings)
-        self._settings = replace(settings, size=1, w=None, names=None, entries=None)
+        self._settings = replace(settings, size=1, w=None, names=None)
         self._used = self.size if self.w is None else int(np.count_nonzero(self.w))
         self._weight = float(self.size if self.w is None else self.w.sum())
         self._dense = metric.family(metric, self._settings)
@@ -147,7 +170,6 @@ class SparseKernel(Kernel[Patched]):
             shape = (len(x), len(y)) if at is None else (len(at[0]), 1)
             return None, np.divmod(np.arange(shape[0] * shape[1]), shape[1])
         (x_rows, own), (y_rows, theirs) = x.in_form, y.in_form
-        x_floors, y_floors = self._floors(x), self._floors(y)
         down, across = picks(at)
 
         def gaps(sign: int) -> np.ndarray:
@@ -155,33 +177,18 @@ class SparseKernel(Kernel[Patched]):
                 found = borrow((len(x), len(y)), FLOAT64)
                 start_gaps(found, own.offsets, own.factors, theirs.sizes)
                 subtract_common(found, x.postings, y.postings, form.is_product, float(sign))
-                doubtful.append(outside(found, x_floors, y_floors, np.inf))
+                doubtful.append(outside(found, x.floors, y.floors, np.inf))
                 return found
             found = own.offsets[down] + own.factors[down] * theirs.sizes[across]
             entries = _entries(x_rows), _entries(y_rows)
             subtract_listed(found, *entries, *at, form.is_product, float(sign))
-            floors = x_floors[down] + y_floors[across]
+            floors = x.floors[down] + y.floors[across]
             doubtful.append(outside(found[:, None], floors, np.zeros(1), np.inf))
             return found
 
         totals = form.totals(gaps, own.at(down), theirs.at(across))
         i, j = np.hstack(doubtful)
         return totals, (i, j)
-
-    def _floors(self, batch: PreparedSparse) -> np.ndarray:
-        """A gap below the sum of its two rows' floors is in doubt. A floor of NaN exempts a row."""
-        assert self.form is not None
-        if "floors" not in batch.cache:
-            terms = batch.in_form[1]
-            floors = (
-                terms.errors / TOLERANCE[FLOAT64] - np.finfo(float).tiny
-            )  # Empty rows are at 0.
-            if not self.form.cancels:
-                floors = np.where(terms.errors < np.inf, -1e300, np.inf)
-            floors[~terms.is_defined] = np.nan
-            floors[batch.incomplete] = np.inf if self.omits else np.nan
-            batch.cache["floors"] = floors
-        return batch.cache["floors"]
 
     def _directly(
         self, x: PreparedSparse, y: PreparedSparse, i: np.ndarray, j: np.ndarray

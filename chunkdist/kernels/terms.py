@@ -4,10 +4,12 @@ import numpy as np
 
 from chunkdist.kernels.definition import Metric
 from chunkdist.kernels.geometry import Geometry
-from chunkdist.kernels.kernel import Settings, TermKernel
+from chunkdist.kernels.kernel import TermKernel
 from chunkdist.kernels.prepared import Pairs, PreparedRows, Sums, shared_features
+from chunkdist.kernels.settings import Settings
 from chunkdist.loops.formula import Operand
 from chunkdist.loops.numerics import inverse
+from chunkdist.runtime.cache import cached
 
 SHRINK = 2.0**-64
 
@@ -50,14 +52,16 @@ def _shrunk_braycurtis(u: Operand, v: Operand) -> tuple[Operand, Operand]:
     return braycurtis(u * SHRINK, v * SHRINK)
 
 
+@cached
+def _largest(batch: PreparedRows) -> float:
+    return np.fmax.reduce(np.abs(batch.rows), axis=None, initial=0)
+
+
 class Canberra(TermKernel):
     def sum_features(
         self, x: PreparedRows, y: PreparedRows, at: Pairs | None
     ) -> Sums[list[np.ndarray]]:
-        for batch in (x, y):
-            if "largest" not in batch.cache:
-                batch.cache["largest"] = np.fmax.reduce(np.abs(batch.rows), axis=None, initial=0)
-        largest = max(x.cache["largest"], y.cache["largest"])
+        largest = max(_largest(x), _largest(y))
         may_overflow = largest > np.finfo(self.arithmetic(x, y)).max / 2  # In |u| + |v|.
         return self.sum_term(_canberra_of_halves if may_overflow else canberra, np.add, x, y, at)
 

@@ -5,9 +5,9 @@ copy. Every row takes its position along, as a key.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -48,12 +48,13 @@ class Order(ABC, Generic[Outline]):
         """What the calling process is to know of a partition."""
 
 
-class Arranged(NamedTuple, Generic[Outline]):
+@dataclass(frozen=True, eq=False)
+class Arranged(Generic[Outline]):
     """A copy of some rows in another order."""
 
     rows: Rows
     outlines: list[tuple[range, Outline]]
-    """For each partition."""
+    """Spans of the copy, each with what the calling process knows of it."""
     name: str
     """Equal for two copies of one input only if they are in the same order."""
 

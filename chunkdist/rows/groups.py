@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chunkdist.rows.arranging import Order, arrange
+from chunkdist.rows.arranging import Arranged, Order, arrange
 from chunkdist.rows.records import Records
 from chunkdist.rows.rows import WORD, Rows
 from chunkdist.rows.sampling import spread_sample
@@ -83,12 +83,10 @@ def _just_after(keys: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class Grouped:
-    rows: Rows
-    """Those that have a key. Within a group, they keep their order."""
+class Grouped(Arranged[list[GroupRun]]):
+    """The rows that have a key, in order of it. Within a group, they keep their order."""
+
     runs: list[GroupRun]
-    name: str
-    """As `Arranged` has it."""
 
     @cached_property
     def _ends(self) -> np.ndarray:
@@ -139,4 +137,4 @@ def in_groups(
                 own = range(runs.pop().rows.start, own.stop)
                 run = run._replace(group_size=len(own))
             runs.append(run._replace(rows=own))
-    return Grouped(arranged.rows, runs, arranged.name)
+    return Grouped(arranged.rows, arranged.outlines, arranged.name, runs)

@@ -16,7 +16,7 @@ from chunkdist.rows.labels import LabelType, join_labels
 from chunkdist.rows.partitions import Extent, InMemory, Partition, Sliceable, Streamed
 from chunkdist.runtime.grid import inside, ranges, spans
 from chunkdist.runtime.progress import check_stop
-from chunkdist.runtime.sizes import CACHE_CELLS, Sizes
+from chunkdist.runtime.sizes import CACHE_CELLS, SPARSE, Sizes
 from chunkdist.runtime.tasks import Call, shared
 
 T = TypeVar("T")
@@ -25,6 +25,8 @@ WORD = np.dtype(complex)
 """The type of keys, which `containers.words` explains."""
 POSITION = "position"
 """The key in which rows that were put in another order keep their first positions."""
+COMPONENT = "component"
+"""The key of a search in which no row goes with another that has the same number."""
 
 
 def as_float(values: ArrayLike | SparseRows, dtype: np.dtype) -> np.ndarray:
@@ -207,7 +209,7 @@ class Rows:
 
     def task_cuts(self, sizes: Sizes, axis: int = 0) -> list[slice]:
         """The spans for the tasks of a pass that reads each value once."""
-        shape = len(self), self.width if sizes.is_sparse else len(self.features)
+        shape = len(self), self.width if sizes.layout is SPARSE else len(self.features)
         return self.cuts(sizes.linear_block(shape[axis], shape[1 - axis], self.is_streamed), axis)
 
     def calls(self, function: Callable[..., T], sizes: Sizes, *arguments: Any) -> list[Call[T]]:
@@ -259,7 +261,7 @@ class Rows:
 
     def read_for(self, sizes: Sizes) -> Any:
         """As the job's kernel takes them."""
-        return self.read_sparse() if sizes.is_sparse else self.read()
+        return self.read_sparse() if sizes.layout is SPARSE else self.read()
 
     def read_keys(self) -> dict[str, np.ndarray]:
         return {role: np.ascontiguousarray(each.read()) for role, each in self.keys.items()}

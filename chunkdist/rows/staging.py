@@ -12,6 +12,7 @@ from chunkdist.loops.sparse_rows import SparseRows, Values
 from chunkdist.rows.labels import LabelType, from_table, to_table
 from chunkdist.rows.partitions import Partition, Streamed
 from chunkdist.rows.rows import Rows, as_float
+from chunkdist.runtime.budget import Budget
 from chunkdist.runtime.grid import spans
 from chunkdist.runtime.runner import Runner
 from chunkdist.runtime.tasks import Call, shared
@@ -198,3 +199,13 @@ def restore(described: dict[str, Any], scratch: Scratch, like: Rows) -> Rows:
     keys = {role: restore(own, scratch, like.keys[role]) for role, own in described["keys"].items()}
     labels = labels or list(like.label_partitions)
     return replace(like, partitions=values, label_partitions=labels).with_keys(keys)
+
+
+def sendable(values: np.ndarray, scratch: Scratch, budget: Budget) -> Rows:
+    """Values as rows that any task can read: staged, if they are too many to send to a cluster."""
+    rows = Rows.of(values, values.dtype)
+    if not budget.is_remote or values.nbytes <= budget.max_gather_bytes:
+        return rows
+    scratch.create()
+    scratch.require_shared()
+    return staged_here(rows, scratch)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from enum import Enum
 from functools import cached_property
 
 from dask.utils import format_bytes
@@ -37,22 +38,38 @@ def _divide_up(total: int, size: int) -> int:
     return -(-total // size)
 
 
+class RowLayout(Enum):
+    """The form in which a job's tasks read its rows."""
+
+    DENSE = "whole, with every value"
+    SPARSE = "whole, with only the values that they store"
+    LONG = "a panel of features at a time"
+
+    @staticmethod
+    def of(features: int, *, is_sparse: bool = False, whole_rows: bool = False) -> "RowLayout":
+        """The layout for rows this long. `whole_rows` says that they may not be cut."""
+        if is_sparse:
+            return SPARSE
+        return LONG if features > PANEL and not whole_rows else DENSE
+
+
+DENSE, SPARSE, LONG = RowLayout.DENSE, RowLayout.SPARSE, RowLayout.LONG
+
+
 @dataclass(frozen=True)
 class Sizes:
     """Sizes for rows of `features` values, such that a task stays within its share of memory."""
 
     budget: Budget
     features: int
-    whole_rows: bool = False
-    """Whether the metric has to see all features of a row together."""
+    """For sparse rows, only those that a row stores."""
+    layout: RowLayout = DENSE
     requested_rows: int | None = None
     """The user's ``chunks=``."""
-    is_sparse: bool = False
-    """If so, `features` counts only those that a row stores."""
 
     def require_whole_rows_to_fit(self, name: str) -> None:
         size, threads = 2 * CELL_BYTES * self.features, self.budget.threads
-        if self.whole_rows and self.features > PANEL and size > self.budget.task_bytes:
+        if self.layout is not LONG and self.features > PANEL and size > self.budget.task_bytes:
             raise MemoryError(
                 f"{name} needs whole vectors in memory, and two of {self.features:,} values take "
                 f"{format_bytes(size)} on each of {threads} threads. Raise memory= above "
@@ -63,18 +80,17 @@ class Sizes:
     def covariance_bytes(self) -> int:
         return CELL_BYTES * self.features**2
 
-    # Inside a task
+    @property
+    def holds_covariance(self) -> bool:
+        return self.covariance_bytes <= self.budget.task_bytes
 
-    @cached_property
-    def in_panels(self) -> bool:
-        """Whether rows are so long that they are read a panel of features at a time."""
-        return self.features > PANEL and not self.whole_rows
+    # Inside a task
 
     @cached_property
     def tile(self) -> int:
         """Rows on each side of a tile."""
         affordable = max(16, math.isqrt(self.budget.task_bytes // PAIR_BYTES))
-        if self.in_panels:
+        if self.layout is LONG:
             return min(affordable, MATRIX_BLOCK // 2)
         return min(affordable, TILE, self._rows_in_a_quarter)
 
@@ -86,12 +102,14 @@ class Sizes:
     @cached_property
     def batch(self) -> int:
         """Rows that are read and prepared at once: a whole number of tiles."""
-        return self.tile * (1 if self.in_panels else max(1, self._rows_in_a_quarter // self.tile))
+        return self.tile * (
+            1 if self.layout is LONG else max(1, self._rows_in_a_quarter // self.tile)
+        )
 
     @property
     def cached_batch(self) -> int:
         """The same, for rows that are used once, and so had better stay in cache."""
-        rows = self.tile if self.in_panels else _divide_up(CACHE_CELLS, self.features)
+        rows = self.tile if self.layout is LONG else _divide_up(CACHE_CELLS, self.features)
         return min(self.batch, rows)
 
     @property
@@ -110,7 +128,7 @@ class Sizes:
 
     def panel(self, rows: int) -> int:
         """Features read at once, for this many rows."""
-        if not self.in_panels:
+        if self.layout is not LONG:
             return self.features
         return max(64, min(PANEL, self.budget.task_bytes // 2 // (CELL_BYTES * max(rows, 1))))
 
@@ -131,7 +149,7 @@ class Sizes:
 
     def row_results_block(self, rows: int, is_streamed: bool, label_bytes: int) -> int:
         """For one result a row."""
-        if self.requested_rows or self.in_panels:
+        if self.requested_rows or self.layout is LONG:
             return self.requested_rows or self.tile
         affordable = self.budget.task_bytes // 2 // (ROW_RESULT_BYTES + LABEL_COPIES * label_bytes)
         return max(1, min(self.linear_block(rows, self.features, is_streamed), affordable))
@@ -154,7 +172,7 @@ class Sizes:
     @cached_property
     def matrix_side(self) -> int:
         """Rows on each side of a matrix's square block."""
-        if self.in_panels:
+        if self.layout is LONG:
             return self.tile
         return max(16, min(MATRIX_BLOCK, math.isqrt(self.budget.task_bytes // 64)))
 
@@ -163,7 +181,7 @@ class Sizes:
         side = self.matrix_side
         if self.requested_rows:
             return self.requested_rows, self.requested_rows
-        if self.in_panels:
+        if self.layout is LONG:
             return self.even(rows, side), self.even(columns, side)
         short, long = sorted((rows, columns))
         across = self.even(short, side)
@@ -226,7 +244,9 @@ class Sizes:
 
     def corpus_batch(self, corpus: int) -> int:
         """Long enough for cutoffs to tighten within it, and short enough for threads to share."""
-        if self.is_sparse:  # Each query walks each batch anew, with sums that should stay in cache.
+        if (
+            self.layout is SPARSE
+        ):  # Each query walks each batch anew, with sums that should stay in cache.
             return min(self.batch, self.even(corpus, SPARSE_CORPUS_BATCH))
         rows = self.even(
             corpus, max(CORPUS_BATCH_CELLS // self.features, 4 * LEAST_QUERIES), LEAST_QUERIES
@@ -235,7 +255,7 @@ class Sizes:
 
     def with_threads_for_a_search(self) -> "Sizes":
         """With fewer threads, if so many would leave each too short a batch."""
-        if self.budget.is_remote or self.in_panels:
+        if self.budget.is_remote or self.layout is LONG:
             return self
         affordable = self.budget.memory // (4 * CELL_BYTES * self.features * LEAST_SEARCH_BATCH)
         threads = min(self.budget.threads, max(affordable, 2))
@@ -249,15 +269,15 @@ class Sizes:
         """Whether computing every pair costs less than sifting so many candidates."""
         return (
             k >= LARGE_K
-            and not self.is_sparse
+            and self.layout is not SPARSE
             and corpus * (self.features + 64) <= CANDIDATE_WORK * k
         )
 
     def index_batch(self, corpus: int, is_tree: bool) -> int:
         """For a corpus that stays prepared, and that threads share out for a few queries."""
-        if is_tree or self.in_panels:
+        if is_tree or self.layout is LONG:
             return corpus if is_tree else self.batch
-        if self.is_sparse:
+        if self.layout is SPARSE:
             return self.corpus_batch(corpus)
         # Every batch costs each query some Python, so they are few. While one is prepared, it may
         # take a task's whole share of memory.
@@ -265,9 +285,10 @@ class Sizes:
         rows = self.even(corpus, 4 * self.batch, least, per_thread=1)
         return _divide_up(rows, self.tile) * self.tile
 
-    def holds_prepared(self, rows: int) -> bool:
-        """Whether a process's threads can keep this many rows prepared between them."""
-        return rows <= self.batch * self.budget.threads
+    @property
+    def prepared_rows(self) -> int:
+        """How many rows a process's threads can keep prepared between them."""
+        return self.batch * self.budget.threads
 
     def self_search_batch(self, rows: int) -> int:
         """For threads that share a search, in which batches meet in pairs."""

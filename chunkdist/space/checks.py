@@ -11,7 +11,7 @@ from chunkdist.engine.evaluators import Evaluator
 from chunkdist.kernels.angular import Cosine
 from chunkdist.kernels.definition import Metric
 from chunkdist.kernels.haversine import look_like_radians, names_say_which, place_names
-from chunkdist.kernels.kernel import Settings
+from chunkdist.kernels.settings import Settings
 from chunkdist.kernels.sparse import kernel_for
 from chunkdist.loops.numerics import quietly
 from chunkdist.rows.rows import Rows
@@ -117,7 +117,7 @@ def seems_symmetric(
     if metric.is_symmetric:
         return True
     values = spread_sample(rows, min(len(rows), SYMMETRY_ROWS), sizes, runner)
-    evaluator = Evaluator.of(kernel_for(metric, settings), sizes)
+    evaluator = Evaluator.of(kernel_for(metric, settings, sizes.layout), sizes)
     some = evaluator.prepare(Rows.of(values, values.dtype))
     matrix = evaluator.finish(evaluator.sums(some, some, None))
     rounding = 100 * np.finfo(matrix.dtype).eps

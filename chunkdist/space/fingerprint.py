@@ -20,7 +20,7 @@ from chunkdist.rows.rows import Rows
 from chunkdist.runtime.grid import spans
 from chunkdist.runtime.progress import check_stop
 from chunkdist.runtime.runner import Runner
-from chunkdist.runtime.sizes import CACHE_CELLS, Sizes
+from chunkdist.runtime.sizes import CACHE_CELLS, RowLayout, Sizes
 from chunkdist.runtime.tasks import Call
 from chunkdist.space.inputs import Input
 
@@ -129,7 +129,7 @@ def _aligned(cuts: list[slice], multiple: int) -> list[slice]:
 def fingerprint(each: Input, runner: Runner, values: bool = True) -> Fingerprint:
     rows, index = each.source_rows, each.table.source_axis.index
     features, runner = len(rows.features), each.runner(runner)
-    sizes = Sizes(runner.budget, rows.width, bool(rows.entries), is_sparse=bool(rows.entries))
+    sizes = Sizes(runner.budget, rows.width, RowLayout.of(rows.width, is_sparse=bool(rows.entries)))
     run = max(1, RUN_CELLS // features)
     has_labels = not is_row_number(index) and (index is not None or rows.label_type is not None)
     is_shuffled = values and each.table.source.is_shuffled

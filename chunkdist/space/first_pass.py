@@ -10,12 +10,12 @@ import numpy as np
 from chunkdist.containers import unwrap, unwrap_all
 from chunkdist.containers.arrow import from_arrow
 from chunkdist.containers.table import Table
-from chunkdist.kernels.kernel import Settings
+from chunkdist.kernels.settings import Settings
 from chunkdist.kernels.sparse import kernel_for
 from chunkdist.rows.staging import is_staged
 from chunkdist.runtime.budget import Budget
 from chunkdist.runtime.runner import Runner
-from chunkdist.runtime.sizes import Sizes
+from chunkdist.runtime.sizes import SPARSE, Sizes
 from chunkdist.runtime.tasks import verb_name
 from chunkdist.space import aligning, checks, keys
 from chunkdist.space.identity import about, identify
@@ -81,7 +81,8 @@ def run(request: Request[Result]) -> Outcome[Result]:
         clearing = cleanup.enter_context(ExitStack())
         if not (store and any(table.source.is_shuffled for table in tables)):
             clearing.callback(scratch.remove)
-        inputs, settings = read_inputs(request, tables, Loader(request, runner, scratch, is_lazy))
+        loader = Loader(request, runner, scratch, is_lazy)
+        inputs, settings, sizes = read_inputs(request, tables, loader)
         counts = [
             Counts(
                 len(each.rows),
@@ -91,7 +92,7 @@ def run(request: Request[Result]) -> Outcome[Result]:
             )
             for each in inputs
         ]
-        sizes = sizes_for(request, settings, _budget(request, runner, inputs, is_lazy))
+        sizes = replace(sizes, budget=_budget(request, runner, inputs, is_lazy))
         if verb.is_search and not is_lazy:
             sizes = sizes.with_threads_for_a_search()
         runner = replace(runner, budget=sizes.budget.with_threads_that_fit())
@@ -115,7 +116,7 @@ def run(request: Request[Result]) -> Outcome[Result]:
                 return Outcome(stored, counts, scratch)
             inputs = in_the_earlier_order(inputs, scratch, store, identity_of, sizes, runner)
         settings = _with_statistics(request, settings, inputs, sizes, runner, store)
-        kernel = kernel_for(request.metric, settings)
+        kernel = kernel_for(request.metric, settings, sizes.layout)
         job = Job(
             request,
             inputs[0],
@@ -168,7 +169,7 @@ def _refuse_empty(request: Request, tables: list[Table]) -> None:
 
 def read_inputs(
     request: Request, tables: list[Table], loader: Loader
-) -> tuple[list[Input], Settings]:
+) -> tuple[list[Input], Settings, Sizes]:
     """Load, align, survey and check the inputs. The settings lack only what is yet to be learnt."""
     runner = loader.runner
     are_transposed = any(table.is_transposed for table in tables)
@@ -177,13 +178,13 @@ def read_inputs(
     else:
         tables = aligning.with_columns_in_order(request, tables)
         settings = settings_for(request, tables)
-        sizes = sizes_for(request, settings, runner.budget)
+        sizes = sizes_for(request, settings, tables, runner.budget)
         asked = [
             own if is_needed else None
             for own, is_needed in survey_requests(request, settings, sizes, tables)
         ]
         inputs = loader.load_all(
-            tables, [None] * len(tables) if sizes.is_sparse or settings.kept else asked
+            tables, [None] * len(tables) if sizes.layout is SPARSE or settings.kept else asked
         )
     _refuse_empty(request, [each.table for each in inputs])
     if len(inputs) == 2 and (are_transposed or request.verb.pairs_by_label):
@@ -205,7 +206,7 @@ def read_inputs(
         settings = settings_for(request, [each.table for each in inputs], kept)
         inputs, settings, sizes = _surveyed(request, settings, inputs, runner)
     _check(request, settings, sizes, inputs, runner)
-    return inputs, settings
+    return inputs, settings, sizes
 
 
 def _surveyed(
@@ -219,9 +220,10 @@ def _surveyed(
             else replace(each, kept=settings.kept.positions, survey=None)
             for each in inputs
         ]
-    if settings.entries is not None:
-        settings = replace(settings, entries=max(each.rows.width for each in inputs))
-    sizes = sizes_for(request, settings, runner.budget)
+    sizes = sizes_for(request, settings, [each.table for each in inputs], runner.budget)
+    if sizes.layout is SPARSE:
+        sizes = replace(sizes, features=max(each.rows.width for each in inputs))
+        sizes.require_whole_rows_to_fit(request.metric.name)
     inputs = [
         replace(each, survey=survey(each.rows, asked, sizes, each.runner(runner)))
         if not each.survey and (is_needed or _starts_with_a_gap(request, each, runner, sizes))

@@ -11,14 +11,14 @@ from xxhash import xxh3_64_intdigest
 
 from chunkdist.containers.table import Table
 from chunkdist.kernels.definition import BuiltIn, Metric
-from chunkdist.kernels.kernel import Settings
+from chunkdist.kernels.settings import Settings
 from chunkdist.kernels.sparse import kernel_for
 from chunkdist.loops.numerics import comparable, quietly
 from chunkdist.rows.labels import LabelType, storable
 from chunkdist.rows.rows import Rows
 from chunkdist.rows.sampling import spread_sample
 from chunkdist.runtime.runner import Runner
-from chunkdist.runtime.sizes import Sizes
+from chunkdist.runtime.sizes import DENSE, LONG, SPARSE, Sizes
 from chunkdist.runtime.tasks import Call, fold, tree
 from chunkdist.space.digest import digest
 from chunkdist.space.fingerprint import Fingerprint, fingerprint
@@ -165,16 +165,18 @@ def _sample_values(
     metric: Metric, settings: Settings, inputs: list[Input], sizes: Sizes, runner: Runner
 ) -> list[str]:
     """Code in other modules cannot be hashed, so a user's metric is also known by its values."""
-    if sizes.is_sparse:  # They are never shuffled, so their positions can choose.
-        kernel = kernel_for(metric, settings)
+    if sizes.layout is SPARSE:  # They are never shuffled, so their positions can choose.
+        kernel = kernel_for(metric, settings, sizes.layout)
         filled = [each for each in inputs if len(each.rows)]
         samples = [
             spread_sample(e.rows, min(len(e.rows), SAMPLE_ROWS), sizes, runner) for e in filled
         ]
     else:
-        features = range(min(settings.size, SAMPLE_FEATURES) if sizes.in_panels else settings.size)
-        kernel = kernel_for(metric, settings).for_panel(features)
-        sizes = replace(sizes, features=len(features))
+        features = range(
+            min(settings.size, SAMPLE_FEATURES) if sizes.layout is LONG else settings.size
+        )
+        kernel = kernel_for(metric, settings, sizes.layout).for_panel(features)
+        sizes = replace(sizes, features=len(features), layout=DENSE)
         samples = [_sample_rows(each, features, sizes, runner) for each in inputs]
     x, y = samples[0], samples[-1]
     i, j = np.divmod(np.random.default_rng(0).permutation(len(x) * len(y))[:SAMPLE_PAIRS], len(y))

@@ -10,7 +10,7 @@ import pandas as pd
 from chunkdist.containers.matching import listing
 from chunkdist.containers.table import Axis, Table
 from chunkdist.rows.rows import Rows
-from chunkdist.runtime.memo import Memo
+from chunkdist.runtime.cache import Cache
 from chunkdist.runtime.runner import Runner
 from chunkdist.runtime.tasks import Call
 from chunkdist.space.survey import Survey
@@ -76,4 +76,4 @@ class Corpus:
     """An index's rows, in memory, and what searches have made of them so far."""
 
     input: Input
-    prepared: Memo = field(default_factory=Memo)
+    prepared: Cache = field(default_factory=Cache)

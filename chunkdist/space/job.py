@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from chunkdist.engine.work import BlockByBlock, OfRows
-from chunkdist.kernels.kernel import Kernel, Settings
+from chunkdist.kernels.kernel import Kernel
+from chunkdist.kernels.settings import Settings
 from chunkdist.rows.records import Records
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.grid import Block

@@ -8,8 +8,7 @@ import numpy as np
 from chunkdist.containers.keys import Window, require_matching, windows_of
 from chunkdist.containers.table import Table
 from chunkdist.rows.rows import WORD, Rows
-from chunkdist.rows.staging import staged_here
-from chunkdist.runtime.budget import Budget
+from chunkdist.rows.staging import sendable
 from chunkdist.runtime.runner import Runner
 from chunkdist.runtime.sizes import Sizes
 from chunkdist.runtime.tasks import Call
@@ -44,16 +43,6 @@ def refuse_unfit(request: Request, tables: list[Table]) -> None:
         for key in table.keys.values():
             if key.words is not None and table.samples.shape is not None:
                 key.in_order_of(table.samples.index, table.samples.size)
-
-
-def sendable(values: np.ndarray, scratch: Scratch, budget: Budget) -> Rows:
-    """Staged, if they are too many to send to a cluster."""
-    rows = Rows.of(values, values.dtype)
-    if not budget.is_remote or values.nbytes <= budget.max_gather_bytes:
-        return rows
-    scratch.create()
-    scratch.require_shared()
-    return staged_here(rows, scratch)
 
 
 def with_own_keys(each: Input, scratch: Scratch, runner: Runner) -> Input:

@@ -8,7 +8,7 @@ from chunkdist.rows.labels import LabelType
 from chunkdist.rows.rows import Rows
 from chunkdist.rows.staging import with_staged_labels
 from chunkdist.runtime.runner import Runner
-from chunkdist.runtime.sizes import PANEL, Sizes
+from chunkdist.runtime.sizes import LONG, PANEL, RowLayout, Sizes
 from chunkdist.space.inputs import Input
 from chunkdist.space.request import Request
 from chunkdist.space.scan import SizeLimits, scan
@@ -36,7 +36,8 @@ class Loader:
         return [loaded[n] for n in sorted(loaded)]
 
     def _sizes(self, features: int, whole_rows: bool) -> Sizes:
-        return Sizes(self.runner.budget, features, whole_rows, self.request.options.block_rows)
+        layout = RowLayout.of(features, whole_rows=whole_rows)
+        return Sizes(self.runner.budget, features, layout, self.request.options.block_rows)
 
     def _is_reused(self, table: Table, earlier: Rows | None, tables: list[Table]) -> bool:
         # The rows of a dask DataFrame may be features, and are then likely to be many.
@@ -47,7 +48,7 @@ class Loader:
         if (
             has_groups
             or table.source.is_sparse
-            or (sizes.in_panels and self.request.metric.family.whole_rows)
+            or (sizes.layout is LONG and self.request.metric.family.whole_rows)
         ):
             return True
         lengths = [None if each.samples.shape is None else each.samples.size for each in tables]

@@ -6,10 +6,10 @@ import numpy as np
 
 from chunkdist.rows.groups import in_groups
 from chunkdist.rows.rows import POSITION, Rows
+from chunkdist.rows.staging import sendable
 from chunkdist.runtime.tasks import Call
 from chunkdist.space.checks import seems_symmetric
 from chunkdist.space.job import Job
-from chunkdist.space.keys import sendable
 from chunkdist.space.settings import survey_requests
 from chunkdist.space.survey import rows_left_out
 

@@ -24,7 +24,7 @@ from chunkdist.rows.source import Contents, Source
 from chunkdist.rows.staging import StagedLabels, StagedSparse, StagedValues, stage
 from chunkdist.runtime.grid import ranges
 from chunkdist.runtime.runner import Runner
-from chunkdist.runtime.sizes import Sizes
+from chunkdist.runtime.sizes import LONG, Sizes
 from chunkdist.runtime.tasks import Call, shared, tree
 from chunkdist.space.survey import Survey, SurveyRequest, survey_rows
 from chunkdist.storage.scratch import Scratch
@@ -223,7 +223,7 @@ def scan(
     """Read every partition once, and survey it on the way if it holds whole rows."""
     reads = source.reads(sizes)
     width = reads.shape[1]
-    request = request if width == 1 and not sizes.in_panels else None
+    request = request if width == 1 and sizes.layout is not LONG else None
     steps = [
         Call(_place_and_survey, read, source.dtype, limits, reads.size, request, sizes, work=1)
         for read in reads.flat

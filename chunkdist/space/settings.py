@@ -8,10 +8,11 @@ import numpy as np
 
 from chunkdist.containers.parameters import checked
 from chunkdist.containers.table import Table
-from chunkdist.kernels.kernel import Kept, Need, Settings
+from chunkdist.kernels.kernel import Need
+from chunkdist.kernels.settings import Kept, Settings
 from chunkdist.kernels.sparse import can_be_sparse, has_sparse_form
 from chunkdist.runtime.budget import Budget, require_memory
-from chunkdist.runtime.sizes import PANEL, Sizes
+from chunkdist.runtime.sizes import PANEL, RowLayout, Sizes
 from chunkdist.space.aligning import feature_names
 from chunkdist.space.request import Request
 from chunkdist.space.survey import SurveyRequest
@@ -72,19 +73,21 @@ def settings_for(request: Request, tables: list[Table], kept: np.ndarray | None 
         dtype=np.dtype(options.dtype or ("float32" if is_single else "float64")),
         min_periods=min_periods,
         precision=precision,
-        entries=LIKELY_ENTRIES if _is_sparse_job(request, tables, features.size) else None,
         **given,
     )
     request.metric.family.domain(settings)  # Refuses unsuitable features before any is read.
     return settings
 
 
-def sizes_for(request: Request, settings: Settings, budget: Budget) -> Sizes:
-    rows, is_sparse = request.options.block_rows, settings.entries is not None
-    whole_rows = is_sparse or request.metric.family.whole_rows
-    sizes = Sizes(budget, settings.entries or settings.size, whole_rows, rows, is_sparse)
+def sizes_for(request: Request, settings: Settings, tables: list[Table], budget: Budget) -> Sizes:
+    """The job's row layout and sizes. Statistics or rows that could not fit are refused."""
+    sizes = Sizes(budget, settings.size, requested_rows=request.options.block_rows)
+    whole_rows = request.metric.family.whole_rows
     if request.verb.wants_moments:
-        sizes = replace(sizes, whole_rows=sizes.covariance_bytes <= budget.task_bytes)
+        whole_rows = sizes.holds_covariance
+    is_sparse = _is_sparse_job(request, tables, tables[0].features.size)
+    layout = RowLayout.of(settings.size, is_sparse=is_sparse, whole_rows=whole_rows)
+    sizes = replace(sizes, features=LIKELY_ENTRIES if is_sparse else settings.size, layout=layout)
     if statistics_needed(request, settings, sizes) == "covariance":
         what = f"The covariance of {settings.size:,} features"
         require_memory(sizes.covariance_bytes, what, "Use fewer, or 'seuclidean'.")
@@ -99,7 +102,7 @@ def sizes_for(request: Request, settings: Settings, budget: Budget) -> Sizes:
 
 def statistics_needed(request: Request, settings: Settings, sizes: Sizes) -> Need | None:
     if request.verb.wants_moments:
-        return "covariance" if sizes.whole_rows and not request.omits else "spread"
+        return "covariance" if sizes.holds_covariance and not request.omits else "spread"
     is_settled = settings.statistics or settings.V is not None or settings.VI is not None
     return None if is_settled else request.metric.family.statistics
 

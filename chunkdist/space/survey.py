@@ -14,7 +14,7 @@ from chunkdist.loops.sparse_rows import SparseRows
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.grid import spans
 from chunkdist.runtime.runner import Runner
-from chunkdist.runtime.sizes import Sizes
+from chunkdist.runtime.sizes import LONG, SPARSE, Sizes
 from chunkdist.runtime.tasks import Call, fold, tree
 from chunkdist.stats.features import distinct_rows_to_count
 from chunkdist.stats.moments import Moments
@@ -240,7 +240,7 @@ def add_distinct(hashes: set[int], values: np.ndarray) -> None:
 
 def survey_rows(rows: Rows, request: SurveyRequest, sizes: Sizes) -> Survey:
     """In one task, for rows that are not read in panels."""
-    if sizes.is_sparse:
+    if sizes.layout is SPARSE:
         batches = (rows[span].read_sparse() for span in spans(max(len(rows), 1), sizes.batch))
         surveys = (_Panel.of_sparse(each, request).as_survey(request) for each in batches)
         return fold(Survey.followed_by, surveys)
@@ -261,7 +261,7 @@ def survey_rows(rows: Rows, request: SurveyRequest, sizes: Sizes) -> Survey:
 def _survey_panels(
     rows: Rows, request: SurveyRequest, sizes: Sizes, left_out: np.ndarray
 ) -> _Panel:
-    if sizes.is_sparse:
+    if sizes.layout is SPARSE:
         return _Panel.of_sparse(rows.read_sparse(), request)
     panels = spans(len(rows.features), sizes.panel(len(rows)))
     return fold(
@@ -286,7 +286,7 @@ def survey(rows: Rows, request: SurveyRequest, sizes: Sizes, runner: Runner) -> 
     rows = rows.with_labels(None)
     if not len(rows):
         return survey_rows(rows, request, sizes)
-    if not sizes.in_panels:
+    if sizes.layout is not LONG:
         cuts = rows.task_cuts(sizes)
         calls = [Call(survey_rows, rows[cut].deferred(), request, sizes, work=1) for cut in cuts]
         return runner.run([tree(Survey.followed_by, calls)], "Statistics")[0]

@@ -12,12 +12,12 @@ from chunkdist.loops.numerics import quietly
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.budget import Budget
 from chunkdist.runtime.runner import Runner
-from chunkdist.runtime.sizes import Sizes
+from chunkdist.runtime.sizes import DENSE, LONG
 from chunkdist.space.aligning import with_columns_in_order
 from chunkdist.space.checks import refuse_bad_values
 from chunkdist.space.inputs import Input
 from chunkdist.space.request import Request
-from chunkdist.space.settings import settings_for, statistics_needed
+from chunkdist.space.settings import settings_for, sizes_for, statistics_needed
 from chunkdist.space.survey import SurveyRequest, survey_rows
 from chunkdist.verbs.matrix import PAIRWISE
 
@@ -33,8 +33,8 @@ def block(metric: Metric, x: Data, y: Data) -> np.ndarray:
     runner = Runner(
         replace(Budget.of_this_process(None), threads=1), progress=False, in_process=True
     )
-    is_sparse = settings.entries is not None
-    sizes = Sizes(runner.budget, settings.entries or settings.size, True, is_sparse=is_sparse)
+    sizes = sizes_for(request, settings, tables, runner.budget)
+    sizes = replace(sizes, layout=DENSE) if sizes.layout is LONG else sizes
     if statistics_needed(request, settings, sizes):
         raise ValueError(f"{metric.name} needs statistics; get it from chunkdist.fit(data, ...).")
     kept = settings.kept.positions if settings.kept else None
@@ -48,7 +48,7 @@ def block(metric: Metric, x: Data, y: Data) -> np.ndarray:
         refuse_bad_values(request, settings, found, runner)
     out = np.empty((len(values[0]), len(values[1])), settings.dtype)
     if out.size:
-        kernel = kernel_for(request.metric, settings)
+        kernel = kernel_for(request.metric, settings, sizes.layout)
         kernel.write_tile(kernel.prepare(values[0]), kernel.prepare(values[1]), out)
     return out
 

@@ -18,6 +18,7 @@ from chunkdist.metrics import MetricLike
 from chunkdist.rows.records import VALUES, Records
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.budget import require_memory
+from chunkdist.runtime.sizes import SPARSE
 from chunkdist.runtime.tasks import Call
 from chunkdist.space.first_pass import run
 from chunkdist.space.inputs import Corpus, Input
@@ -156,7 +157,7 @@ def _in_memory(job: Job) -> Input:
     """A copy that shares nothing with the user's data."""
     rows, table = replace(job.x, kept=None).rows, job.x.table
     size = rows.nbytes + len(rows) * job.sizes.features * PREPARED_CELL_BYTES * (
-        1 + 3 * job.sizes.is_sparse
+        4 if job.sizes.layout is SPARSE else 1
     )
     remedy = "Search it with other= in place of an index, which needs no more than memory=."
     require_memory(size, f"An index of {len(rows):,} rows", remedy)
@@ -184,7 +185,7 @@ def _index(job: Job) -> Index:
         if corpus.input.table.keys[role].is_named:
             defaults[role] = copy.deepcopy(given)
     own = replace(job, request=replace(job.request, corpus=corpus), x=corpus.input, y=corpus.input)
-    search(own, NearestK(1, np.inf)).work.fill_memo()  # type: ignore[attr-defined]
+    search(own, NearestK(1, np.inf)).work.prepare()  # type: ignore[attr-defined]
     return Index(corpus, fitted_metric(job), defaults)
 
 

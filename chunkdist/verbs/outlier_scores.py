@@ -19,8 +19,8 @@ from chunkdist.containers.types import (
 )
 from chunkdist.engine.schedules import RowByRow
 from chunkdist.kernels.definition import BuiltIn, FittedMetric, Metric
-from chunkdist.kernels.kernel import Settings
 from chunkdist.kernels.minkowski import WhitenedElsewhere
+from chunkdist.kernels.settings import Settings
 from chunkdist.rows.records import Records
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.progress import advance

@@ -27,6 +27,7 @@ from chunkdist.metrics import MetricLike
 from chunkdist.rows.records import Records
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.grid import Block
+from chunkdist.runtime.sizes import LONG
 from chunkdist.runtime.tasks import Call, shared
 from chunkdist.space.first_pass import run
 from chunkdist.space.job import Job
@@ -63,7 +64,7 @@ def _paired(job: Job) -> ColumnResult:
 
     def of_block(block: Block, own: Call[Rows]) -> Call[Records]:
         x, y = job.x.rows[block.span], other[block.span]
-        if sizes.in_panels:
+        if sizes.layout is LONG:
             values = loop.by_panels(handle, x.with_labels(None), y.with_labels(None))
             return Call(
                 _checked, values, name, x.only_labels().deferred(), y.only_labels().deferred()
@@ -72,7 +73,7 @@ def _paired(job: Job) -> ColumnResult:
         values = Call(TileLoop.run, handle, own, theirs, work=len(x))
         return Call(_checked, values, name, own, theirs)
 
-    rows = job.x.rows.only_labels() if sizes.in_panels else job.x.rows
+    rows = job.x.rows.only_labels() if sizes.layout is LONG else job.x.rows
     empty = Records.for_each(range(0), **{name: np.empty(0, dtype)})
     work = BlockByBlock("Distances", rows, sizes, empty, of_block)
     return Result(work, job.output).per_row({name: np.nan})

@@ -16,7 +16,7 @@ from chunkdist.engine.searches.by_place import ByPlace
 from chunkdist.kernels.sparse import kernel_for
 from chunkdist.rows.partitions import InMemory
 from chunkdist.rows.rows import Rows
-from chunkdist.runtime.memo import Memo
+from chunkdist.runtime.cache import Cache
 from chunkdist.runtime.sizes import SHORTLISTED_EDGES
 from chunkdist.space.job import Job
 from chunkdist.space.keys import windows
@@ -58,7 +58,7 @@ def search(
         settings = replace(
             job.settings, has_gaps=has_gaps, is_reproducible=True, is_direct=is_direct
         )
-        kernel = kernel_for(job.request.metric, settings)
+        kernel = kernel_for(job.request.metric, settings, job.sizes.layout)
     # Labels that are at hand are looked up in the end, and others by the tasks that read the rows.
     are_here = all(isinstance(each, InMemory) for each in corpus.label_partitions)
     carries_labels = with_details and not are_here
@@ -77,7 +77,9 @@ def search(
         "wants_counts": with_details and job.options.nan_policy == "omit",
         "most_entries": min(most_entries, SHORTLISTED_EDGES) if is_direct else most_entries,
         "scratch": job.scratch,
-        "memo": index.prepared.get(job.kernel.preparation, Memo) if index and is_indexed else None,
+        "cache": index.prepared if index and is_indexed else Cache(job.sizes.prepared_rows),
+        "reuse": "index" if is_indexed else "never",
+        "round_keys": (),
     }
     work: Searcher = ByGroup(**common) if "by" in queries.keys else AllPairs(**common)
     is_large = not is_indexed and job.sizes.needs_cells(len(queries), len(corpus))

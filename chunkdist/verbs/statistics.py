@@ -17,10 +17,10 @@ from chunkdist.engine.schedules import Matrix, RowByRow
 from chunkdist.engine.sinks import SquareArray
 from chunkdist.kernels.angular import CentredSpreads, covariance
 from chunkdist.kernels.definition import BuiltIn, FittedMetric
-from chunkdist.kernels.kernel import Settings
+from chunkdist.kernels.settings import Settings
 from chunkdist.metrics import MetricLike
 from chunkdist.runtime.grid import Grid
-from chunkdist.runtime.sizes import PANEL, Sizes
+from chunkdist.runtime.sizes import LONG, Sizes
 from chunkdist.space.first_pass import run
 from chunkdist.space.job import Job
 from chunkdist.space.request import Between, Chunks, NanPolicy, Request, Shrinkage, Size, Verb
@@ -54,7 +54,7 @@ def _covariance_with_gaps(job: Job) -> np.ndarray:
     """It is a metric between the columns, whose features are the rows, taken in panels."""
     columns, count = job.x.rows.transposed(), job.settings.size
     settings = Settings(len(columns.features), min_periods=max(2, job.settings.min_periods or 0))
-    sizes = Sizes(job.sizes.budget, max(settings.size, PANEL + 1))
+    sizes = Sizes(job.sizes.budget, settings.size, LONG)
     whole = Grid(((count,),))
     tasks = MatrixTasks(
         CentredSpreads(COVARIANCE, settings),
@@ -79,7 +79,7 @@ def _moments(job: Job) -> Statistics:
         return table.statistic(values)
 
     matrix = None
-    if job.sizes.whole_rows:  # The covariance fits.
+    if job.sizes.holds_covariance:
         matrix = labelled(_covariance_with_gaps(job) if omits else found.covariance)
     count = table.statistic(found.count.astype(int)) if omits else int(found.count[0])
     return Statistics(count, labelled(found.mean), labelled(found.variance), matrix)

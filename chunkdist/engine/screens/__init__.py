@@ -18,6 +18,7 @@ from chunkdist.engine.tilings import DenseTiling, ListedTiling, Tiling
 from chunkdist.kernels.geometry import Geometry
 from chunkdist.kernels.sparse import SparseKernel
 from chunkdist.loops.reduce import LONGEST_PACKED
+from chunkdist.runtime.sizes import LONG
 
 FEW_QUERIES = 6  # Making the corpus ready for a screen costs as much as these, computed directly.
 FEW_TERMS = 2**20
@@ -32,7 +33,7 @@ Sample = Callable[[int], np.ndarray]
 def _geometry(evaluator: Evaluator, wanted: Wanted | None) -> Geometry | None:
     """None if no screen applies."""
     kernel, sizes = evaluator.kernel, evaluator.sizes
-    is_too_long = sizes.in_panels or sizes.features > MOST_SCREENED_FEATURES
+    is_too_long = sizes.layout is LONG or sizes.features > MOST_SCREENED_FEATURES
     if wanted is None or is_too_long or kernel.omits or evaluator.is_absolute:
         return None
     return kernel.geometry()
@@ -44,7 +45,7 @@ def _is_better_listed(evaluator: Evaluator, wanted: Wanted | None) -> bool:
     if isinstance(kernel, SparseKernel):
         return not kernel.form
     # A short tile of such rows is summed as listed pairs are, and so rounds unlike a full one.
-    is_unpacked = sizes.features > LONGEST_PACKED and not sizes.in_panels
+    is_unpacked = sizes.features > LONGEST_PACKED and sizes.layout is not LONG
     return bool(kernel.largest_tile) or (
         is_unpacked and wanted is not None and not _geometry(evaluator, wanted)
     )

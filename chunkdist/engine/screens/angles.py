@@ -64,7 +64,6 @@ class AngleScreen(Tiling):
             for span in spans(len(close), evaluator.sizes.cached_batch):
                 at = close[span]
                 keys = {role: own[at] for role, own in y.keys.items()}
-                picked = Batch(y.rows, evaluator.kernel.prepare(values[at]), keys)
-                picked.positions = y.positions[at]
+                picked = Batch(y.rows, y.positions[at], evaluator.kernel.prepare(values[at]), keys)
                 pairs = np.full(len(at), i), np.arange(len(at))
                 yield ListedTile.of(batches._replace(y=picked), pairs)

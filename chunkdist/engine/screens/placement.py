@@ -1,7 +1,7 @@
 """`Placement`: where a screen measures points from, and in which unit."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from pandas.util import hash_array
@@ -12,6 +12,9 @@ from chunkdist.kernels.kernel import Kernel
 from chunkdist.loops.codes import EPSILON, centred, earlier_copies
 from chunkdist.loops.numerics import quietly
 from chunkdist.loops.reduce import dot
+from chunkdist.rows.rows import COMPONENT, Rows
+from chunkdist.runtime.cache import cached
+from chunkdist.storage.checksums import checksum
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +44,11 @@ class Placement:
         exponent = int(np.frexp(np.sort(sizes)[len(sizes) // 2])[1]) if len(sizes) else 0
         most = 450 if geometry.is_product else 900
         return cls(geometry, sign, centre, 2.0 ** -np.clip(exponent, -most, most))
+
+    @cached_property
+    def name(self) -> str:
+        """A hash, under which a batch keeps what was made of it for this placement."""
+        return checksum(np.r_[self.centre, self.unit].tobytes())
 
     @property
     def scale(self) -> np.ndarray:
@@ -84,20 +92,20 @@ def _hash_factors() -> np.ndarray:
     return np.random.default_rng(0).integers(2**63, size=2**17, dtype=np.uint64) | np.uint64(1)
 
 
-def count_copies(words: np.ndarray, rows: Batch) -> np.ndarray:
-    """For each row, how many earlier ones have its words, and its keys too."""
+@cached
+def _copies(rows: Batch) -> np.ndarray:
+    """For each row, how many earlier ones have its values, and its keys too."""
     kinds = np.zeros(len(rows), np.uint64)
     for role in sorted(rows.keys.keys() & {"by", "exclude"}):
         for bits in rows.keys[role].view(np.uint64).T:
             kinds = hash_array(kinds ^ bits)
-    return earlier_copies(words, kinds, _hash_factors())
+    assert not isinstance(rows.data, Rows)
+    return earlier_copies(rows.data.words(), kinds, _hash_factors())
 
 
 def can_be_neighbor(rows: Batch, k: int | None) -> np.ndarray:
-    """Ties go by position, so of identical rows only the first k + 1 can be among anyone's k."""
-    if k is None:
-        return rows.prepared.is_defined
-    if "copies" not in rows.cache:
-        words = np.ascontiguousarray(rows.prepared.raw).view(f"u{rows.prepared.raw.itemsize}")
-        rows.cache["copies"] = count_copies(words, rows)
-    return rows.prepared.is_defined & (rows.cache["copies"] <= k)
+    """Which rows could be among anyone's k nearest. Of identical rows, only the first k + 1 can."""
+    assert not isinstance(rows.data, Rows)
+    if k is None or COMPONENT in rows.keys:  # Copies may be in different components.
+        return rows.data.is_defined
+    return rows.data.is_defined & (_copies(rows) <= k)

@@ -4,18 +4,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from pandas.util import hash_array
 
 from chunkdist.engine.batches import Batch
-from chunkdist.engine.screens.placement import count_copies
+from chunkdist.engine.screens.placement import can_be_neighbor
 from chunkdist.engine.tile import Meeting, Tile
 from chunkdist.engine.tilings import Cutoffs, DenseTiling, Tiling, listed
-from chunkdist.kernels.sparse import PreparedSparse, SparseKernel
+from chunkdist.kernels.kernel import Kernel
+from chunkdist.kernels.sparse import PreparedSparse
 from chunkdist.kernels.sparse_forms import Form
 from chunkdist.loops import sparse_search
 from chunkdist.loops.candidates import Candidates
 from chunkdist.loops.numerics import quietly, ratio
 from chunkdist.loops.sparse_search import IndexedRows, Queries, Rules
+from chunkdist.runtime.cache import cached
 from chunkdist.runtime.grid import spans
 from chunkdist.runtime.progress import advance
 
@@ -28,82 +29,71 @@ def _batch(rows: Batch) -> PreparedSparse:
     return rows.data
 
 
+def _errors(batch: PreparedSparse, form: Form) -> np.ndarray:
+    terms = batch.in_form[1]
+    return ratio(terms.errors, terms.magnitudes) if form.is_ratio else terms.errors
+
+
+@cached
+def _suits_a_screen(batch: PreparedSparse) -> bool:
+    rows, terms = batch.in_form
+    form, has_gaps = batch.kernel.form, batch.kernel.omits and batch.incomplete.any()
+    assert form is not None
+    return bool(np.isfinite(terms.errors).all() and form.is_exact_for(rows) and not has_gaps)
+
+
+@cached
+def _indexed(batch: PreparedSparse) -> IndexedRows:
+    rows, terms = batch.in_form
+    form, lists = batch.kernel.form, batch.postings
+    assert form is not None
+    errors, norms = _errors(batch, form), np.sqrt(terms.magnitudes)
+    classes = terms.sizes > 0 if form.is_ratio else terms.sizes
+    by_size = np.argsort(classes, kind="stable")
+    changes = classes[by_size[1:]] != classes[by_size[:-1]]
+    return IndexedRows(
+        postings=lists,
+        peaks=np.maximum.reduceat(np.abs(lists.values), lists.starts[:-1]),
+        starts=rows.starts,
+        values=rows.values,
+        sizes=terms.sizes,
+        norms=norms,
+        errors=errors,
+        by_size=by_size,
+        class_starts=np.flatnonzero(np.r_[True, changes, True]),
+        extremes=(terms.sizes.min(), terms.sizes.max(), norms.max(), errors.max()),
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class PostingsScreen(Tiling):
-    kernel: SparseKernel
+    """A screen that walks only the entries that a query shares with the corpus."""
+
+    kernel: Kernel
     form: Form
     fallback: DenseTiling
 
     can_mirror = False
 
-    def _errors(self, batch: PreparedSparse) -> np.ndarray:
-        terms = batch.in_form[1]
-        return ratio(terms.errors, terms.magnitudes) if self.form.is_ratio else terms.errors
-
-    def _suits(self, batch: PreparedSparse) -> bool:
-        if "suits" not in batch.cache:
-            (rows, terms) = batch.in_form
-            omits = self.kernel.omits and batch.incomplete.any()
-            is_sound = np.isfinite(terms.errors).all() and self.form.is_exact_for(rows)
-            batch.cache["suits"] = is_sound and not omits
-        return batch.cache["suits"]
-
-    def _corpus(self, batch: PreparedSparse) -> IndexedRows:
-        if "corpus" not in batch.cache:
-            (rows, terms) = batch.in_form
-            lists = batch.postings
-            errors = self._errors(batch)
-            classes = terms.sizes > 0 if self.form.is_ratio else terms.sizes
-            by_size = np.argsort(classes, kind="stable")
-            norms = np.sqrt(terms.magnitudes)
-            changes = classes[by_size[1:]] != classes[by_size[:-1]]
-            batch.cache["corpus"] = IndexedRows(
-                postings=lists,
-                peaks=np.maximum.reduceat(np.abs(lists.values), lists.starts[:-1]),
-                starts=rows.starts,
-                values=rows.values,
-                sizes=terms.sizes,
-                norms=norms,
-                errors=errors,
-                by_size=by_size,
-                class_starts=np.flatnonzero(np.r_[True, changes, True]),
-                extremes=(terms.sizes.min(), terms.sizes.max(), norms.max(), errors.max()),
-            )
-        return batch.cache["corpus"]
-
-    @staticmethod
-    def _can_be_neighbor(corpus: Batch, k: int | None) -> np.ndarray:
-        batch = _batch(corpus)
-        if k is None:
-            return batch.is_defined
-        if "copies" not in corpus.cache:  # Rows whose 128 bits of hash agree count as identical.
-            rows, columns = batch.raw, hash_array(batch.raw.columns)
-            hashes = [
-                hash_array(hash_array(rows.values.view(np.uint64) + n) ^ columns) for n in (1, 2)
-            ]
-            sums = [np.diff(np.r_[np.uint64(0), np.cumsum(each)][rows.starts]) for each in hashes]
-            corpus.cache["copies"] = count_copies(np.stack(sums, axis=1), corpus)
-        return batch.is_defined & (corpus.cache["copies"] <= k)
-
     @quietly
     def make_ready(self, corpus: Batch, k: int | None) -> None:
-        self._corpus(_batch(corpus))
-        self._can_be_neighbor(corpus, k)
+        _indexed(_batch(corpus))
+        can_be_neighbor(corpus, k)
 
     def tiles(self, batches: Meeting, cutoffs: Cutoffs | None) -> Iterator[Tile]:
         assert cutoffs is not None
         x, y, k, form = _batch(batches.x), _batch(batches.y), cutoffs.k, self.form
-        if not (self._suits(x) and self._suits(y)):
+        if not (_suits_a_screen(x) and _suits_a_screen(y)):
             yield from self.fallback.tiles(batches, cutoffs)
             return
         values = -cutoffs.x if self.kernel.metric.similarity else cutoffs.x
         highs = np.where(cutoffs.x == np.inf, np.inf, form.gap_of(values))
         (rows, terms), limits = x.in_form, np.finfo(self.kernel.dtype)
         entries = rows.starts, rows.columns, rows.values
-        queries = Queries(*entries, terms.offsets, terms.factors, self._errors(x), highs)
+        queries = Queries(*entries, terms.offsets, terms.factors, _errors(x, form), highs)
         resolution = float(4 * limits.eps if form.is_bounded else 4 * limits.tiny)
         rules = Rules(form.is_product, form.is_ratio, resolution, k or 0)
-        corpus, is_open = self._corpus(y), self._can_be_neighbor(batches.y, k)
+        corpus, is_open = _indexed(y), can_be_neighbor(batches.y, k)
         most, allowed = batches.evaluator.sizes.listed_pairs, batches.allowed
         found = Candidates(*(np.empty(len(y) + most, kind) for kind in (np.int32, np.int32, float)))
         order = np.flatnonzero(x.is_defined & (allowed.first < allowed.stop))

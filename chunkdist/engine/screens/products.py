@@ -8,10 +8,9 @@ The codes are bytes at first. Where too many pairs lie between their bounds, as 
 far from the centre, the screen steps down to float32 and then to float64.
 """
 
-import uuid
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass, field
-from functools import cache, cached_property
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -50,6 +49,7 @@ from chunkdist.loops.screen import (
 from chunkdist.runtime.grid import spans
 from chunkdist.runtime.progress import advance, check_stop
 from chunkdist.runtime.sizes import CACHE_CELLS
+from chunkdist.storage.checksums import checksum
 
 SLAB_BYTES, MOST_SLAB_COLUMNS = 2**18, 512
 PAUSE_BYTES = 2**35  # Of codes multiplied: a fraction of a second.
@@ -91,7 +91,12 @@ class Level:
     dtype: np.dtype
     directions: np.ndarray | None = None
     """If given, points are projected on these, and have no high bounds."""
-    key: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    @cached_property
+    def name(self) -> str:
+        """A hash, under which a batch keeps its codes of this level."""
+        directions = b"" if self.directions is None else self.directions.tobytes()
+        return f"{self.placement.name} {self.dtype} {checksum(directions)}"
 
     @cached_property
     def matrix(self) -> np.ndarray | None:
@@ -113,9 +118,7 @@ class Level:
         return (additions + 16) * float(np.finfo(test_type(self.dtype)).eps) / 2
 
     def codes(self, rows: Batch) -> Codes:
-        if self.key not in rows.cache:
-            rows.cache[self.key] = self._encode(rows)
-        return rows.cache[self.key]
+        return rows.cache.get((Level.codes, self.name), partial(self._encode, rows))
 
     @quietly
     def _encode(self, rows: Batch) -> Codes:
@@ -162,15 +165,15 @@ class Level:
         return Codes(codes.view(kind), starts.view(kind), terms)
 
     def packed(self, rows: Batch) -> np.ndarray:
-        if (self.key, "packed") not in rows.cache:
-            words, way = self.codes(rows).words, byte_products()
-            groups = in_groups(
-                words[: len(rows)].view(f"u{words.itemsize}"), shape_for(self.dtype).width
-            )
-            if way and self.dtype == INT8:
-                groups.view(np.uint8)[...] += np.uint8(way.offset)
-            rows.cache[self.key, "packed"] = groups.reshape(len(groups), -1).view(words.dtype)
-        return rows.cache[self.key, "packed"]
+        """The codes as the loop reads its columns."""
+        return rows.cache.get((Level.packed, self.name), partial(self._pack, rows))
+
+    def _pack(self, rows: Batch) -> np.ndarray:
+        words, way = self.codes(rows).words[: len(rows)], byte_products()
+        groups = in_groups(words.view(f"u{words.itemsize}"), shape_for(self.dtype).width)
+        if way and self.dtype == INT8:
+            groups.view(np.uint8)[...] += np.uint8(way.offset)
+        return groups.reshape(len(groups), -1).view(words.dtype)
 
     def side(self, rows: Batch, words: np.ndarray, scores: np.ndarray, k: int | None) -> CodedRows:
         _, starts, terms = self.codes(rows)
@@ -226,10 +229,9 @@ class ProductScreen(Tiling):
 
     def tiles(self, batches: Meeting, cutoffs: Cutoffs | None) -> Iterator[Tile]:
         assert cutoffs is not None
-        column, learnt = 0, batches.x.cache  # These queries begin where they last ended.
-        levels = self.levels
-        for number in range(learnt.get("level", 0), len(levels)):
-            learnt["level"], is_finest = number, number == len(levels) - 1
+        column, levels = 0, self.levels
+        for number in range(batches.x.level, len(levels)):
+            batches.x.level, is_finest = number, number == len(levels) - 1
             column = yield from _sweep(levels[number], batches, cutoffs, column, is_finest)
             if column >= len(batches.y):
                 return

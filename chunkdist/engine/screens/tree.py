@@ -1,6 +1,5 @@
 """A screen for few dimensions: a k-d tree over each batch of the corpus."""
 
-import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -47,17 +46,16 @@ class TreeScreen(Tiling):
         return points, float(errors[batch.is_defined].max(initial=0))
 
     def _tree(self, corpus: Batch, k: int | None) -> tuple[tree.Tree, float]:
+        """The tree over a batch, and how far rounding may have moved any of its points."""
         is_neighbor = can_be_neighbor(corpus, k)
-        key = self, int(is_neighbor.sum())  # Most k leave the same rows in.
-        with corpus.cache.setdefault("lock", threading.Lock()):
-            if key not in corpus.cache:
-                (points, error) = self.points(corpus.prepared)
-                rows = np.flatnonzero(is_neighbor)
-                corpus.cache[key] = (
-                    tree.build(points, rows, self.scale, tree.leaves_for(len(rows))),
-                    error,
-                )
-        return corpus.cache[key]
+
+        def build() -> tuple[tree.Tree, float]:
+            points, error = self.points(corpus.prepared)
+            rows = np.flatnonzero(is_neighbor)
+            return tree.build(points, rows, self.scale, tree.leaves_for(len(rows))), error
+
+        # Most k leave the same rows in.
+        return corpus.cache.get((TreeScreen, self.placement.name, is_neighbor.sum()), build)
 
     def make_ready(self, corpus: Batch, k: int | None) -> None:
         self._tree(corpus, k)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chunkdist.engine.batches import BatchReader
+from chunkdist.engine.batches import Batch, BatchReader
 from chunkdist.engine.row_sums import CountWithin
 from chunkdist.engine.schedules import Search, passes_through
 from chunkdist.engine.screens.products import ProductScreen
@@ -19,6 +19,7 @@ from chunkdist.rows.records import Records
 from chunkdist.rows.rows import Rows
 from chunkdist.rows.sampling import quick_sample, spread_sample, stretches
 from chunkdist.rows.staging import staged_copy
+from chunkdist.runtime.cache import Cache
 from chunkdist.runtime.grid import Block, Grid, cuts_by_load, spans
 from chunkdist.runtime.tasks import Call, shared, tree
 
@@ -33,7 +34,6 @@ class CorpusPart(NamedTuple):
     pairs: int
     loop: Call[SearchLoop]
     corpus: Call[Rows]
-    prepared: BatchReader | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,23 +47,11 @@ class AllPairs(Searcher):
         return self.tiling_for(len(self.corpus), self.reducer.wanted, sample)
 
     @cached_property
-    def _indexed_corpus(self) -> BatchReader | None:
-        def make() -> BatchReader:
-            size = self.sizes.index_batch(len(self.corpus), not self.tiling.visits_all_pairs)
-            return self._made_ready(
-                BatchReader(self.corpus, self.evaluator, size, len(self.corpus))
-            )
-
-        return None if self.memo is None else self.memo.get(("batches", self.sizes.is_sparse), make)
-
-    def fill_memo(self) -> object:
-        return self._indexed_corpus
-
-    @cached_property
     def loop(self) -> SearchLoop:
         sizes, tiling = self.sizes, self.tiling
-        if self._indexed_corpus:
-            y_batch = self._indexed_corpus.size
+        if self.reuse == "index":  # The size that it was prepared in, whatever this call's is.
+            first = partial(sizes.index_batch, len(self.corpus), not tiling.visits_all_pairs)
+            y_batch = self.cache.get((Batch, self.evaluator.preparation), first)
         elif isinstance(tiling, ListedTiling):
             y_batch = sizes.listed_batch
         else:
@@ -87,35 +75,35 @@ class AllPairs(Searcher):
             return max(1, queries)
         return self.sizes.query_block(queries, self._visited, most, is_triangle)
 
-    def _corpus_blocks(self, grid: Grid) -> list[tuple[range, Call[Rows]]]:
+    def _corpus_cuts(self, query_blocks: int) -> list[slice]:
         corpus, batch, visited = self.corpus, self.loop.y_batch, self._visited
         if passes_through(corpus, self.sizes):
-            cuts = corpus.cuts(len(corpus))
-        else:
-            is_coded = self.memo is not None and isinstance(self.tiling, ProductScreen)
-            block = self.sizes.corpus_block(len(self.queries), len(grid), visited, is_coded)
-            share = block / visited
-            rows = max(1, int(np.ceil(share * len(corpus))))
-            in_whole_batches = 2 * rows > batch or self.memo is not None
-            cuts = spans(len(corpus), -(-rows // batch) * batch if in_whole_batches else rows)
-        return [(corpus.positions[cut], corpus[cut].deferred()) for cut in cuts]
+            return corpus.cuts(len(corpus))
+        is_coded = self.reuse == "index" and isinstance(self.tiling, ProductScreen)
+        block = self.sizes.corpus_block(len(self.queries), query_blocks, visited, is_coded)
+        rows = max(1, math.ceil(block / visited * len(corpus)))
+        in_whole_batches = 2 * rows > batch or self.reuse == "index"
+        return spans(len(corpus), -(-rows // batch) * batch if in_whole_batches else rows)
 
-    def _shared_corpus(self, grid: Grid) -> BatchReader | None:
-        """Prepared once, where all tasks are to run now and in this process."""
-        is_worth_it = len(grid) > 1 and self.sizes.holds_prepared(len(self.corpus))
-        if not is_worth_it or self.runner.budget.is_remote or self.corpus.is_streamed:
-            return None
-        return self._made_ready(self.loop.y_batches(self.corpus, keep=len(self.corpus)))
+    def prepare(self, query_blocks: int = 1) -> SearchLoop:
+        """The loop for tasks that share the prepared corpus. Threads prepare it now, together."""
+        loop, wanted = self.with_shelves(self.loop), self.reducer.wanted
 
-    def _made_ready(self, batches: BatchReader) -> BatchReader:
-        tiling, wanted = self.tiling, self.reducer.wanted
+        def make_ready(batches: BatchReader, rows: range) -> None:
+            loop.tiling.make_ready(batches.get(rows), wanted.k if wanted else None)
 
-        def make_ready(rows: range) -> None:
-            tiling.make_ready(batches.get(rows), wanted.k if wanted else None)
+        def make_all_ready() -> object:
+            parts = [loop.y_batches(self.corpus[cut]) for cut in self._corpus_cuts(query_blocks)]
+            calls = [
+                Call(make_ready, part, rows, work=1)
+                for part in parts
+                for rows in part.covering(part.rows.positions)
+            ]
+            return self.runner.run(calls, "Preparing")
 
-        calls = [Call(make_ready, rows, work=1) for rows in batches.covering(self.corpus.positions)]
-        self.runner.run(calls, "Preparing")
-        return batches
+        if loop.y_shelf and not (self.runner.budget.is_remote or loop.tiling.prepares_corpus):
+            self.cache.get((AllPairs.prepare, loop.tiling), make_all_ready)
+        return loop
 
     def work_in(self, block: Block) -> int:
         return self.schedule.count(block.rows, self.corpus.positions)
@@ -126,14 +114,15 @@ class AllPairs(Searcher):
             # Pass 1 left it to stream past one block of queries, but the results need several.
             staged = staged_copy(self.corpus, self.scratch, self.runner)
             return replace(self, corpus=staged)._meetings(grid, is_lazy)
-        prepared = self._indexed_corpus or (None if is_lazy else self._shared_corpus(grid))
-        loop, corpus_blocks = shared(self.loop), self._corpus_blocks(grid)
+        is_shared = self.reuse != "never" or (len(grid) > 1 and not self.runner.budget.is_remote)
+        outlives_cache = is_lazy and self.reuse != "index"
+        loop = shared(self.prepare(len(grid)) if is_shared and not outlives_cache else self.loop)
+        parts = [self.corpus[cut] for cut in self._corpus_cuts(len(grid))]
+        corpus_blocks = [(part.positions, part.deferred()) for part in parts]
 
         def meetings(block: Block) -> list[CorpusPart]:
             found = [
-                CorpusPart(
-                    columns, self.schedule.count(block.rows, columns), loop, corpus, prepared
-                )
+                CorpusPart(columns, self.schedule.count(block.rows, columns), loop, corpus)
                 for columns, corpus in corpus_blocks
             ]
             return [each for each in found if each.pairs] or found[-1:]
@@ -145,7 +134,7 @@ class AllPairs(Searcher):
 
         def of_block(block: Block, queries: Call[Rows]) -> Call[Records]:
             calls = [
-                Call(SearchLoop.search, m.loop, queries, m.corpus, m.prepared, work=m.pairs)
+                Call(SearchLoop.search, m.loop, queries, m.corpus, work=m.pairs)
                 for m in meetings(block)
             ]
             return Call(self.reducer.finish, tree(self.reducer.merge, calls), queries)
@@ -160,8 +149,8 @@ class AllPairs(Searcher):
         meetings = self._meetings(grid, is_lazy=False)
         for block in grid:
             queries = self.queries[block.span].deferred()
-            for columns, pairs, loop, corpus, prepared in meetings(block):
-                name, arguments = f"{block.rows} {columns}", (loop, queries, corpus, prepared)
+            for columns, pairs, loop, corpus in meetings(block):
+                name, arguments = f"{block.rows} {columns}", (loop, queries, corpus)
                 parts.append(Part(name, block.rows, pairs, SearchLoop.pages, arguments))
         return parts
 
@@ -181,7 +170,8 @@ class AllPairs(Searcher):
             return None
         corpus, size = self.corpus, self.sizes.self_search_batch(len(self.corpus))
         loop = replace(self.loop.mirrored(), x_batch=size, y_batch=size)
-        fits = self.sizes.holds_prepared(len(corpus))
+        loop = self.with_shelves(loop) if self.reuse == "rounds" else loop
+        fits = len(corpus) <= self.sizes.prepared_rows
         batches = loop.y_batches(corpus, keep=len(corpus) if fits else 2)
         rounds = Search.tournament(batches.covering(corpus.positions))
         found = loop.run_in_place(batches, batches, rounds, self.runner, self.title)
@@ -218,7 +208,8 @@ class AllPairs(Searcher):
             corpus=replace(corpus.with_labels(None), keys={}),
             schedule=Search(),
             reducer=CountWithin(self.reducer.wanted.limit),
-            memo=None,
+            cache=Cache(self.sizes.prepared_rows),
+            reuse="never",
         )
         hits = np.zeros(-(-len(queries) // step))
 
@@ -231,7 +222,6 @@ class AllPairs(Searcher):
 
 
 def _search_any_rows(loop: SearchLoop, corpus: Rows, queries: Rows) -> Records:
-    prepared = loop.y_batches(corpus)
     step = max(1, loop.most_entries // (loop.reducer.entries_per_row or 1))
     blocks = (queries[span] for span in spans(max(len(queries), 1), step))
-    return Records.join([loop.reducer.finish(loop.search(x, corpus, prepared), x) for x in blocks])
+    return Records.join([loop.reducer.finish(loop.search(x, corpus), x) for x in blocks])

@@ -1,15 +1,15 @@
 """`Searcher`: what every way to search is given; and `SearchLoop`, which its tasks run."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from chunkdist.engine.batches import BatchReader
+from chunkdist.engine.batches import Shelf
 from chunkdist.engine.evaluators import Evaluator
 from chunkdist.engine.loop import TileLoop
 from chunkdist.engine.reducers import SearchReducer, Wanted
@@ -19,10 +19,14 @@ from chunkdist.engine.tilings import ListedTiling, Tiling
 from chunkdist.engine.work import Work
 from chunkdist.rows.records import Records
 from chunkdist.rows.rows import Rows
-from chunkdist.runtime.memo import Memo
+from chunkdist.runtime.cache import Cache
 from chunkdist.runtime.runner import Runner
 from chunkdist.runtime.sizes import Sizes
 from chunkdist.storage.scratch import Scratch
+
+ANY_QUERIES = 2**31
+Reuse = Literal["never", "rounds", "index"]
+"""Whether the corpus is searched again: by the same queries in rounds, or by any as an index."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,13 +43,13 @@ class SearchLoop(TileLoop[Any, Records]):
         is_symmetric = self.schedule.is_self and self.evaluator.kernel.metric.is_symmetric
         return is_symmetric and self.reducer.can_mirror and self.tiling.can_mirror
 
-    def search(self, x: Rows, y: Rows, prepared_y: BatchReader | None = None) -> Records:
+    def search(self, x: Rows, y: Rows) -> Records:
         """All results of x against y."""
-        return self.with_details(self.run(x, y, prepared_y), x, y)
+        return self.with_details(self.run(x, y), x, y)
 
-    def pages(self, x: Rows, y: Rows, prepared_y: BatchReader | None = None) -> Iterator[Records]:
-        """The same, handed over whenever the reducer holds as much as a task may."""
-        state, tiles = self.begin(x, y, prepared_y)
+    def pages(self, x: Rows, y: Rows) -> Iterator[Records]:
+        """The results of x against y, handed over whenever the reducer holds all that it may."""
+        state, tiles = self.begin(x, y)
         has_more = True
         while has_more:
             has_more = self.feed(state, tiles, lambda: self.reducer.held(state) > self.most_entries)
@@ -90,8 +94,11 @@ class Searcher(Work):
     most_entries: int
     """Of results, in one task."""
     scratch: Scratch
-    memo: Memo | None
-    """What earlier searches of an index have made of its corpus."""
+    cache: Cache
+    """What searches of these rows have made so far."""
+    reuse: Reuse
+    round_keys: Collection[str]
+    """Those of the rows' keys that belong to this search alone."""
 
     title = "Searching"
 
@@ -112,9 +119,27 @@ class Searcher(Work):
         self.reducer.require_room(entries)
 
     def loop_with(self, tiling: Tiling, corpus_batch: int) -> SearchLoop:
+        """A loop that prepares its rows anew in each task."""
         batches = self.sizes.batch, corpus_batch
         limits = self.wants_counts, self.most_entries
         return SearchLoop(self.schedule, self.reducer, self.evaluator, tiling, *batches, *limits)
+
+    def with_shelves(self, loop: SearchLoop, order: str = "") -> SearchLoop:
+        """The loop, leaving prepared rows in the cache as far as they fit. `order` names theirs."""
+        corpus = queries = Shelf(self.cache, f"corpus {order}")
+        if self.reuse == "index":
+            return replace(loop, y_shelf=corpus)
+        if not self.schedule.is_self:
+            queries = Shelf(self.cache, f"queries {order}")
+        # dask's pool of processes would have a copy in each, and none would outlast a graph.
+        is_pool = self.runner.budget.is_remote and not self.runner.client
+        room = 0 if is_pool or self.corpus.is_streamed else self.sizes.prepared_rows
+        holds_queries = self.reuse == "rounds" and len(self.corpus) + len(self.queries) <= room
+        return replace(
+            loop,
+            x_shelf=queries if holds_queries else None,
+            y_shelf=corpus if len(self.corpus) <= room else None,
+        )
 
     def nothing(self) -> Records:
         found = self.reducer.collect(self.reducer.start(range(0), range(1)))
@@ -123,15 +148,14 @@ class Searcher(Work):
 
     def tiling_for(self, corpus: int, wanted: Wanted | None, sample: Sample) -> Tiling:
         """For a query that meets so many rows. An index's serves any queries and threshold."""
-        evaluator = self.evaluator
-        if self.memo is None or wanted is None:
-            return tiling_for_search(evaluator, len(self.queries), corpus, wanted, sample)
-        make = partial(
-            tiling_for_search, evaluator, 2**31, corpus, Wanted(wanted.k, np.inf), sample
-        )
-        key = "tiling", evaluator.kernel.dtype, self.sizes.is_sparse, evaluator.is_absolute
-        return self.memo.get(key, make)
+        evaluator, queries = self.evaluator, len(self.queries)
+        if wanted and self.reuse == "index":
+            queries, wanted = ANY_QUERIES, Wanted(None, np.inf)
+        job = queries if wanted else None, corpus, wanted and wanted.limit
+        key = Tiling, evaluator.preparation, evaluator.kernel.dtype, evaluator.is_absolute, *job
+        make = partial(tiling_for_search, evaluator, queries, corpus, wanted, sample)
+        return self.cache.get(key, make)
 
     @abstractmethod
-    def fill_memo(self) -> object:
-        """Do now to an index's corpus what its first search would."""
+    def prepare(self) -> object:
+        """Do now to the corpus what the search would begin with."""

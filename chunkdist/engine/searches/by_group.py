@@ -6,17 +6,15 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from chunkdist.engine.batches import BatchReader
 from chunkdist.engine.screens import tiling_for_small_groups
 from chunkdist.engine.searches.base import SearchLoop
 from chunkdist.engine.searches.rearranged import Finder, Plan, Rearranged
 from chunkdist.engine.tilings import ListedTiling, Tiling
-from chunkdist.rows.groups import LARGE_GROUP, Grouped, GroupRun, in_groups
+from chunkdist.rows.groups import Grouped, in_groups
 from chunkdist.rows.records import Records
 from chunkdist.rows.rows import Rows
 from chunkdist.rows.sampling import quick_sample
 from chunkdist.runtime.grid import spans
-from chunkdist.runtime.memo import Memo
 
 TINY_GROUP = 24  # Up to here, listing a group's pairs costs less than any tile or screen.
 
@@ -27,14 +25,6 @@ class _GroupFinder(Finder):
     large: SearchLoop
     small: SearchLoop
     tiny: SearchLoop
-    memo: Memo | None
-    """An index's, in which its large groups stay prepared."""
-
-    def _prepared(self, loop: SearchLoop, run: GroupRun, rows: Rows) -> BatchReader | None:
-        if self.memo is None or len(rows) < LARGE_GROUP or run.groups > 1:
-            return None
-        key = run.low, loop.y_batch, loop.evaluator.sizes.is_sparse
-        return self.memo.get(key, partial(loop.y_batches, rows, keep=len(rows)))
 
     def find(self, queries: Rows) -> Iterator[Records]:
         keys = queries.keys["by"].read()[:, 0]
@@ -44,26 +34,30 @@ class _GroupFinder(Finder):
             x = queries[own]
             if x.positions == partners.positions and loop.can_mirror:
                 loop = loop.mirrored()
-            for page in loop.pages(x, partners, self._prepared(loop, run, partners)):
+            for page in loop.pages(x, partners):
                 page = loop.reducer.finish(page, x)
                 yield page.renumbered(i=x.first_positions, j=partners.first_positions)
 
 
 @dataclass(frozen=True, eq=False)
 class ByGroup(Rearranged):
+    """A search that sorts by group."""
+
+    def _in_groups(self, of_corpus: bool) -> Grouped:
+        in_memory = of_corpus and self.reuse == "index"
+
+        def sort(rows: Rows) -> Grouped:
+            return in_groups(rows, self.sizes, self.runner, self.scratch, in_memory=in_memory)
+
+        return self.sorted_copy(ByGroup, sort, of_corpus)
+
     @cached_property
     def _corpus(self) -> Grouped:
-        if self.memo is None:
-            return in_groups(self.corpus, self.sizes, self.runner, self.scratch)
-        return self.memo.get(
-            "groups",
-            partial(in_groups, self.corpus, self.sizes, self.runner, self.scratch, in_memory=True),
-        )
+        return self._in_groups(of_corpus=True)
 
-    def _plan(self) -> Plan:
-        queries, sizes = self._corpus, self.sizes
-        if not self.schedule.is_self:
-            queries = in_groups(self.queries.with_labels(None), sizes, self.runner, self.scratch)
+    def plan(self) -> Plan:
+        queries = self._corpus if self.schedule.is_self else self._in_groups(of_corpus=False)
+        sizes = self.sizes
         starts = [each.rows.start for each in queries.rows.partitions]
         at, pairs = [0], [0.0]
         for run in queries.runs:
@@ -88,10 +82,14 @@ class ByGroup(Rearranged):
         if any(run.groups > 1 and run.group_size > TINY_GROUP for run in corpus.runs):
             small = tiling_for_small_groups(evaluator, reducer.wanted, sample)
         batch = sizes.corpus_batch(longest) if large.visits_all_pairs else sizes.batch
+        # An index's queries meet other parts of its small groups each time, which would pile up.
         return _GroupFinder(
             corpus=corpus,
-            large=self.loop_with(large, batch),
-            small=self.loop_with(small, sizes.batch),
-            tiny=self.loop_with(ListedTiling(), sizes.batch),
-            memo=self.memo,
+            large=self._loop(large, batch, is_kept=self.reuse != "never"),
+            small=self._loop(small, sizes.batch, is_kept=self.reuse == "rounds"),
+            tiny=self._loop(ListedTiling(), sizes.batch, is_kept=self.reuse == "rounds"),
         )
+
+    def _loop(self, tiling: Tiling, batch: int, is_kept: bool) -> SearchLoop:
+        loop = self.loop_with(tiling, batch)
+        return self.with_shelves(loop, order="by group") if is_kept else loop

@@ -143,10 +143,11 @@ def _points(records: Records) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class ByPlace(Rearranged):
+    """A search that sorts into cells of space."""
+
     screen: TreeScreen
 
-    @cached_property
-    def _order(self) -> _PlaceOrder:
+    def _find_order(self) -> _PlaceOrder:
         corpus, sizes, kernel = self.corpus, self.sizes, self.evaluator.kernel
         count = tree.leaves_for(len(corpus), sizes.bucket(len(corpus), corpus.row_bytes))
         wanted = min(len(corpus), SAMPLE_ROWS_A_CELL * count)
@@ -156,22 +157,27 @@ class ByPlace(Rearranged):
         cells = tree.build(points, rows, self.screen.scale, count)
         return _PlaceOrder(kernel, self.screen, cells, count)
 
+    def _in_cells(self, of_corpus: bool) -> Arranged[Cell]:
+        order = self.cache.get((ByPlace, self.screen.placement.name), self._find_order)
+
+        def sort(rows: Rows) -> Arranged[Cell]:
+            return arrange(rows, order, self.sizes, self.runner, self.scratch)
+
+        return self.sorted_copy(order, sort, of_corpus)
+
     @cached_property
     def _corpus(self) -> Arranged[Cell]:
-        return arrange(self.corpus, self._order, self.sizes, self.runner, self.scratch)
+        return self._in_cells(of_corpus=True)
 
-    def _plan(self) -> Plan:
-        queries = self._corpus
-        if not self.schedule.is_self:
-            bare = self.queries.with_labels(None)
-            queries = arrange(bare, self._order, self.sizes, self.runner, self.scratch)
+    def plan(self) -> Plan:
+        queries = self._corpus if self.schedule.is_self else self._in_cells(of_corpus=False)
         length = len(queries.rows)
         starts = [rows.start for rows, _ in queries.outlines]
         pairs = np.array([0.0, length * len(self.corpus)])
         return Plan(queries.rows, queries.name, starts, np.array([0, length]), pairs)
 
     def finder(self) -> Finder:
-        rows, outlines, _ = self._corpus
+        rows, outlines = self._corpus.rows, self._corpus.outlines
         loop = self.loop_with(self.screen, self.sizes.batch)
         if self.schedule.first_column is not None:
             schedule = replace(self.schedule, first_column=None, only_later_rows=True)

@@ -1,21 +1,25 @@
 """A search on copies of the rows in another order, in which each query's partners lie together."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from chunkdist.engine.searches.base import Searcher
 from chunkdist.engine.work import Part
+from chunkdist.rows.arranging import Arranged
 from chunkdist.rows.records import Records
-from chunkdist.rows.rows import Rows
+from chunkdist.rows.rows import POSITION, Rows
+from chunkdist.rows.staging import sendable
+from chunkdist.runtime.cache import Cache
 from chunkdist.runtime.grid import Grid, spans
 from chunkdist.runtime.tasks import shared
 
 SORTED_BACK_COPIES = 4  # Of a block's results: as read, joined and sorted, and what malloc keeps.
+Copy = TypeVar("Copy", bound=Arranged)
 
 
 class Finder(ABC):
@@ -46,25 +50,37 @@ class Rearranged(Searcher):
     goes_by_blocks = False
 
     @abstractmethod
-    def _plan(self) -> Plan:
-        """Sort the rows."""
+    def plan(self) -> Plan:
+        """Sort the rows, unless an earlier search has."""
 
     @abstractmethod
     def finder(self) -> Finder: ...
 
-    @cached_property
-    def plan(self) -> Plan:
-        return self._plan()
+    def prepare(self) -> Plan:
+        return self.plan()
 
-    def fill_memo(self) -> object:
-        return self.plan
+    def sorted_copy(self, order: Hashable, sort: Callable[[Rows], Copy], of_corpus: bool) -> Copy:
+        """The corpus or the queries in this order. Rounds share the copy, but not their keys."""
+        rows = self.corpus if of_corpus else self.queries.with_labels(None)
+        lasting = {role: own for role, own in rows.keys.items() if role not in self.round_keys}
+        cache = Cache() if self.reuse == "index" and not of_corpus else self.cache
+        key = order, of_corpus, bool(rows.label_partitions)
+        copy = cache.get(key, partial(sort, replace(rows, keys=lasting)))
+        if not self.round_keys or not len(copy.rows):
+            return copy
+        firsts = copy.rows.keys[POSITION].read()[:, 0]
+        keys = {
+            role: sendable(rows.keys[role].read()[firsts], self.scratch, self.runner.budget)
+            for role in self.round_keys
+        }
+        return replace(copy, rows=copy.rows.with_keys(keys))
 
     def block_rows(self) -> int:
         most = max(1, self.rows_that_fit // SORTED_BACK_COPIES)
         return self.sizes.requested_rows or self.sizes.even(len(self.queries), most)
 
     def parts(self) -> list[Part]:
-        plan, finder, parts = self.plan, self.finder(), []
+        plan, finder, parts = self.plan(), self.finder(), []
         handle = shared(finder)
         for block in Grid.of_starts(plan.starts, len(plan.queries)):
             for cut in spans(block.rows.stop, self.rows_that_fit, block.rows.start):
