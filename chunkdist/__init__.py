@@ -7,22 +7,20 @@ from chunkdist import accessor
 
 if TYPE_CHECKING:
     from chunkdist import plot, sklearn  # noqa: F401
-    from chunkdist.kernels.definition import Metric
-    from chunkdist.verbs import (
-        clusters,
-        condensed,
-        count_within,
-        fit,
-        graph,
-        index,
-        moments,
-        nearest,
-        outliers,
-        paired,
-        pairwise,
-        silhouette,
-        within,
-    )
+    from chunkdist.verbs.clusters import clusters
+    from chunkdist.verbs.condensed import condensed
+    from chunkdist.verbs.count_within import count_within
+    from chunkdist.verbs.fit import fit
+    from chunkdist.verbs.graph import graph
+    from chunkdist.verbs.index import index
+    from chunkdist.verbs.metric import Metric
+    from chunkdist.verbs.moments import moments
+    from chunkdist.verbs.nearest import nearest
+    from chunkdist.verbs.outliers import outliers
+    from chunkdist.verbs.paired import paired
+    from chunkdist.verbs.pairwise import pairwise
+    from chunkdist.verbs.silhouette import silhouette
+    from chunkdist.verbs.within import within
 
 __version__ = "0.3.0"
 __all__ = [
@@ -50,8 +48,7 @@ def __getattr__(name: str) -> Any:
     if name in ("plot", "sklearn"):
         return import_module(f"chunkdist.{name}")
     if name in __all__:
-        home = "kernels.definition" if name == "Metric" else "verbs"
-        return getattr(import_module(f"chunkdist.{home}"), name)
+        return getattr(import_module(f"chunkdist.verbs.{name.lower()}"), name)
     raise AttributeError(f"module 'chunkdist' has no attribute {name!r}")
 
 

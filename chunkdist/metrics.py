@@ -7,13 +7,15 @@ import numpy as np
 
 from chunkdist.kernels import angular, compositions, minkowski, terms
 from chunkdist.kernels.boolean import Boolean
-from chunkdist.kernels.definition import BuiltIn, Metric
-from chunkdist.kernels.function import RowFunction
+from chunkdist.kernels.function import FunctionKernel
 from chunkdist.kernels.haversine import Haversine
+from chunkdist.kernels.kernel import Definition, RowFunction
 from chunkdist.loops.formula import Operand
 from chunkdist.loops.numerics import ratio
 
-MetricLike = str | Metric | RowFunction
+MetricLike = str | Definition | RowFunction
+# Families with terms of their own ignore this one.
+built_in = partial(Definition, term=np.multiply, symmetric=True, is_built_in=True)
 
 
 def _quotient(
@@ -53,10 +55,10 @@ def _yule(tt: Operand, tf: Operand, ft: Operand, ff: Operand) -> Operand:
     return ratio(2 * tf * ft, tt * ff + tf * ft)
 
 
-_norm = partial(BuiltIn, float32=True)
-_angle = partial(BuiltIn, finish=angular.half_square, bounds=(0, 2), float32=True)
-_angle_similarity = partial(BuiltIn, finish=angular.cosine, bounds=(-1, 1), similarity=True)
-_boolean = partial(BuiltIn, family=Boolean, total="ratio")
+_norm = partial(built_in, float32=True)
+_angle = partial(built_in, finish=angular.half_square, bounds=(0, 2), float32=True)
+_angle_similarity = partial(built_in, finish=angular.cosine, bounds=(-1, 1), similarity=True)
+_boolean = partial(built_in, family=Boolean, total="ratio")
 
 # fmt: off
 METRICS = [
@@ -67,21 +69,21 @@ METRICS = [
     _norm("sqeuclidean", family=minkowski.SquaredEuclidean, formula="Σ w·(u−v)²"),
     _norm("seuclidean", family=minkowski.Standardized, formula="√Σ (u−v)²/V"),
     _norm("mahalanobis", family=minkowski.Mahalanobis, formula="√((u−v)ᵀ VI (u−v))"),
-    BuiltIn("canberra", family=terms.Canberra, term=terms.canberra, float32=True,
-            formula="Σ w·|u−v| / (|u|+|v|)"),
-    BuiltIn("braycurtis", family=terms.BrayCurtis, term=terms.braycurtis, finish=_quotient,
-            total="ratio", formula="Σ w·|u−v| / Σ w·|u+v|"),
-    BuiltIn("hamming", family=terms.Hamming, term=np.not_equal, total="mean", bounds=(0, 1),
-            formula="share of features that differ"),
-    BuiltIn("dot", family=terms.Dot, term=np.multiply, similarity=True, formula="Σ w·u·v"),
+    built_in("canberra", family=terms.Canberra, term=terms.canberra, float32=True,
+             formula="Σ w·|u−v| / (|u|+|v|)"),
+    built_in("braycurtis", family=terms.BrayCurtis, term=terms.braycurtis, finish=_quotient,
+             total="ratio", formula="Σ w·|u−v| / Σ w·|u+v|"),
+    built_in("hamming", family=terms.Hamming, term=np.not_equal, total="mean", bounds=(0, 1),
+             formula="share of features that differ"),
+    built_in("dot", family=terms.Dot, term=np.multiply, similarity=True, formula="Σ w·u·v"),
     _angle("cosine", family=angular.Cosine, formula="1 − u·v / (‖u‖‖v‖)"),
     _angle_similarity("cosine_similarity", family=angular.Cosine, distance_twin="cosine",
                       formula="u·v / (‖u‖‖v‖)"),
     _angle("correlation", family=angular.Pearson, formula="1 − pearson"),
     _angle_similarity("pearson", family=angular.Pearson, distance_twin="correlation",
                       formula="ũ·ṽ / (‖ũ‖‖ṽ‖), where ũ = u − mean(u)"),
-    BuiltIn("normalized_sqeuclidean", family=angular.CentredSpreads, bounds=(0, 1),
-            finish=angular.normalized_square, formula="‖ũ−ṽ‖² / (2·(‖ũ‖² + ‖ṽ‖²))"),
+    built_in("normalized_sqeuclidean", family=angular.CentredSpreads, bounds=(0, 1),
+             finish=angular.normalized_square, formula="‖ũ−ṽ‖² / (2·(‖ũ‖² + ‖ṽ‖²))"),
     _angle("spearman_distance", family=angular.Spearman, formula="1 − spearman"),
     _angle_similarity("spearman", family=angular.Spearman, distance_twin="spearman_distance",
                       formula="pearson of average ranks"),
@@ -93,17 +95,17 @@ METRICS = [
     _boolean("russellrao", finish=_russellrao, formula="1 − TT / (TT+TF+FT+FF)"),
     _boolean("sokalsneath", finish=_sokalsneath, formula="2(TF+FT) / (TT+2(TF+FT))"),
     _boolean("yule", finish=_yule, formula="2·TF·FT / (TT·FF + TF·FT)"),
-    BuiltIn("jensenshannon", family=compositions.JensenShannon, term=compositions.divergence,
-            finish=np.sqrt, total="ratio", bounds=(0, np.log(2) ** 0.5),
-            formula="√((KL(p‖m) + KL(q‖m)) / 2), where p = u / Σu"),
-    BuiltIn("hellinger", family=compositions.Hellinger, total="ratio", bounds=(0, 1),
-            formula="‖√p − √q‖ / √2, where p = u / Σu"),
-    BuiltIn("aitchison", family=compositions.Aitchison,
-            formula="euclidean of log u − mean(log u)"),
-    BuiltIn("haversine", family=Haversine,
-            formula="great-circle kilometres from latitude and longitude"),
-    BuiltIn("gower", family=terms.Gower, term=terms.share_of_range, total="mean", bounds=(0, 1),
-            formula="mean of |u−v| / range, or of 0/1 for equal/unequal"),
+    built_in("jensenshannon", family=compositions.JensenShannon, term=compositions.divergence,
+             finish=np.sqrt, total="ratio", bounds=(0, np.log(2) ** 0.5),
+             formula="√((KL(p‖m) + KL(q‖m)) / 2), where p = u / Σu"),
+    built_in("hellinger", family=compositions.Hellinger, total="ratio", bounds=(0, 1),
+             formula="‖√p − √q‖ / √2, where p = u / Σu"),
+    built_in("aitchison", family=compositions.Aitchison,
+             formula="euclidean of log u − mean(log u)"),
+    built_in("haversine", family=Haversine,
+             formula="great-circle kilometres from latitude and longitude"),
+    built_in("gower", family=terms.Gower, term=terms.share_of_range, total="mean", bounds=(0, 1),
+             formula="mean of |u−v| / range, or of 0/1 for equal/unequal"),
 ]
 # fmt: on
 ALIASES = {
@@ -117,9 +119,9 @@ REGISTRY = {metric.name: metric for metric in METRICS}
 REGISTRY |= {alias: REGISTRY[name] for alias, name in ALIASES.items()}
 
 
-def lookup(metric: MetricLike) -> Metric:
-    """The `Metric` that a name, a function or a `Metric` stands for."""
-    if isinstance(metric, Metric):
+def lookup(metric: MetricLike) -> Definition:
+    """The definition that a name, a function or a `Metric` stands for."""
+    if isinstance(metric, Definition):
         return metric
     if isinstance(metric, str):
         if (name := metric.lower()) in REGISTRY:
@@ -129,7 +131,8 @@ def lookup(metric: MetricLike) -> Metric:
         hint = f"Did you mean {close[0]!r}?" if close else f"Choose from {', '.join(REGISTRY)}."
         raise ValueError(f"Unknown metric {metric!r}. {hint}")
     if callable(metric):
-        return Metric(getattr(metric, "__name__", "function") + "(u, v)", function=metric)
+        name = getattr(metric, "__name__", "function")
+        return Definition(f"{name}(u, v)", function=metric, family=FunctionKernel)
     raise TypeError(
         f"metric must be a name, a function or a Metric, not {type(metric).__name__}. "
         "To compare with a second data set, pass it as other=."

@@ -6,14 +6,15 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from chunkdist import verbs
 from chunkdist.containers.arrow import from_arrow
 from chunkdist.containers.types import Data
 from chunkdist.extras import require
-from chunkdist.kernels.angular import Cosine
 from chunkdist.metrics import MetricLike, lookup
 from chunkdist.rows.records import Records
-from chunkdist.verbs.neighbors import as_graph
+from chunkdist.verbs.fit import fit
+from chunkdist.verbs.graph import as_graph
+from chunkdist.verbs.index import index
+from chunkdist.verbs.paired import paired
 
 require("sklearn", "sklearn")
 
@@ -73,13 +74,13 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
 
     def _has_no_direction(self, X: np.ndarray | pd.DataFrame) -> np.ndarray:
         """Which rows are zero or constant, under a metric of angles."""
-        if not issubclass(self.metric_.family, Cosine) or not self.metric_.family.undefined_rows:
+        if not self.metric_.family.is_an_angle:
             return np.zeros(X.shape[0], bool)
         if self._nan_policy == "raise":
-            verbs.fit(X, "euclidean", nan_policy="raise")  # It names the first gap.
-        is_undefined = np.isnan(np.asarray(verbs.paired(X, self.metric_, other=X)))
+            fit(X, "euclidean", nan_policy="raise")  # It names the first gap.
+        is_undefined = np.isnan(np.asarray(paired(X, self.metric_, other=X)))
         if self._nan_policy == "propagate":  # Rows with gaps stay without neighbours.
-            is_undefined &= ~np.isnan(np.asarray(verbs.paired(X, other=X)))
+            is_undefined &= ~np.isnan(np.asarray(paired(X, other=X)))
         return is_undefined
 
     def fit(self, X: Data, y: object = None) -> Self:
@@ -87,12 +88,12 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         training = self._validate(X, reset=True)
         options = {"nan_policy": self._nan_policy}
         options |= self.metric_params or {}
-        if options["nan_policy"] == "raise" and issubclass(lookup(self.metric).family, Cosine):
+        if options["nan_policy"] == "raise" and lookup(self.metric).family.is_an_angle:
             options["nan_policy"] = "propagate"  # "raise" would refuse a zero row too.
-        self.metric_ = verbs.fit(training, self.metric, **options)  # type: ignore[arg-type]
+        self.metric_ = fit(training, self.metric, **options)  # type: ignore[arg-type]
         self._is_undefined = self._has_no_direction(training)
         searched = training[~self._is_undefined] if self._is_undefined.any() else training
-        self._index = verbs.index(searched, self.metric_) if searched.shape[0] else None
+        self._index = index(searched, self.metric_) if searched.shape[0] else None
         self.n_samples_fit_ = self._n_features_out = training.shape[0]
         return self
 

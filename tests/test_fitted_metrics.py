@@ -10,7 +10,6 @@ from scipy.spatial.distance import cdist, pdist
 from sklearn.metrics.pairwise import nan_euclidean_distances
 
 import chunkdist
-from chunkdist.metrics import REGISTRY
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 X, Y = normal(30, 3), normal(6, 3, 1)
@@ -64,7 +63,10 @@ def test_block_goes_by_column_names():
     expected = cdist(X, Y, "seuclidean", V=X.var(axis=0, ddof=1))
     assert_allclose(fitted.block(table(X).iloc[:, ::-1], table(Y).iloc[:, [1, 2, 0]]), expected)
     assert_allclose(fitted.block(X, table(Y).iloc[:, ::-1]), expected)
-    assert_allclose(REGISTRY["euclidean"].block(table(X), table(Y).iloc[:, ::-1]), cdist(X, Y))
+    own = chunkdist.Metric("own", lambda u, v: (u - v) ** 2, finish=np.sqrt)
+    assert_allclose(own.block(table(X), table(Y).iloc[:, ::-1]), cdist(X, Y))
+    assert own.block(X[:0], Y).shape == (0, len(Y))
+    assert np.isnan(own.block(X, Y * np.nan)).all()
     with pytest.raises(ValueError, match="'g'"):
         fitted.block(X, table(Y).rename(columns={"f1": "g"}))
     with pytest.raises(ValueError, match="2 features"):

@@ -8,17 +8,19 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+import chunkdist
 from chunkdist.cli import cluster, console
 
 if TYPE_CHECKING:
-    from chunkdist.space.first_pass import Counts
-    from chunkdist.space.request import Request
+    from chunkdist.space.inputs import Input
+    from chunkdist.space.space import Space
 
 # Options that the readers use and the verbs take too.
 SHARED = {
     "columns", "label", "numeric_only", "storage_options", "progress", "scratch", "out", "memory",
 }  # fmt: skip
 OWN = {"input", "scheduler", "workers", "traceback"}
+KEY_ROLES = ("by", "exclude", "labels", "weights")
 
 
 def run(verb: str, given: dict[str, Any]) -> None:
@@ -30,7 +32,6 @@ def run(verb: str, given: dict[str, Any]) -> None:
         from chunkdist.metrics import lookup
         from chunkdist.runtime.budget import with_defaults
         from chunkdist.space import first_pass
-        from chunkdist.space.request import KEY_ROLES
 
         given = with_defaults(given)
         given["progress"] = "slow" if given["progress"] is None else given["progress"]
@@ -62,19 +63,20 @@ def run(verb: str, given: dict[str, Any]) -> None:
 
         if hasattr(data, "tocsr"):  # It is in memory, and what follows takes a lazy result.
             keywords.setdefault("chunks", "auto")
-        request = replace(_request(verb, {"data": data, **keywords}), counts_gaps=True)
-        result, counts, scratch = first_pass.run(request)
-        cleanup.callback(scratch.remove)
+        spaces: list[Space] = []
+        cleanup.callback(first_pass.observer.reset, first_pass.observer.set(spaces.append))
+        result = getattr(chunkdist, verb.replace("-", "_"))(data, **keywords)
+        (space,) = spaces
+        cleanup.callback(space.scratch.remove)
         if not given["out"]:
             from chunkdist.cli import output  # It needs xarray, which is slow to import.
 
-            is_full = not request.options.keys and request.options.threshold is None
-            if verb == "nearest" and is_full:  # Its size is known; a row has six cells.
-                output.require_small(6 * given["k"] * counts[0].rows)
-            name = "similarity" if metric.similarity else "distance"
-            output.write(verb, result, name, given["progress"], counts[0].is_renumbered)
+            if verb == "nearest" and not keys and given["threshold"] is None:
+                output.require_small(6 * given["k"] * len(space.x.rows))  # Six cells a row.
+            is_renumbered = space.x.table.samples.is_renumbered
+            output.write(verb, result, metric.value_name, given["progress"], is_renumbered)
 
-        sizes = " against ".join(map(_size, counts))
+        sizes = " against ".join(map(_size, space.inputs))
         where = console.redact(given["out"] or "standard output")
         seconds = time.monotonic() - started
         click.echo(f"{verb}: {sizes}; {seconds:.1f} s; result in {where}", err=True)
@@ -89,26 +91,9 @@ def _with_windows(given: dict[str, Any]) -> list[str]:
     return [name for each in windows for name, size in each.items() if size != 0]
 
 
-def _request(verb: str, arguments: dict[str, Any]) -> "Request":
-    from chunkdist.space.request import Request
-    from chunkdist.verbs import matrix, neighbors, outlier_scores, summaries
-
-    if verb == "outliers":
-        return outlier_scores.outlier_request(arguments)
-    verbs: dict[str, Any] = {
-        "pairwise": matrix.PAIRWISE,
-        "nearest": neighbors.NEAREST,
-        "within": neighbors.WITHIN,
-        "count-within": summaries.COUNT_WITHIN,
-        "clusters": summaries.CLUSTERS,
-        "silhouette": summaries.SILHOUETTE,
-    }
-    return Request.of(verbs[verb], arguments)
-
-
-def _size(counts: "Counts") -> str:
-    rows, features = _count(counts.rows, "row"), _count(counts.features, "feature")
-    return f"{rows} ({counts.incomplete or 0:,} with gaps) of {features}"
+def _size(each: "Input") -> str:
+    rows, features = _count(len(each.rows), "row"), _count(each.features.size, "feature")
+    return f"{rows} ({each.survey.incomplete if each.survey else 0:,} with gaps) of {features}"
 
 
 def _count(number: int, noun: str) -> str:

@@ -1,10 +1,11 @@
-"""Reducers that keep the closest pairs, as edges."""
+"""Reducers that keep or count the closest pairs."""
 
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from chunkdist.engine.reducers import SearchReducer, Wanted
+from chunkdist.engine.batches import Batch
+from chunkdist.engine.reducers import Filling, SearchReducer, Wanted, added
 from chunkdist.engine.tile import NO_HEAPS, DenseTile, Meeting, Tile
 from chunkdist.engine.tilings import Cutoffs
 from chunkdist.loops.select import Heaps, sort_heaps
@@ -87,7 +88,7 @@ class NearestMany(SearchReducer[Listed]):
     limit: float
     tile: int
 
-    ranks_pairs = True
+    ranks_pairs = is_direct = True
 
     @property
     def entries_per_row(self) -> int:
@@ -172,3 +173,38 @@ class WithinThreshold(SearchReducer[EdgesSoFar]):
                 "fit in memory. Tighten the threshold, or write them to disk with "
                 "out='pairs.parquet'."
             )
+
+
+@dataclass(frozen=True)
+class CountWithin(SearchReducer[Filling]):
+    """For each row, how many pairs score at most `limit`, or the sum of their columns' weights."""
+
+    limit: float
+    is_weighted: bool = False
+
+    can_mirror = ranks_pairs = True
+
+    @property
+    def wanted(self) -> Wanted:
+        return Wanted(None, self.limit)
+
+    def start(self, rows: range, columns: range) -> Filling:
+        return Filling(rows, columns, np.zeros(len(rows), float if self.is_weighted else np.int64))
+
+    def update(self, state: Filling, tile: Tile) -> None:
+        i, j, _ = tile.pairs_within(self.limit)
+        self._add(state, tile.batches.x, i, tile.batches.y, j)
+        if tile.batches.is_mirrored:
+            self._add(state, tile.batches.y, j, tile.batches.x, i)
+
+    def _add(
+        self, state: Filling, rows: Batch, at: np.ndarray, others: Batch, partners: np.ndarray
+    ) -> None:
+        weights = others.keys["weights"].real[partners, 0] if self.is_weighted else 1
+        np.add.at(state.values[inside(rows.rows, state.rows)], at, weights)
+
+    def collect(self, state: Filling) -> Records:
+        return Records.for_each(state.rows, count=state.values)
+
+    def merge(self, a: Records, b: Records) -> Records:
+        return added(a, b, "count")

@@ -36,7 +36,7 @@ def _loop(
 
 def matrix_in_memory(kernel: Kernel, sizes: Sizes, x: Rows, y: Rows, runner: Runner) -> np.ndarray:
     """`y` is `x` itself for a self-matrix."""
-    is_symmetric = y is x and kernel.metric.is_symmetric
+    is_symmetric = y is x and bool(kernel.metric.symmetric)
     if sizes.layout is LONG or not runner.in_process:
         heights = Matrix.block_rows(x, y, sizes)
         grids = Grid.regular((len(x),), heights[0]), Grid.regular((len(y),), heights[1])

@@ -53,6 +53,8 @@ class SearchReducer(Reducer[State, Records]):
     """Whether `update` can make a pair count for both of its rows."""
     ranks_pairs: ClassVar[bool] = False
     """Whether identical rows have to tie exactly, which some metrics take longer for."""
+    is_direct: ClassVar[bool] = False
+    """Whether it ranks whole tiles, which then have to be as exact as listed pairs."""
 
     @property
     def wanted(self) -> Wanted | None:
@@ -132,3 +134,12 @@ class KeepDiagonal(Reducer[Filling, np.ndarray]):
 
     def collect(self, state: Filling) -> np.ndarray:
         return state.values
+
+
+def added(a: Records, b: Records, name: str) -> Records:
+    """Two results with sums for some rows each, as one."""
+    if np.array_equal(a["i"], b["i"]):
+        return a.with_arrays(**{name: a[name] + b[name]})
+    both = Records.join([a, b]).in_order()
+    starts = np.flatnonzero(np.diff(both["i"], prepend=-1))
+    return Records({"i": both["i"][starts], name: np.add.reduceat(both[name], starts)})

@@ -37,6 +37,8 @@ class Schedule(ABC):
 
     shorter_input_first: ClassVar[bool] = False
     """Whether pass 1 may take the inputs in either order, so that the longer one can stream."""
+    learns_from_other: ClassVar[bool] = False
+    """Whether statistics come from `other` alone, so that no row of `data` affects another."""
 
     @staticmethod
     @abstractmethod
@@ -176,6 +178,8 @@ class Matrix(Schedule):
 class Search(Schedule):
     """Each block of queries against the whole corpus."""
 
+    learns_from_other = True
+
     @staticmethod
     def reuses(loaded: Rows | None, lengths: list[int | None], sizes: Sizes) -> bool:
         if sizes.layout is LONG or len(lengths) == 1:
@@ -198,7 +202,7 @@ class Search(Schedule):
 
 @dataclass(frozen=True, kw_only=True)
 class RowByRow(Schedule):
-    """Row i against row i; or for a verb without pairs, each row once."""
+    """Each row against the row of `other` that has its label, or else its position."""
 
     @staticmethod
     def reuses(loaded: Rows | None, lengths: list[int | None], sizes: Sizes) -> bool:
@@ -209,3 +213,9 @@ class RowByRow(Schedule):
 
     def count(self, rows: range, columns: range) -> int:
         return max(0, min(rows.stop, columns.stop) - max(rows.start, columns.start))
+
+
+class EachRow(RowByRow):
+    """No pairs: each row is read once, for statistics or to be measured against them."""
+
+    learns_from_other = True

@@ -86,6 +86,9 @@ class Work(ABC):
         calls = ((each, of_block(each, self.queries[each.span].deferred())) for each in grid)
         return [Part(str(b.rows), b.rows, 0, _one_page, (call,)) for b, call in calls]
 
+    def prepare(self) -> object:  # noqa: B027
+        """Do now what the tasks would begin with, and could share."""
+
     def in_place(self) -> Records | None:
         """All results, if this process's threads gain from writing them into one place."""
         return None

@@ -7,13 +7,13 @@ rows' means and spreads, from which panels merge exactly, so long rows need no e
 
 from dataclasses import replace
 from functools import cache
-from typing import ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
+from scipy import special
 
-from chunkdist.kernels.definition import Metric
 from chunkdist.kernels.geometry import Geometry, signed_root
-from chunkdist.kernels.kernel import Kernel
+from chunkdist.kernels.kernel import Definition, Kernel
 from chunkdist.kernels.minkowski import SquaredEuclidean
 from chunkdist.kernels.prepared import Pairs, PreparedRows, RowSummary, Sums, picks, shared_features
 from chunkdist.kernels.settings import Settings
@@ -92,9 +92,9 @@ def _moments(summary: RowSummary | None, at: object = np.s_[:]) -> RowMoments:
 
 class Cosine(Kernel[Angle]):
     undefined_rows: ClassVar[Literal["zero", "constant"] | None] = "zero"
-    centred = False
+    is_an_angle = True
 
-    def __init__(self, metric: Metric, settings: Settings) -> None:
+    def __init__(self, metric: Definition, settings: Settings) -> None:
         super().__init__(metric, settings)
         plain = replace(settings, w=None, min_periods=None)
         self._unit_distance = SquaredEuclidean(metric, plain)
@@ -206,15 +206,25 @@ class Cosine(Kernel[Angle]):
         self.mend(x, y, doubtful, out)
 
 
+def student_p_values(distances: np.ndarray, features: np.ndarray) -> np.ndarray:
+    """Two-sided p-values from Student's t. That two points correlate perfectly shows nothing."""
+    unexplained, degrees = np.clip(distances * (2 - distances), 0, 1), features - 2
+    return np.where(degrees > 0, special.betainc(np.maximum(degrees, 1) / 2, 0.5, unexplained), 1)
+
+
 class Pearson(Cosine):
+    """The cosine of two rows, each less its mean."""
+
     undefined_rows: ClassVar[Literal["zero", "constant"] | None] = "constant"
     centred = True
+    p_values: ClassVar[Any] = staticmethod(student_p_values)
 
 
 class CentredSpreads(Pearson):
     """For a finish that uses the rows' spreads too, and so is defined for a constant row."""
 
-    undefined_rows = None
+    undefined_rows = p_values = None
+    is_an_angle = False
 
     def geometry(self) -> None:
         return None

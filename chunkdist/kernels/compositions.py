@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import special
 
-from chunkdist.kernels.definition import Metric
-from chunkdist.kernels.kernel import Domain, TermKernel
+from chunkdist.kernels.kernel import Definition, Domain, TermKernel
 from chunkdist.kernels.minkowski import TOLERANCE, Euclidean, PowerSum
 from chunkdist.kernels.prepared import Pairs, PreparedRows, Sums, shared_features
 from chunkdist.kernels.products import SLACK
@@ -112,7 +111,7 @@ class _EuclideanComposition(Euclidean):
     parameters = ()
     whole_rows = True
 
-    def __init__(self, metric: Metric, settings: Settings) -> None:
+    def __init__(self, metric: Definition, settings: Settings) -> None:
         super().__init__(metric, settings)
         # Only the product checks its own error, of which rounding the rescaled rows is a part.
         self.allows_float32 = self.uses_product and not self.omits

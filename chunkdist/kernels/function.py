@@ -1,23 +1,16 @@
 """A user's function of two rows."""
 
-from collections.abc import Callable
 from decimal import Decimal
 from numbers import Real
-from typing import TYPE_CHECKING
 
 import numba
 import numpy as np
 from numba.extending import is_jitted
 
-from chunkdist.kernels.kernel import Kernel
+from chunkdist.kernels.kernel import Definition, Kernel, RowFunction
 from chunkdist.kernels.prepared import Pairs, PreparedRows, Sums
 from chunkdist.kernels.settings import Settings
 from chunkdist.runtime.progress import check_stop
-
-if TYPE_CHECKING:
-    from chunkdist.kernels.definition import Metric
-
-RowFunction = Callable[[np.ndarray, np.ndarray], float]
 
 PYTHON_TILE = 48  # A tile of calls that take a millisecond each is then done in two seconds.
 COMPILED_CELLS = 2**22  # Between two looks at whether the job was stopped.
@@ -29,17 +22,18 @@ class FunctionKernel(Kernel[np.ndarray]):
     parameters = ()
     whole_rows = True
 
-    def __init__(self, metric: "Metric", settings: Settings) -> None:
+    def __init__(self, metric: Definition, settings: Settings) -> None:
         super().__init__(metric, settings)
         assert metric.function is not None
         self.function = metric.function
         self.largest_tile = None if is_jitted(metric.function) else PYTHON_TILE
+        self.has_tiles = is_jitted(metric.function)
 
     def sum_features(self, x: PreparedRows, y: PreparedRows, at: Pairs | None) -> Sums[np.ndarray]:
         shape = (len(x), len(y)) if at is None else at[0].shape
         i, j = at or np.divmod(np.arange(len(x) * len(y)), len(y))
         values, counts = np.full(len(i), np.nan), np.zeros(len(i), int)
-        is_mirrored = self.metric.is_symmetric and x is y and at is None
+        is_mirrored = self.metric.symmetric and x is y and at is None
         is_defined = self.omits | ~(x.incomplete[i] | y.incomplete[j])
         todo = np.flatnonzero(is_defined & (i <= j) if is_mirrored else is_defined)
         min_shared = (self.min_periods or 0) * self.has_gaps_to_omit(x, y)

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chunkdist.kernels.definition import Metric
 from chunkdist.kernels.geometry import Geometry
-from chunkdist.kernels.kernel import Domain, Kernel
+from chunkdist.kernels.kernel import Definition, Domain, Kernel
 from chunkdist.kernels.prepared import Pairs, PreparedRows, Sums
 from chunkdist.kernels.settings import Settings
 from chunkdist.loops.formula import Operand
@@ -41,7 +40,7 @@ class Haversine(Kernel[Chords]):
     gaps = "propagate"
     columns = "places"
 
-    def __init__(self, metric: Metric, settings: Settings) -> None:
+    def __init__(self, metric: Definition, settings: Settings) -> None:
         super().__init__(metric, settings)
         self.latitude = self.preparation = _latitude_position(settings)
 

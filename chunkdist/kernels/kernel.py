@@ -7,26 +7,70 @@ subclass. It fills in the methods under "Hooks".
 """
 
 import copy
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import lru_cache
-from typing import TYPE_CHECKING, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
+from typing import ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from chunkdist.kernels.geometry import Geometry
 from chunkdist.kernels.prepared import Pairs, PreparedRows, Sums, Totals, picks
 from chunkdist.kernels.settings import Settings
+from chunkdist.kernels.user_code import frozen
 from chunkdist.loops import reduce
 from chunkdist.loops.elementwise import Finish, evaluate
 from chunkdist.loops.formula import Formula, Operand, Term, trace
 from chunkdist.loops.numerics import FLOAT64, incomplete_rows
 
-if TYPE_CHECKING:
-    from chunkdist.kernels.definition import Metric
-
 T = TypeVar("T")
-Need = Literal["spread", "covariance"]
+RowFunction = Callable[[np.ndarray, np.ndarray], float]
+Need = Literal["spread", "covariance", "moments"]
 ColumnKinds = Literal["numbers", "identifiers", "ranks", "mixed", "places"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Definition:
+    """A metric as it is written down. `chunkdist.Metric` explains the fields that users give."""
+
+    name: str
+    term: Term | None = None
+    _: KW_ONLY
+    function: RowFunction | None = None
+    reducer: np.ufunc = np.add
+    finish: Term | None = None
+    similarity: bool = False
+    symmetric: bool | None = None
+    total: Literal["sum", "mean", "ratio"] = "sum"
+    bounds: tuple[float, float] | None = None
+    formula: str = ""
+    family: "type[Kernel]"
+    """The kind of kernel that computes it."""
+    is_built_in: bool = False
+    """If so, its name says all about it."""
+    distance_twin: str | None = None
+    """For a similarity, the distance that orders pairs the same way."""
+    float32: bool = False
+    """Whether float32 arithmetic is accurate enough for a float32 result."""
+
+    def __repr__(self) -> str:
+        return f"<Metric {self.name}>"
+
+    @property
+    def value_name(self) -> str:
+        return "similarity" if self.similarity else "distance"
+
+    def for_a_call(self) -> "Definition":
+        """A copy with a user's term recorded as a formula."""
+        if self.is_built_in or self.term is None:
+            return self
+        return replace(self, term=trace(self.term, 2))  # type: ignore[arg-type]
+
+    def for_later(self) -> "Definition":
+        """A copy for a result that outlives the call, whatever becomes of the user's variables."""
+        if self.is_built_in:
+            return self
+        return replace(self, function=frozen(self.function), finish=frozen(self.finish))
 
 
 class Domain(NamedTuple):
@@ -38,10 +82,12 @@ class Domain(NamedTuple):
 
 
 class Kernel(Generic[Totals]):
+    """A metric with its settings. The class variables are the traits of its family."""
+
     parameters: ClassVar[tuple[str, ...]] = ("w",)
     """The keywords that it takes."""
     statistics: ClassVar[Need | None] = None
-    """What it learns from the data, unless `V` or `VI` is given."""
+    """What it learns from the data, unless `V` or `VI` is given. "moments" are all that fit."""
     columns: ClassVar[ColumnKinds] = "numbers"
     """What it compares. Identifiers are only tested for equality, ranks may be ordered
     categories, mixed columns may be text, categories and dates, and places are a latitude and a
@@ -51,14 +97,22 @@ class Kernel(Generic[Totals]):
     """Rows that have no value against any row."""
     whole_rows: ClassVar[bool] = False
     """Whether a row's features must be seen together."""
+    is_an_angle: ClassVar[bool] = False
+    """Whether it goes by the directions of two rows alone."""
+    centred: ClassVar[bool] = False
+    """Whether each row's mean is subtracted first."""
+    p_values: ClassVar[Callable[[np.ndarray, np.ndarray], np.ndarray] | None] = None
+    """For a correlation r, the p-values that go with 1 − |r| or 1 − r, and numbers of features."""
 
-    def __init__(self, metric: "Metric", settings: Settings) -> None:
+    def __init__(self, metric: Definition, settings: Settings) -> None:
         self.metric, self.size, self.dtype = metric, settings.size, settings.dtype
         self.min_periods, self.w = settings.min_periods, settings.w
         self.has_gaps, self.is_reproducible = settings.has_gaps, settings.is_reproducible
         self.scale: np.ndarray | None = None
         """A number for each feature, which the term takes as a third argument."""
-        self.allows_float32: bool = getattr(metric, "float32", False) and not settings.is_direct
+        self.allows_float32 = metric.float32 and not settings.is_direct
+        self.has_tiles = True
+        """Whether it can compute a tile faster than it would each of its pairs."""
         self.largest_tile: int | None = None
         """Rows on a tile's side, for a kernel so slow that progress would stall."""
         self.preparation: Hashable = None

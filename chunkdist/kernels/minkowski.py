@@ -6,9 +6,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from chunkdist.kernels.definition import Metric
 from chunkdist.kernels.geometry import Geometry, signed_root
-from chunkdist.kernels.kernel import Kernel
+from chunkdist.kernels.kernel import Definition, Kernel
 from chunkdist.kernels.prepared import GATHERED_CELLS, Pairs, PreparedRows, Sums, shared_features
 from chunkdist.kernels.products import rough_squares
 from chunkdist.kernels.settings import Settings
@@ -63,7 +62,7 @@ class Minkowski(Kernel[PowerSum]):
     p: float = 2
     takes_root = True
 
-    def __init__(self, metric: Metric, settings: Settings) -> None:
+    def __init__(self, metric: Definition, settings: Settings) -> None:
         super().__init__(metric, settings)
         self.p = settings.p or self.p
         self.reducer = np.maximum if self.p == np.inf else np.add
@@ -222,7 +221,7 @@ class Standardized(Euclidean):
     parameters = ("V",)
     statistics = "spread"
 
-    def __init__(self, metric: Metric, settings: Settings) -> None:
+    def __init__(self, metric: Definition, settings: Settings) -> None:
         super().__init__(metric, settings)
         if settings.V is not None:
             self.scale = 1 / np.sqrt(settings.V)
@@ -250,7 +249,7 @@ class Mahalanobis(Euclidean):
     whole_rows = True
     gaps = "propagate"
 
-    def __init__(self, metric: Metric, settings: Settings) -> None:
+    def __init__(self, metric: Definition, settings: Settings) -> None:
         super().__init__(metric, settings)
         self.whitening, self.uses_product = settings.whitening(), True
         self.relations = settings.relations()

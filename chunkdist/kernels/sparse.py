@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from pandas.util import hash_array
 
-from chunkdist.kernels.definition import BuiltIn, Metric
-from chunkdist.kernels.kernel import Kernel
+from chunkdist.kernels.kernel import Definition, Kernel
 from chunkdist.kernels.minkowski import TOLERANCE
 from chunkdist.kernels.prepared import GATHERED_CELLS, Pairs, Sums, picks
 from chunkdist.kernels.settings import Settings
@@ -40,15 +39,15 @@ LEAST_WIDTH = 16
 WEIGHTED_PAIRS = 32  # With weights, so many pairs share their columns, and so their rounding.
 
 
-def has_sparse_form(metric: Metric) -> bool:
-    return isinstance(metric, BuiltIn) and metric.name in FORMS
+def has_sparse_form(metric: Definition) -> bool:
+    return metric.is_built_in and metric.name in FORMS
 
 
-def can_be_sparse(metric: Metric) -> bool:
+def can_be_sparse(metric: Definition) -> bool:
     return "w" in metric.family.parameters and metric.family.statistics is None
 
 
-def kernel_for(metric: Metric, settings: Settings, layout: RowLayout) -> Kernel:
+def kernel_for(metric: Definition, settings: Settings, layout: RowLayout) -> Kernel:
     return (SparseKernel if layout is SPARSE else metric.family)(metric, settings)
 
 
@@ -116,7 +115,7 @@ class Patched(NamedTuple):
 
 
 class SparseKernel(Kernel[Patched]):
-    def __init__(self, metric: Metric, settings: Settings) -> None:
+    def __init__(self, metric: Definition, settings: Settings) -> None:
         super().__init__(metric, settings)
         self._settings = replace(settings, size=1, w=None, names=None)
         self._used = self.size if self.w is None else int(np.count_nonzero(self.w))
@@ -125,7 +124,8 @@ class SparseKernel(Kernel[Patched]):
         self.form = (
             FORMS[metric.name](self._dense, self._weight) if has_sparse_form(metric) else None
         )
-        is_centred = getattr(self._dense, "centred", False)
+        self.has_tiles = self.form is not None
+        is_centred = self._dense.centred
         self._zeros_count = self.form is None or self.omits or is_centred
 
     def prepare(self, values: Any) -> Any:

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from chunkdist.kernels.definition import Metric
 from chunkdist.kernels.geometry import Geometry
-from chunkdist.kernels.kernel import TermKernel
+from chunkdist.kernels.kernel import Definition, TermKernel
 from chunkdist.kernels.prepared import Pairs, PreparedRows, Sums, shared_features
 from chunkdist.kernels.settings import Settings
 from chunkdist.loops.formula import Operand
@@ -25,7 +24,7 @@ class Gower(TermKernel):
     columns = "mixed"
     gaps = "omit"
 
-    def __init__(self, metric: Metric, settings: Settings) -> None:
+    def __init__(self, metric: Definition, settings: Settings) -> None:
         super().__init__(metric, settings)
         assert settings.statistics is not None
         moments, nominal = settings.statistics.moments, settings.statistics.nominal

@@ -22,26 +22,25 @@ def _pick(rows: Rows, positions: np.ndarray, sizes: Sizes, complete_only: bool) 
     return values[~incomplete_rows(values)] if complete_only else values
 
 
+def values_at(
+    rows: Rows, positions: np.ndarray, sizes: Sizes, runner: Runner, complete_only: bool = False
+) -> np.ndarray:
+    """The values of the rows at these positions, which are in order."""
+    rows, calls = rows.with_labels(None), []
+    for part in (rows[cut] for cut in rows.task_cuts(sizes)):
+        ends = np.searchsorted(positions, [part.positions.start, part.positions.stop])
+        if len(own := positions[slice(*ends)]):
+            calls.append(Call(_pick, part.deferred(), own, sizes, complete_only, work=1))
+    return stacked((runner.local() if rows.is_in_memory else runner).run(calls, "Sampling"))
+
+
 def spread_sample(
-    rows: Rows, count: int, sizes: Sizes, runner: Runner, seed: int = 0, complete_only: bool = False
+    rows: Rows, count: int, sizes: Sizes, runner: Runner, complete_only: bool = False
 ) -> np.ndarray:
     """One row from each of `count` stretches, so that sorted data is sampled fairly."""
-    rows, edges = rows.with_labels(None), stretches(len(rows), count)
-    positions = np.random.default_rng(seed).integers(edges[:-1], edges[1:])
-    calls = []
-    for cut in rows.task_cuts(sizes):
-        if len(own := positions[slice(*np.searchsorted(positions, [cut.start, cut.stop]))]):
-            calls.append(
-                Call(
-                    _pick,
-                    rows[cut].deferred(),
-                    own + rows.positions.start,
-                    sizes,
-                    complete_only,
-                    work=1,
-                )
-            )
-    return stacked((runner.local() if rows.is_in_memory else runner).run(calls, "Sampling"))
+    edges = stretches(len(rows), count)
+    positions = rows.positions.start + np.random.default_rng(0).integers(edges[:-1], edges[1:])
+    return values_at(rows, positions, sizes, runner, complete_only)
 
 
 def quick_sample(rows: Rows, count: int, runner: Runner) -> np.ndarray:

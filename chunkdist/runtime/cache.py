@@ -25,12 +25,10 @@ class Cache:
 
     def __init__(self, capacity: float = math.inf, name: str | None = None) -> None:
         self.capacity, self.name = capacity, name
-        self.is_on_workers = False
         self._entries: dict[Hashable, _Entry] = {}
         self._size, self._lock = 0, threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        self.is_on_workers = self.name is not None
         return (_named if self.name else Cache), (self.capacity, self.name)
 
     def __contains__(self, key: Hashable) -> bool:

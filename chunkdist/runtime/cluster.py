@@ -1,12 +1,14 @@
 """The active dask cluster, if there is one."""
 
 import logging
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import Any, TypeVar
 
 import dask.base
 from distributed import Client, get_worker, worker_client
 
+T = TypeVar("T")
 logger = logging.getLogger("chunkdist")
 
 
@@ -32,3 +34,10 @@ def waiting() -> AbstractContextManager:
     except ValueError:
         return nullcontext()
     return worker_client()
+
+
+def on_workers(client: Client | None, function: Callable[[Any], T], argument: object) -> list[T]:
+    """The results of one call on each worker that answers, if there is a cluster."""
+    with suppress(Exception):  # A lost cluster is for the tasks to report.
+        return [*client.run(function, argument, on_error="ignore").values()] if client else []
+    return []

@@ -5,7 +5,7 @@ import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -17,7 +17,7 @@ from distributed import Client, as_completed
 
 from chunkdist.runtime import progress
 from chunkdist.runtime.budget import Budget
-from chunkdist.runtime.cluster import active_client, waiting
+from chunkdist.runtime.cluster import active_client, on_workers, waiting
 from chunkdist.runtime.progress import Progress, Run
 from chunkdist.runtime.tasks import Call, all_behind, graph_of
 
@@ -97,14 +97,9 @@ class Runner:
         client = self.client
         ended = threading.Event()
 
-        def on_workers(function: Callable[[Run], T]) -> Iterable[T]:
-            with suppress(Exception):  # A lost cluster is for the tasks to report.
-                return client.run(function, run, on_error="ignore").values() if client else ()
-            return ()
-
         def show() -> None:
             while bar is not None and not ended.wait(POLL_SECONDS):
-                done = progress.work_done(run) + sum(on_workers(progress.work_done))
+                done = progress.work_done(run) + sum(on_workers(client, progress.work_done, run))
                 if not ended.is_set():
                     bar.update(min(done, work - bar.n))  # A task may run twice.
 
@@ -119,7 +114,7 @@ class Runner:
         except BaseException:
             progress.stop(run)
             if client:  # Cancelling a future does not stop its task.
-                _wait_briefly(lambda: on_workers(progress.stop))
+                _wait_briefly(lambda: on_workers(client, progress.stop, run))
             raise
         finally:
             ended.set()

@@ -21,7 +21,7 @@ from chunkdist.space.request import Request
 def feature_names(request: Request, tables: list[Table]) -> pd.Index | None:
     """The fitted metric's, or else those of the first input that has names."""
     candidates = [
-        request.fitted and request.fitted.settings.given_features[0],
+        request.fit and request.fit.settings.given_features[0],
         *(t.features.index for t in tables),
     ]
     return next((names for names in candidates if names is not None), None)
@@ -29,12 +29,10 @@ def feature_names(request: Request, tables: list[Table]) -> pd.Index | None:
 
 def _orders(request: Request, tables: list[Table]) -> list[np.ndarray | None]:
     """For each table, where the job's features stand in it; None if they are in their places."""
-    settings = request.fitted.settings if request.fitted else None
+    settings = request.fit.settings if request.fit else None
     names, size = settings.given_features if settings else (None, tables[0].features.size)
     orders = []
-    for table, name, to in zip(
-        tables, ("data", request.verb.other_name), ("the fitted metric", "data")
-    ):
+    for table, name, to in zip(tables, request.names, ("the fitted metric", "data")):
         own = table.features
         orders.append(
             None if names is None or own.index is None else matching(own.index, names, name, to)
@@ -83,6 +81,7 @@ def with_columns_in_order(request: Request, tables: list[Table]) -> list[Table]:
 
 def with_source_rows_in_order(request: Request, inputs: list[Input], loader: Loader) -> list[Input]:
     """For features that are the sources' rows, as with ``between="columns"``."""
+    _refuse_two_unlabelled_shuffles(inputs)
     indexes = [each.table.features.index for each in inputs]
     if len(inputs) == 2 and indexes[0] is not None and indexes[1] is not None:
         if (labels := joint_labels(indexes[0], indexes[1], request.selection.omit)) is not None:
@@ -100,6 +99,7 @@ def with_source_rows_in_order(request: Request, inputs: list[Input], loader: Loa
 
 def with_samples_matched(request: Request, inputs: list[Input], loader: Loader) -> list[Input]:
     """For `paired`. Labels that are too many to gather are compared later, block by block."""
+    _refuse_two_unlabelled_shuffles(inputs)
     own, theirs = (each.table.samples for each in inputs)
     if len(own.dims) > 1 and len(theirs.dims) > 1 and own.shape != theirs.shape:
         raise ValueError(
@@ -116,8 +116,8 @@ def with_samples_matched(request: Request, inputs: list[Input], loader: Loader) 
     return inputs
 
 
-def refuse_two_unlabelled_shuffles(inputs: list[Input]) -> None:
-    if all(
+def _refuse_two_unlabelled_shuffles(inputs: list[Input]) -> None:
+    if len(inputs) == 2 and all(
         each.table.source.is_shuffled and is_row_number(each.table.source_axis.index)
         for each in inputs
     ):

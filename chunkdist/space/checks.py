@@ -7,26 +7,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from chunkdist.containers.matching import listing
-from chunkdist.engine.evaluators import Evaluator
-from chunkdist.kernels.angular import Cosine
-from chunkdist.kernels.definition import Metric
 from chunkdist.kernels.haversine import look_like_radians, names_say_which, place_names
 from chunkdist.kernels.settings import Settings
-from chunkdist.kernels.sparse import kernel_for
-from chunkdist.loops.numerics import quietly
 from chunkdist.rows.rows import Rows
-from chunkdist.rows.sampling import spread_sample
-from chunkdist.runtime.runner import Runner
 from chunkdist.runtime.sizes import Sizes
 from chunkdist.runtime.tasks import Call
+from chunkdist.space import keys
 from chunkdist.space.inputs import Input
 from chunkdist.space.request import Request
+from chunkdist.space.settings import fit_inputs, statistics_needed
+from chunkdist.space.space import Space
 from chunkdist.space.survey import Survey, empty_everywhere
-from chunkdist.stats.features import FeatureStatistics
 
 LEAST_SHARE = 0.6  # Two rows that each have this share of the features share a fifth of them.
 MANY_OUTSIDE = 0.1
-SYMMETRY_ROWS = 48
 
 
 def warn(message: str) -> None:
@@ -42,11 +36,34 @@ def _why_undefined(request: Request) -> str:
     return f"{kind} throughout" if kind else "off an exact linear relation of the fitted rows"
 
 
-def refuse_bad_values(request: Request, settings: Settings, each: Input, runner: Runner) -> None:
+def check_inputs(space: Space) -> None:
+    """Refuse what would give no right answer, and warn of what may be a slip."""
+    request, settings, inputs = space.request, space.settings, space.inputs
+    _warn_of_guessed_places(request, settings, inputs)
+    for each in inputs:
+        refuse_bad_values(space, each)
+        _warn_of_radians(request, settings, each)
+    if request.has_pairs or not request.fit:  # Otherwise the fit stands for `other`.
+        _refuse_no_complete_row(request, fit_inputs(request, inputs))
+    if inputs[1:] and (settings.kept or len(space.y.rows) > 1):
+        _refuse_no_complete_row(request, [space.y])
+    if request.is_search:
+        doubts = keys.doubtful_groups(inputs, request.has_an_index)
+        surveys = [each.survey for each in inputs if each.survey]
+        _refuse_thin_overlaps(request, settings, surveys)
+        keyless = sum(keys.count_missing(each, space.sizes, space.runner) for each in inputs)
+        warn_of_rows_left_out(request, surveys, keyless, doubts)
+    elif statistics_needed(request, settings, space.sizes) or "by" in space.y.table.keys:
+        surveys = [each.survey for each in fit_inputs(request, inputs) if each.survey]
+        warn_of_rows_left_out(request, surveys)
+
+
+def refuse_bad_values(space: Space, each: Input) -> None:
+    request, settings, runner = space.request, space.settings, space.runner
     survey, features, family = each.survey, each.features, request.metric.family
     if survey is None:
         return
-    if survey.first_gap and request.options.nan_policy == "raise":
+    if survey.first_gap and request.nan_policy == "raise":
         row, column = survey.first_gap
         raise ValueError(
             f"{each.name} has a missing or infinite value in row {each.row_name(row, runner)}, "
@@ -61,7 +78,7 @@ def refuse_bad_values(request: Request, settings: Settings, each: Input, runner:
             f"{each.row_name(row, runner)}, with {value:g}: {domain.reason}. Fix that value, or "
             "choose other columns."
         )
-    if survey.first_undefined is not None and request.options.nan_policy == "raise":
+    if survey.first_undefined is not None and request.nan_policy == "raise":
         raise ValueError(
             f"Row {each.row_name(survey.first_undefined, runner)} of {each.name} is "
             f"{_why_undefined(request)}, so {request.metric.name} is undefined for it. "
@@ -69,32 +86,30 @@ def refuse_bad_values(request: Request, settings: Settings, each: Input, runner:
         )
 
 
-def refuse_no_complete_row(request: Request, fit_inputs: list[Input]) -> None:
+def _refuse_no_complete_row(request: Request, inputs: list[Input]) -> None:
     surveys = [
-        each.survey
-        for each in fit_inputs
-        if each.survey and each.survey.incomplete == each.survey.rows
+        each.survey for each in inputs if each.survey and each.survey.incomplete == each.survey.rows
     ]
-    if not request.omits and len(surveys) == len(fit_inputs) and surveys[0].first_gap:
-        column = fit_inputs[0].features.name(surveys[0].first_gap[1])
+    if not request.omits and len(surveys) == len(inputs) and surveys[0].first_gap:
+        column = inputs[0].features.name(surveys[0].first_gap[1])
         remedy = "Drop the empty columns, fill the gaps, or use nan_policy='omit'."
         raise ValueError(
-            f"{fit_inputs[0].name} has no complete row: each has a missing or infinite value, the "
+            f"{inputs[0].name} has no complete row: each has a missing or infinite value, the "
             f"first in column {column}. "
             + (remedy if request.can_omit else "Drop the empty columns, or fill the gaps.")
         )
 
 
-def refuse_thin_overlaps(request: Request, settings: Settings, surveys: list[Survey]) -> None:
+def _refuse_thin_overlaps(request: Request, settings: Settings, surveys: list[Survey]) -> None:
     """A pair that shares few features is very close by chance, and would win every search.
 
     A thin row of the corpus then misleads every query. A thin query misleads no other row, but its
     own correlations are no less spurious.
     """
     family = request.metric.family
-    if not request.omits or request.chosen_min_periods is not None:
+    if not request.omits or request.min_periods is not None:
         return
-    if not (issubclass(family, Cosine) and family.undefined_rows):
+    if not family.is_an_angle:
         surveys = surveys[-1:]
     empty = empty_everywhere(surveys)
     features = settings.size - len(empty)
@@ -109,21 +124,6 @@ def refuse_thin_overlaps(request: Request, settings: Settings, surveys: list[Sur
         )
 
 
-@quietly
-def seems_symmetric(
-    metric: Metric, settings: Settings, rows: Rows, sizes: Sizes, runner: Runner
-) -> bool:
-    """By the metric's declaration, or else on a sample of the rows."""
-    if metric.is_symmetric:
-        return True
-    values = spread_sample(rows, min(len(rows), SYMMETRY_ROWS), sizes, runner)
-    evaluator = Evaluator.of(kernel_for(metric, settings, sizes.layout), sizes)
-    some = evaluator.prepare(Rows.of(values, values.dtype))
-    matrix = evaluator.finish(evaluator.sums(some, some, None))
-    rounding = 100 * np.finfo(matrix.dtype).eps
-    return np.allclose(matrix, matrix.T, rounding, 0, equal_nan=True)
-
-
 def warn_of_empty_features(each: Input, empty: np.ndarray) -> None:
     names = empty if each.features.index is None else each.features.index[empty]
     warn(
@@ -132,7 +132,7 @@ def warn_of_empty_features(each: Input, empty: np.ndarray) -> None:
     )
 
 
-def warn_of_radians(request: Request, settings: Settings, each: Input) -> None:
+def _warn_of_radians(request: Request, settings: Settings, each: Input) -> None:
     moments = each.survey and each.survey.moments
     is_place = request.metric.family.columns == "places"
     if is_place and moments and look_like_radians(settings, moments.low, moments.high):
@@ -143,10 +143,10 @@ def warn_of_radians(request: Request, settings: Settings, each: Input) -> None:
 
 
 def warn_of_rows_left_out(
-    request: Request, surveys: list[Survey], use: str, keyless: int = 0, doubts: Sequence[str] = ()
+    request: Request, surveys: list[Survey], keyless: int = 0, doubts: Sequence[str] = ()
 ) -> None:
     incomplete = 0 if request.omits else sum(survey.incomplete for survey in surveys)
-    undefined = sum(survey.undefined for survey in surveys) if request.verb.is_search else 0
+    undefined = sum(survey.undefined for survey in surveys) if request.is_search else 0
     reasons = ["with missing or infinite values"] if incomplete else []
     if undefined and request.omits:
         reasons.append("with too few values")
@@ -156,6 +156,7 @@ def warn_of_rows_left_out(
     if keyless:
         counts.append(f"{keyless} row(s) with a missing key or label")
     if counts:
+        use = "search" if request.is_search else "statistics"
         can_keep = incomplete and request.can_omit
         remedy = " nan_policy='omit' would use the values that they have." if can_keep else ""
         doubts = [f"{' and '.join(counts)} are left out of the {use}.{remedy}", *doubts]
@@ -163,7 +164,7 @@ def warn_of_rows_left_out(
         warn(" ".join(doubts))
 
 
-def warn_of_guessed_places(request: Request, settings: Settings, inputs: list[Input]) -> None:
+def _warn_of_guessed_places(request: Request, settings: Settings, inputs: list[Input]) -> None:
     if request.metric.family.columns != "places" or settings.names is None:
         return
     first, second = names = settings.names.tolist()
@@ -175,18 +176,17 @@ def warn_of_guessed_places(request: Request, settings: Settings, inputs: list[In
                     f"for {first!r} and {second!r}, in that order. Name them to be sure."
                 )
     is_text = all(isinstance(name, str) for name in names)
-    if is_text and not request.fitted and not names_say_which(first, second):
+    if is_text and not request.fit and not names_say_which(first, second):
         warn(
             f"{request.metric.name} takes {first!r} for the latitude and {second!r} for the "
             "longitude, by their order. Name them 'lat' and 'lon' to be sure."
         )
 
 
-def warn_of_values_unlike_the_fit(
-    request: Request, statistics: FeatureStatistics, each: Input, sizes: Sizes, runner: Runner
-) -> None:
-    """For an input that did not go into the statistics."""
-    if each.survey is None or each.survey.moments is None:
+def warn_of_values_unlike_the_fit(space: Space, each: Input) -> None:
+    """Warn where an input that did not go into the statistics is beyond what they can scale."""
+    request, statistics, sizes = space.request, space.settings.statistics, space.sizes
+    if statistics is None or each.survey is None or each.survey.moments is None:
         return
     own, fit, names = each.survey.moments, statistics.moments, each.features
     goes_beyond = (
@@ -205,12 +205,8 @@ def warn_of_values_unlike_the_fit(
                 "chunkdist.fit on data in which it varies."
             )
     elif (goes_beyond := goes_beyond & fit.varies).any():
-        rows = each.rows.with_labels(None)
-        calls = [
-            Call(_count_outside, rows[cut].deferred(), fit.low, fit.high, sizes, work=1)
-            for cut in rows.task_cuts(sizes)
-        ]
-        counts = sum(each.runner(runner).run(calls, "Statistics"))
+        calls = each.rows.calls(_count_outside, sizes, fit.low, fit.high, sizes)
+        counts = sum(each.runner(space.runner).run(calls, "Statistics"))
         if (far := goes_beyond & (counts > MANY_OUTSIDE * own.count)).any():
             warn(
                 f"Many values of {each.name} in {named(far)} lie outside the range that "
@@ -224,3 +220,11 @@ def _count_outside(rows: Rows, low: np.ndarray, high: np.ndarray, sizes: Sizes) 
     return np.sum(
         [(np.isfinite(run) & ((run < low) | (run > high))).sum(axis=0) for run in runs], axis=0
     )
+
+
+def require_symmetric(space: Space) -> None:
+    if not space.seems_symmetric:
+        raise ValueError(
+            f"{space.request.verb} needs a symmetric metric, and {space.request.metric.name} "
+            "changes when two rows are swapped. Use the mean of its two directions, or the greater."
+        )

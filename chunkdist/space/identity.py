@@ -9,22 +9,21 @@ import pandas as pd
 from dask.base import tokenize
 from xxhash import xxh3_64_intdigest
 
-from chunkdist.containers.table import Table
-from chunkdist.kernels.definition import BuiltIn, Metric
+from chunkdist.kernels.kernel import Definition
 from chunkdist.kernels.settings import Settings
-from chunkdist.kernels.sparse import kernel_for
 from chunkdist.loops.numerics import comparable, quietly
 from chunkdist.rows.labels import LabelType, storable
 from chunkdist.rows.rows import Rows
 from chunkdist.rows.sampling import spread_sample
 from chunkdist.runtime.runner import Runner
 from chunkdist.runtime.sizes import DENSE, LONG, SPARSE, Sizes
-from chunkdist.runtime.tasks import Call, fold, tree
+from chunkdist.runtime.tasks import fold, tree
 from chunkdist.space.digest import digest
 from chunkdist.space.fingerprint import Fingerprint, fingerprint
 from chunkdist.space.inputs import Input
 from chunkdist.space.keys import windows
 from chunkdist.space.request import PARAMETER_OWNERS, Request
+from chunkdist.space.space import Space
 from chunkdist.storage.manifest import Identity
 
 SAMPLE_ROWS, SAMPLE_PAIRS, SAMPLE_FEATURES = 32, 96, 4096
@@ -36,33 +35,43 @@ def _parameters(settings: Settings) -> dict[str, object]:
     return {name: value for name, value in given.items() if value is not None}
 
 
-def about(request: Request, settings: Settings, table: Table) -> dict[str, str]:
+def _own_parameters(request: Request, parameters: Mapping[str, object]) -> dict[str, object]:
+    """The verb's own. Those that are off do not count, so that a new one outdates no result."""
+    given = {
+        name: each for name, each in parameters.items() if each is not None and each is not False
+    }
+    return given if request.needs.robust is None else given | {"robust": request.needs.robust}
+
+
+def about(space: Space, parameters: Mapping[str, object]) -> dict[str, str]:
     """What is stored with a result for people to read."""
-    gaps = {"nan_policy": request.options.nan_policy, "min_periods": settings.min_periods}
+    request, settings, table = space.request, space.settings, space.x.table
+    gaps = {"nan_policy": request.nan_policy, "min_periods": settings.min_periods}
+    given = _parameters(settings) | _own_parameters(request, parameters) | gaps
     recorded = {
         name: np.asarray(value).tolist() if np.size(value) <= LONGEST_RECORD else digest(value)  # type: ignore[arg-type]
-        for name, value in (_parameters(settings) | request.options.own_arguments | gaps).items()
+        for name, value in given.items()
     }
     recorded |= {role: [*map(str, key.names)] for role, key in table.keys.items()}
     for role, key in table.keys.items():
         if any(key.has_window):
             recorded[role] = {str(name): str(size) for name, size in zip(key.names, key.windows)}
     return {
-        "verb": request.verb.name,
+        "verb": request.verb,
         "metric": request.metric.name,
-        "parameters": json.dumps(recorded),
+        "parameters": json.dumps(recorded, default=str),
     }
 
 
-def _definition(metric: Metric) -> list[object]:
-    if isinstance(metric, BuiltIn):
+def _definition(metric: Definition) -> list[object]:
+    if metric.is_built_in:
         return [metric.name]
     behaviour = [
         metric.reducer,
         metric.total,
         metric.bounds,
         metric.similarity,
-        metric.is_symmetric,
+        bool(metric.symmetric),
     ]
     return [metric.name, metric.term or metric.function, metric.finish, behaviour]
 
@@ -101,46 +110,43 @@ def _layout(each: Input, prints: Fingerprint) -> list[object]:
 def _windows(request: Request, inputs: list[Input]) -> list[object]:
     found = windows([each.table for each in inputs])
     excluding = found.get("exclude", [])
-    is_a_dict = isinstance(request.options.exclude, Mapping)
+    is_a_dict = isinstance(request.selection.keys.get("exclude"), Mapping)
     sizes = [each.size if is_a_dict else float(each.size) for each in excluding]
     is_more = "by" in found or any(each.rounding for each in excluding)
     return [sizes, request.selection.leading_dims, *[found] * is_more]
 
 
-def _rules_that_apply(request: Request, settings: Settings, inputs: list[Input]) -> list[str]:
-    """Those under which this job differs from one that an earlier release may have stored."""
-    has_undefined = any(e.survey and e.survey.first_undefined is not None for e in inputs)
+def _rules_that_apply(space: Space) -> list[str]:
+    """The rules under which this job differs from one that an earlier release may have stored."""
+    request = space.request
+    has_undefined = any(e.survey and e.survey.first_undefined is not None for e in space.inputs)
     applies = {
         "undefined rows": has_undefined and request.metric.name in ("jensenshannon", "mahalanobis"),
-        "empty features": settings.kept is not None,
+        "empty features": space.settings.kept is not None,
+        "both directions": request.verb == "within" and space.is_self and space.is_directed,
     }
     return [rule for rule, is_so in applies.items() if is_so]
 
 
-def identify(
-    request: Request,
-    settings: Settings,
-    inputs: list[Input],
-    sizes: Sizes,
-    runner: Runner,
-    is_directed: bool,
-) -> Identity:
+def identify(space: Space, parameters: Mapping[str, object]) -> Identity:
+    """Hashes of all that decides the values of a result, given the verb's own `parameters`."""
+    request, settings, inputs = space.request, space.settings, space.inputs
     statistics = settings.statistics
     call = [
-        request.verb.name,
-        request.options.own_arguments,
+        request.verb,
+        _own_parameters(request, parameters),
         _definition(request.metric),
         [_parameters(settings), settings.min_periods, settings.dtype.name, settings.names],
-        request.options.nan_policy == "omit",
+        request.nan_policy == "omit",
         statistics and [statistics.moments, statistics.precision, statistics.nominal],
         request.metric.family.statistics and [np.array(each.table.precision) for each in inputs],
     ]
-    if request.options.keys:
+    if request.selection.keys or request.selection.leading_dims:
         call += _windows(request, inputs)
-    call += _rules_that_apply(request, settings, inputs) + ["both directions"] * is_directed
+    call += _rules_that_apply(space)
     ordered, unordered = list[object](), list[object]()
     for each in inputs:
-        prints = fingerprint(each, runner)
+        prints = fingerprint(each, space.runner)
         ordered.append([_layout(each, prints), prints.values, prints.labels, *prints.keys.items()])
         if prints.any_order is None:
             unordered.append(ordered[-1])
@@ -150,32 +156,24 @@ def identify(
             expression = tokenize(each.table.source.data)
             unordered.append([_layout(each, prints), prints.any_order, expression, *keys])
     is_shuffled = any(each.table.source.is_shuffled for each in inputs)
-    sample = (
-        []
-        if isinstance(request.metric, BuiltIn)
-        else _sample_values(request.metric, settings, inputs, sizes, runner)
-    )
+    sample = [] if request.metric.is_built_in else _sample_values(space)
     return Identity(
         digest([call, ordered]), digest([call, unordered]) if is_shuffled else None, sample
     )
 
 
 @quietly
-def _sample_values(
-    metric: Metric, settings: Settings, inputs: list[Input], sizes: Sizes, runner: Runner
-) -> list[str]:
-    """Code in other modules cannot be hashed, so a user's metric is also known by its values."""
+def _sample_values(space: Space) -> list[str]:
+    """The values of some pairs. They tell a user's metrics apart where their code has no hash."""
+    kernel, inputs, sizes, runner = space.kernel, space.inputs, space.sizes, space.runner
     if sizes.layout is SPARSE:  # They are never shuffled, so their positions can choose.
-        kernel = kernel_for(metric, settings, sizes.layout)
         filled = [each for each in inputs if len(each.rows)]
         samples = [
             spread_sample(e.rows, min(len(e.rows), SAMPLE_ROWS), sizes, runner) for e in filled
         ]
     else:
-        features = range(
-            min(settings.size, SAMPLE_FEATURES) if sizes.layout is LONG else settings.size
-        )
-        kernel = kernel_for(metric, settings, sizes.layout).for_panel(features)
+        features = range(min(kernel.size, SAMPLE_FEATURES) if sizes.layout is LONG else kernel.size)
+        kernel = kernel.for_panel(features)
         sizes = replace(sizes, features=len(features), layout=DENSE)
         samples = [_sample_rows(each, features, sizes, runner) for each in inputs]
     x, y = samples[0], samples[-1]
@@ -189,10 +187,7 @@ def _sample_values(
 
 def _sample_rows(each: Input, features: range, sizes: Sizes, runner: Runner) -> np.ndarray:
     """Those with the least hashes, which are the same rows in any order and any chunks."""
-    rows = each.rows.with_labels(None)[:, : len(features)]
-    calls = [
-        Call(_least_hashed, rows[cut].deferred(), sizes, work=1) for cut in rows.task_cuts(sizes)
-    ]
+    calls = each.rows[:, : len(features)].calls(_least_hashed, sizes, sizes)
     found = (
         each.runner(runner).run([tree(_least_of_both, calls)], "Identifying")[0] if calls else {}
     )

@@ -10,7 +10,6 @@ import pandas as pd
 from chunkdist.containers.matching import listing
 from chunkdist.containers.table import Axis, Table
 from chunkdist.rows.rows import Rows
-from chunkdist.runtime.cache import Cache
 from chunkdist.runtime.runner import Runner
 from chunkdist.runtime.tasks import Call
 from chunkdist.space.survey import Survey
@@ -69,11 +68,3 @@ class Input:
             return self.table.samples.name(position)
         label = Call(Rows.labels, self.rows.only_labels()[position : position + 1].deferred())
         return listing(runner.run([label], "Reading")[0])
-
-
-@dataclass(frozen=True, eq=False)
-class Corpus:
-    """An index's rows, in memory, and what searches have made of them so far."""
-
-    input: Input
-    prepared: Cache = field(default_factory=Cache)

@@ -30,7 +30,7 @@ def windows(tables: list[Table]) -> dict[str, list[Window]]:
 def refuse_unfit(request: Request, tables: list[Table]) -> None:
     """Before any row is read."""
     for role in tables[0].keys.keys() & tables[-1].keys.keys():
-        require_matching(tables[0].keys[role], tables[-1].keys[role], request.corpus is not None)
+        require_matching(tables[0].keys[role], tables[-1].keys[role], request.has_an_index)
     windows(tables)
     if (weights := tables[-1].keys.get("weights")) and weights.kinds not in (
         ["numbers"],

@@ -26,9 +26,9 @@ class Loader:
     def load_all(self, tables: list[Table], surveys: list[SurveyRequest | None]) -> list[Input]:
         """If the input that is read first turns out to be small, the second can stream past it."""
         order = list(range(len(tables)))
-        if self.request.verb.schedule.shorter_input_first:
+        if self.request.needs.schedule.shorter_input_first:
             order.sort(key=lambda n: tables[n].source.likely_length)
-        names, loaded = ["data", self.request.verb.other_name], dict[int, Input]()
+        names, loaded = self.request.names, dict[int, Input]()
         for n in order:
             earlier = next((each.rows for each in loaded.values()), None)
             is_reused = tables[n].source.is_dask and self._is_reused(tables[n], earlier, tables)
@@ -37,7 +37,7 @@ class Loader:
 
     def _sizes(self, features: int, whole_rows: bool) -> Sizes:
         layout = RowLayout.of(features, whole_rows=whole_rows)
-        return Sizes(self.runner.budget, features, layout, self.request.options.block_rows)
+        return Sizes(self.runner.budget, features, layout, self.request.resources.block_rows)
 
     def _is_reused(self, table: Table, earlier: Rows | None, tables: list[Table]) -> bool:
         # The rows of a dask DataFrame may be features, and are then likely to be many.
@@ -47,12 +47,13 @@ class Loader:
         has_groups = bool(self.request.selection.leading_dims)
         if (
             has_groups
+            or self.request.needs.rounds
             or table.source.is_sparse
             or (sizes.layout is LONG and self.request.metric.family.whole_rows)
         ):
             return True
         lengths = [None if each.samples.shape is None else each.samples.size for each in tables]
-        return self.request.verb.schedule.reuses(earlier, lengths, sizes)
+        return self.request.needs.schedule.reuses(earlier, lengths, sizes)
 
     def _limits(self, table: Table, is_reused: bool) -> SizeLimits:
         source, budget = table.source, self.runner.budget
@@ -62,7 +63,7 @@ class Loader:
             if is_sent and self._bytes_to_send(table) > gather:
                 return SizeLimits(0, 0, self.scratch)
             return SizeLimits(math.inf, math.inf, self.scratch)
-        if source.is_shuffled and self.request.options.out is not None:
+        if source.is_shuffled and self.request.resources.out is not None:
             return SizeLimits(0, 0, self.scratch)  # So that a later run can have the same order.
         if not source.is_repeatable:
             return SizeLimits(gather, gather, self.scratch)
@@ -78,9 +79,9 @@ class Loader:
 
     def load(self, name: str, table: Table, survey: SurveyRequest | None, is_reused: bool) -> Input:
         """The source is read only if something calls for it."""
-        corpus = self.request.corpus
-        if corpus and table is corpus.input.table and not self.runner.budget.is_remote:
-            return corpus.input
+        corpus = self.request.other
+        if self.request.has_an_index and table is corpus.table and not self.runner.budget.is_remote:
+            return corpus
         source, limits = table.source, self._limits(table, is_reused)
         survey = None if table.is_transposed or source.is_sparse else survey
         has_keys = any(key.words is None for key in table.keys.values())
@@ -97,7 +98,7 @@ class Loader:
             limits = replace(limits, stage_above=math.inf)
         else:
             self.scratch.create()
-            if self.request.options.scratch is not None:
+            if self.request.resources.scratch is not None:
                 self.scratch.require_shared()
         sizes = self._sizes(
             source.columns, self.request.metric.family.whole_rows and not table.is_transposed

@@ -14,6 +14,8 @@ from chunkdist.containers.lining_up import hashes_of
 from chunkdist.containers.results import BlockTables
 from chunkdist.engine.sinks import Gathered, StoredTable, fill
 from chunkdist.engine.work import OfBlock, OfRows, Part, Work
+from chunkdist.kernels.kernel import Definition
+from chunkdist.kernels.settings import Settings
 from chunkdist.rows.records import Records
 from chunkdist.rows.rows import Rows
 from chunkdist.rows.shuffle import Bucket, Piece, Shuffle, packs
@@ -37,6 +39,8 @@ class Output:
 
     data: Input
     """Whose rows they belong to, and whose kind of container they take."""
+    metric: Definition
+    settings: Settings
     sizes: Sizes
     runner: Runner
     scratch: Scratch
@@ -147,12 +151,20 @@ class Result:
         return table.scores(tables) if names[1:] else table.column(tables, names[0])
 
     def edges(
-        self,
-        form: Callable[..., EdgeTable],
-        dress: Callable[[BlockTables], Any] = BlockTables.frame,
+        self, p_values: bool = False, dress: Callable[[BlockTables], Any] = BlockTables.frame
     ) -> Any:
         """An edge table; or unless it is stored, what `dress` makes of that."""
-        table = form(targets=self.targets, is_stored=self.output.store is not None)
+        metric, settings = self.output.metric, self.output.settings
+        assert self.targets is not None, "Search with_details."
+        table = EdgeTable(
+            value_name=metric.value_name,
+            dtype=settings.dtype,
+            is_ranked=self.work.entries_per_row is not None,
+            features=settings.size,
+            p_values=metric.family.p_values if p_values else None,
+            targets=self.targets,
+            is_stored=self.output.store is not None,
+        )
         if not self.output.store:
             return dress(self._tables(table))
         self._store(table, with_index=False)

@@ -2,47 +2,38 @@
 
 import io
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
 
 import numpy as np
 
 from chunkdist.rows import staging
-from chunkdist.runtime.runner import Runner
-from chunkdist.runtime.sizes import Sizes
+from chunkdist.space.identity import identify
 from chunkdist.space.inputs import Input
 from chunkdist.space.scan import gather_index
+from chunkdist.space.space import Space
 from chunkdist.stats.moments import Moments
 from chunkdist.storage.checksums import DamagedFile
-from chunkdist.storage.manifest import Identity
 from chunkdist.storage.scratch import Scratch
 from chunkdist.storage.store import Store
 
 STAGED, STATISTICS = "staged-input", "statistics"
 
 
-def in_the_earlier_order(
-    inputs: list[Input],
-    scratch: Scratch,
-    store: Store,
-    identify: Callable[[list[Input]], Identity],
-    sizes: Sizes,
-    runner: Runner,
-) -> list[Input]:
-    """Finished blocks are of use only with the rows in the order that they were computed from.
+def in_the_earlier_order(space: Space, store: Store, parameters: Mapping[str, object]) -> Space:
+    """The space with its rows in the order that the finished blocks were computed from.
 
     If a shuffle came out differently, its staged rows are taken up; and if those are lost or
     damaged, the job starts again.
     """
+    inputs, scratch = space.inputs, space.scratch
     earlier = store.manifest and store.manifest.identity
     in_use = {scratch.folder.name}
     if earlier and earlier.ordered != store.identity.ordered:
         try:
             note = json.loads(store.recall(STAGED) or b"null")
-            restored = note and _restored(
-                inputs, Scratch(store.staged / note["folder"]), note, sizes, runner
-            )
-            if restored and identify(restored).ordered == earlier.ordered:
+            restored = note and _restored(space, Scratch(store.staged / note["folder"]), note)
+            if restored and identify(restored, parameters).ordered == earlier.ordered:
                 _remove_staged_but(store, {*in_use, note["folder"]})
                 return restored
         except DamagedFile:
@@ -56,7 +47,7 @@ def in_the_earlier_order(
     if shuffled:
         store.note(STAGED, json.dumps({"folder": scratch.folder.name, "inputs": shuffled}).encode())
     _remove_staged_but(store, in_use)
-    return inputs
+    return space
 
 
 def _remove_staged_but(store: Store, names: set[str]) -> None:
@@ -64,25 +55,17 @@ def _remove_staged_but(store: Store, names: set[str]) -> None:
         (store.staged / name).remove()
 
 
-def _restored(
-    inputs: list[Input], scratch: Scratch, note: dict, sizes: Sizes, runner: Runner
-) -> list[Input]:
+def _restored(space: Space, scratch: Scratch, note: dict) -> Space:
     def restore(each: Input) -> Input:
-        rows = staging.restore(note["inputs"][each.name], scratch, each.source_rows)
-        has_staged_labels = bool(note["inputs"][each.name]["labels"])
-        index = (
-            gather_index(rows, sizes, runner) if has_staged_labels else each.table.source_axis.index
-        )
-        return replace(
-            each,
-            table=each.table.counted(len(rows), index, each.table.source_axis.is_renumbered),
-            source_rows=rows,
-        )
+        if each.name not in note["inputs"] or not each.table.source.is_shuffled:
+            return each
+        described, axis = note["inputs"][each.name], each.table.source_axis
+        rows = staging.restore(described, scratch, each.source_rows)
+        index = gather_index(rows, space.sizes, space.runner) if described["labels"] else axis.index
+        table = each.table.counted(len(rows), index, axis.is_renumbered)
+        return replace(each, table=table, source_rows=rows)
 
-    return [
-        restore(each) if each.name in note["inputs"] and each.table.source.is_shuffled else each
-        for each in inputs
-    ]
+    return replace(space, inputs=[restore(each) for each in space.inputs])
 
 
 def load_or_fit(store: Store | None, fit: Callable[[], list[Moments]]) -> list[Moments]:

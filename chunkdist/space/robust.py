@@ -14,7 +14,7 @@ from chunkdist.rows.rows import Rows
 from chunkdist.rows.sampling import spread_sample
 from chunkdist.runtime.runner import Runner
 from chunkdist.runtime.sizes import Sizes
-from chunkdist.runtime.tasks import Call, fold, shared, tree
+from chunkdist.runtime.tasks import fold, shared, tree
 from chunkdist.stats import mcd, reweighting
 from chunkdist.stats.features import FeatureStatistics
 from chunkdist.stats.gaussian import Gaussian
@@ -57,11 +57,7 @@ def robust_moments(
         return fit
 
     def within(fit: Gaussian, radius: float) -> Moments:
-        handle, cuts = shared(fit), rows.task_cuts(sizes)
-        calls = [
-            Call(_moments_within, rows[cut].deferred(), handle, radius, sizes, work=1)
-            for cut in cuts
-        ]
+        calls = rows.calls(_moments_within, sizes, shared(fit), radius, sizes)
         return runner.run([tree(Moments.merge, calls)], "Robust fit")[0]
 
     wanted = max(min(SAMPLE_ROWS, SAMPLE_CELLS // sizes.features), 20 * sizes.features)

@@ -25,7 +25,7 @@ MOMENT_BYTES = 128  # For a feature's statistics, with the copies that merging m
 def _is_sparse_job(request: Request, tables: list[Table], features: int) -> bool:
     """Otherwise sparse rows are made dense, a batch at a time."""
     lengths = {t.source.is_sparse: t.samples.shape and t.samples.size for t in tables}
-    if True not in lengths or request.verb.wants_moments or request.verb.scores_against_fit:
+    if True not in lengths:
         return False
     is_mostly_dense = (lengths.get(False) or 0) > (lengths[True] or np.inf)
     if features <= PANEL:
@@ -38,14 +38,14 @@ def settings_for(request: Request, tables: list[Table], kept: np.ndarray | None 
 
     `kept` has the positions of the features that count, unless all do or the fit says which.
     """
-    options, features = request.options, tables[0].features
+    features, parameters = tables[0].features, request.metric_parameters
     if features.index is None:
         features = replace(features, index=feature_names(request, tables))
     given: dict[str, Any] = {
-        name: checked(name, value, features) for name, value in options.metric_parameters.items()
+        name: checked(name, value, features) for name, value in parameters.items()
     }
-    if request.fitted and request.fitted.settings.kept:
-        kept = request.fitted.settings.kept.positions
+    if request.fit and request.fit.settings.kept:
+        kept = request.fit.settings.kept.positions
     names, size = feature_names(request, tables), features.size
     precision = None
     if request.metric.family.statistics == "covariance":
@@ -60,17 +60,17 @@ def settings_for(request: Request, tables: list[Table], kept: np.ndarray | None 
         given |= {"statistics": None, "shrinkage": None}
     elif "shrinkage" in given:
         given["VI"] = None
-    min_periods = max(request.chosen_min_periods or 1, 1) if request.omits else None
-    if min_periods and min_periods > size and not request.verb.wants_moments:
+    min_periods = max(request.min_periods or 1, 1) if request.omits else None
+    if min_periods and min_periods > size and request.metric.family.statistics != "moments":
         raise ValueError(
             f"min_periods={min_periods} is more than the {size:,} features, so no pair "
             "would have a value. Lower it."
         )
     is_single = all(table.is_float32 for table in tables)
     settings = replace(
-        request.fitted.settings if request.fitted else Settings(size),
+        request.fit.settings if request.fit else Settings(size),
         names=names,
-        dtype=np.dtype(options.dtype or ("float32" if is_single else "float64")),
+        dtype=np.dtype(request.dtype or ("float32" if is_single else "float64")),
         min_periods=min_periods,
         precision=precision,
         **given,
@@ -81,9 +81,9 @@ def settings_for(request: Request, tables: list[Table], kept: np.ndarray | None 
 
 def sizes_for(request: Request, settings: Settings, tables: list[Table], budget: Budget) -> Sizes:
     """The job's row layout and sizes. Statistics or rows that could not fit are refused."""
-    sizes = Sizes(budget, settings.size, requested_rows=request.options.block_rows)
+    sizes = Sizes(budget, settings.size, requested_rows=request.resources.block_rows)
     whole_rows = request.metric.family.whole_rows
-    if request.verb.wants_moments:
+    if request.metric.family.statistics == "moments":
         whole_rows = sizes.holds_covariance
     is_sparse = _is_sparse_job(request, tables, tables[0].features.size)
     layout = RowLayout.of(settings.size, is_sparse=is_sparse, whole_rows=whole_rows)
@@ -101,7 +101,7 @@ def sizes_for(request: Request, settings: Settings, tables: list[Table], budget:
 
 
 def statistics_needed(request: Request, settings: Settings, sizes: Sizes) -> Need | None:
-    if request.verb.wants_moments:
+    if request.metric.family.statistics == "moments":
         return "covariance" if sizes.holds_covariance and not request.omits else "spread"
     is_settled = settings.statistics or settings.V is not None or settings.VI is not None
     return None if is_settled else request.metric.family.statistics
@@ -109,21 +109,20 @@ def statistics_needed(request: Request, settings: Settings, sizes: Sizes) -> Nee
 
 def fit_inputs(request: Request, inputs: list[T]) -> list[T]:
     """Those that statistics come from."""
-    return inputs[-1:] if request.verb.learns_from_other else inputs
+    return inputs[-1:] if request.needs.schedule.learns_from_other else inputs
 
 
 def survey_requests(
     request: Request, settings: Settings, sizes: Sizes, tables: list[Table]
 ) -> list[tuple[SurveyRequest, bool]]:
     """What to ask of each input's values, and whether anything calls for reading them."""
-    verb = request.verb
     family = request.metric.family
     need = statistics_needed(request, settings, sizes)
-    refuses_gaps = request.options.nan_policy == "raise"
+    refuses_gaps = request.nan_policy == "raise"
     domain = family.domain(settings)
     fit = settings.statistics
     # A score shows by itself that a row varies where the fit did not.
-    may_differ_from_fit = not verb.scores_against_fit and (
+    may_differ_from_fit = request.has_pairs and (
         need or (fit and (family.columns == "mixed" or not fit.moments.varies.all()))
     )
     wants_extremes = may_differ_from_fit or family.columns == "places"
@@ -131,20 +130,18 @@ def survey_requests(
     for number, table in enumerate(tables):
         teaches = need and number in fit_inputs(request, list(range(len(tables))))
         moments = need if teaches else "spread" if wants_extremes else None
-        is_needed = moments or domain or verb.is_search or refuses_gaps or request.counts_gaps
+        is_needed = moments or domain or request.is_search or refuses_gaps or request.counts_gaps
         is_cheap = table.source.is_local or (table.source.is_dask_frame and not table.is_transposed)
         asked = SurveyRequest(
             moments=moments,
             min_periods=settings.min_periods,
             domain=domain,
             undefined_rows=family.undefined_rows
-            if verb.is_search or refuses_gaps or domain
+            if request.is_search or refuses_gaps or domain
             else None,
             used=None if settings.w is None else settings.w > 0,
-            relations=None
-            if verb.scores_against_fit or verb.wants_moments
-            else settings.relations(),
-            counts_distinct=moments == "covariance" and not verb.wants_moments,
+            relations=settings.relations() if request.has_pairs else None,
+            counts_distinct=moments == family.statistics == "covariance",
         )
         requests.append((asked, bool(is_needed or is_cheap)))
     return requests

@@ -287,8 +287,7 @@ def survey(rows: Rows, request: SurveyRequest, sizes: Sizes, runner: Runner) -> 
     if not len(rows):
         return survey_rows(rows, request, sizes)
     if sizes.layout is not LONG:
-        cuts = rows.task_cuts(sizes)
-        calls = [Call(survey_rows, rows[cut].deferred(), request, sizes, work=1) for cut in cuts]
+        calls = rows.calls(survey_rows, sizes, request, sizes)
         return runner.run([tree(Survey.followed_by, calls)], "Statistics")[0]
 
     def panel_pass(left_out: np.ndarray) -> list[Any]:

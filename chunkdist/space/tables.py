@@ -54,8 +54,9 @@ class EdgeTable:
     value_name: str
     dtype: np.dtype
     is_ranked: bool
-    derive: Callable[[Columns], Columns] | None
-    """What adds further columns."""
+    features: int
+    p_values: Callable[[np.ndarray, np.ndarray], np.ndarray] | None
+    """The metric's, if they are wanted."""
     targets: Rows
     """The corpus's labels, for edges that came without theirs."""
     is_stored: bool
@@ -72,7 +73,11 @@ class EdgeTable:
             columns["rank"] = edges.ranks + 1
         if "count" in edges:
             columns["count"] = edges["count"]
-        return pd.DataFrame(self.derive(columns) if self.derive else columns, copy=False)
+        if self.p_values:
+            values = columns[self.value_name].astype(float)
+            distances = values if self.value_name == "distance" else 1 - np.abs(values)
+            columns["p_value"] = self.p_values(distances, columns.get("count", self.features))
+        return pd.DataFrame(columns, copy=False)
 
     def _labels(self, role: str, labels: pd.Index | None, like: LabelType | None) -> Columns:
         if labels is None or like is None:

@@ -17,9 +17,9 @@ from chunkdist.runtime.runner import Runner
 from chunkdist.runtime.sizes import Sizes
 from chunkdist.runtime.tasks import shared
 from chunkdist.space.checks import warn
-from chunkdist.space.job import Job
 from chunkdist.space.keys import doubtful_groups
 from chunkdist.space.robust import robust_moments
+from chunkdist.space.space import Space
 from chunkdist.space.survey import SurveyRequest, add_distinct, survey
 from chunkdist.stats.features import FeatureStatistics
 from chunkdist.stats.gaussian import p_values
@@ -165,19 +165,19 @@ class _ScoresByGroup(Work):
             warn(" ".join(doubts))
 
 
-def scores_by_group(job: Job) -> Work:
+def scores_by_group(space: Space, explain: bool) -> Work:
     """Sort the rows, and fit the groups that no one task can hold."""
-    sizes, runner, options = job.sizes, job.runner, job.options
-    reference = rows = in_groups(job.y.rows.with_labels(None), sizes, runner, job.scratch)
-    if not job.is_self:
-        rows = in_groups(job.x.rows.with_labels(None), sizes, runner, job.scratch)
+    sizes, runner = space.sizes, space.runner
+    reference = rows = in_groups(space.y.rows.with_labels(None), sizes, runner, space.scratch)
+    if not space.is_self:
+        rows = in_groups(space.x.rows.with_labels(None), sizes, runner, space.scratch)
     fitter = _Fitter(
-        features=job.y.features,
-        precision=job.y.precision,
-        scored_precision=job.x.precision,
-        is_robust=bool(options.robust),
-        are_new=not job.is_self,
-        explains=bool(options.explain),
+        features=space.y.features,
+        precision=space.y.precision,
+        scored_precision=space.x.precision,
+        is_robust=bool(space.request.needs.robust),
+        are_new=not space.is_self,
+        explains=explain,
         sizes=sizes,
     )
     most = sizes.sorted_block(None, reference.rows.row_bytes)
@@ -186,5 +186,5 @@ def scores_by_group(job: Job) -> Work:
         for run in reference.runs
         if run.groups == 1 and len(run.rows) > most
     }
-    doubts = doubtful_groups([job.x] if job.is_self else [job.x, job.y], is_indexed=False)
-    return _ScoresByGroup(job.x.rows, rows, _GroupScorer(fitter, reference, large), doubts)
+    doubts = doubtful_groups(space.inputs, is_indexed=False)
+    return _ScoresByGroup(space.x.rows, rows, _GroupScorer(fitter, reference, large), doubts)

@@ -16,9 +16,8 @@ from chunkdist.engine.screens.products import ProductScreen
 from chunkdist.engine.screens.tree import TreeScreen
 from chunkdist.engine.tilings import DenseTiling, ListedTiling, Tiling
 from chunkdist.kernels.geometry import Geometry
-from chunkdist.kernels.sparse import SparseKernel
 from chunkdist.loops.reduce import LONGEST_PACKED
-from chunkdist.runtime.sizes import LONG
+from chunkdist.runtime.sizes import DENSE, LONG, SPARSE
 
 FEW_QUERIES = 6  # Making the corpus ready for a screen costs as much as these, computed directly.
 FEW_TERMS = 2**20
@@ -42,13 +41,10 @@ def _geometry(evaluator: Evaluator, wanted: Wanted | None) -> Geometry | None:
 def _is_better_listed(evaluator: Evaluator, wanted: Wanted | None) -> bool:
     """Whether a tile would go pair by pair anyway, also through the pairs that do not count."""
     kernel, sizes = evaluator.kernel, evaluator.sizes
-    if isinstance(kernel, SparseKernel):
-        return not kernel.form
     # A short tile of such rows is summed as listed pairs are, and so rounds unlike a full one.
-    is_unpacked = sizes.features > LONGEST_PACKED and sizes.layout is not LONG
-    return bool(kernel.largest_tile) or (
-        is_unpacked and wanted is not None and not _geometry(evaluator, wanted)
-    )
+    is_unpacked = sizes.features > LONGEST_PACKED and sizes.layout is DENSE
+    is_unscreened = wanted is not None and not _geometry(evaluator, wanted)
+    return not kernel.has_tiles or (is_unpacked and is_unscreened)
 
 
 def tiling_for_small_groups(evaluator: Evaluator, wanted: Wanted | None, sample: Sample) -> Tiling:
@@ -71,10 +67,10 @@ def tiling_for_search(
     sizes = evaluator.sizes
     geometry = _geometry(evaluator, wanted)
     dense = DenseTiling(sizes.tile)
-    if isinstance(kernel, SparseKernel) and kernel.form and wanted and not evaluator.is_absolute:
-        return PostingsScreen(kernel, kernel.form, dense)
     if _is_better_listed(evaluator, wanted):
         return ListedTiling()
+    if sizes.layout is SPARSE and wanted and not evaluator.is_absolute:
+        return PostingsScreen(dense)
     if geometry is None or wanted is None:
         return dense
     # A tree has to open more boxes with each dimension, and rivals a slower loop where p is not 2.

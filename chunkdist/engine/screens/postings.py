@@ -9,7 +9,6 @@ from chunkdist.engine.batches import Batch
 from chunkdist.engine.screens.placement import can_be_neighbor
 from chunkdist.engine.tile import Meeting, Tile
 from chunkdist.engine.tilings import Cutoffs, DenseTiling, Tiling, listed
-from chunkdist.kernels.kernel import Kernel
 from chunkdist.kernels.sparse import PreparedSparse
 from chunkdist.kernels.sparse_forms import Form
 from chunkdist.loops import sparse_search
@@ -69,8 +68,6 @@ def _indexed(batch: PreparedSparse) -> IndexedRows:
 class PostingsScreen(Tiling):
     """A screen that walks only the entries that a query shares with the corpus."""
 
-    kernel: Kernel
-    form: Form
     fallback: DenseTiling
 
     can_mirror = False
@@ -81,14 +78,15 @@ class PostingsScreen(Tiling):
         can_be_neighbor(corpus, k)
 
     def tiles(self, batches: Meeting, cutoffs: Cutoffs | None) -> Iterator[Tile]:
-        assert cutoffs is not None
-        x, y, k, form = _batch(batches.x), _batch(batches.y), cutoffs.k, self.form
+        x, y, kernel = _batch(batches.x), _batch(batches.y), batches.evaluator.kernel
+        assert cutoffs is not None and x.kernel.form is not None
+        k, form = cutoffs.k, x.kernel.form
         if not (_suits_a_screen(x) and _suits_a_screen(y)):
             yield from self.fallback.tiles(batches, cutoffs)
             return
-        values = -cutoffs.x if self.kernel.metric.similarity else cutoffs.x
+        values = -cutoffs.x if kernel.metric.similarity else cutoffs.x
         highs = np.where(cutoffs.x == np.inf, np.inf, form.gap_of(values))
-        (rows, terms), limits = x.in_form, np.finfo(self.kernel.dtype)
+        (rows, terms), limits = x.in_form, np.finfo(kernel.dtype)
         entries = rows.starts, rows.columns, rows.values
         queries = Queries(*entries, terms.offsets, terms.factors, _errors(x, form), highs)
         resolution = float(4 * limits.eps if form.is_bounded else 4 * limits.tiny)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from chunkdist.engine.batches import Batch, BatchReader
-from chunkdist.engine.row_sums import CountWithin
+from chunkdist.engine.closest import CountWithin
 from chunkdist.engine.schedules import Search, passes_through
 from chunkdist.engine.screens.products import ProductScreen
 from chunkdist.engine.searches.base import Searcher, SearchLoop

@@ -1,6 +1,5 @@
 """`Searcher`: what every way to search is given; and `SearchLoop`, which its tasks run."""
 
-from abc import abstractmethod
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -40,7 +39,7 @@ class SearchLoop(TileLoop[Any, Records]):
     @property
     def can_mirror(self) -> bool:
         """Whether each tile of a search among rows could serve its rows and its columns."""
-        is_symmetric = self.schedule.is_self and self.evaluator.kernel.metric.is_symmetric
+        is_symmetric = self.schedule.is_self and bool(self.evaluator.kernel.metric.symmetric)
         return is_symmetric and self.reducer.can_mirror and self.tiling.can_mirror
 
     def search(self, x: Rows, y: Rows) -> Records:
@@ -155,7 +154,3 @@ class Searcher(Work):
         key = Tiling, evaluator.preparation, evaluator.kernel.dtype, evaluator.is_absolute, *job
         make = partial(tiling_for_search, evaluator, queries, corpus, wanted, sample)
         return self.cache.get(key, make)
-
-    @abstractmethod
-    def prepare(self) -> object:
-        """Do now to the corpus what the search would begin with."""

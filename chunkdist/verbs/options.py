@@ -1,16 +1,17 @@
-"""The keywords that verbs share: their documentation, their types, and slips in their names."""
+"""The options that verbs share, with their types and documentation; and `verb`, which adds them."""
 
 import inspect
 import re
 from collections.abc import Callable, Hashable
 from difflib import get_close_matches
 from functools import wraps
-from typing import TypedDict, TypeVar, cast
+from typing import Literal, TypedDict, TypeVar, cast, get_args
 
 from numpy.typing import DTypeLike
 
 from chunkdist.containers.types import Keys, Names, PerFeature
-from chunkdist.space.request import Between, NanPolicy, Shrinkage, Size
+from chunkdist.runtime.tasks import verb_name
+from chunkdist.space.request import Chunks, NanPolicy, Request, flag
 from chunkdist.storage.location import PathLike, StorageOptions
 
 F = TypeVar("F", bound=Callable[..., object])
@@ -22,8 +23,9 @@ metric : str, callable or Metric
     A name such as ``'cosine'``, a function ``f(u, v)``, or a `Metric`.
 other : like data, optional
     A second data set, or one sample, aligned to `data` by feature name.
-by : name, list of names, or one key a row, optional
-    Pair only rows that have the same key. With `other`, a tuple of two gives each side its own.
+by : name, list of names, dict, or one key a row, optional
+    Pair only rows that have the same key; with ``{'age': 5}``, that are this close in it. With
+    `other`, a tuple of two gives each side its own.
 exclude : like `by`, or dict, optional
     Never pair rows that have the same key; with ``{'time': '30D'}``, nor those this close in it.
 absolute : bool
@@ -60,7 +62,7 @@ scratch : path or URL, optional
 storage_options : dict, optional
     fsspec's options for URLs.
 progress : bool, optional
-    By default, bars are shown for long work in a terminal or notebook.
+    By default, bars are shown for long work in a terminal or notebook. Elsewhere, True logs lines.
 overwrite : bool
     Replace the chunkdist result at `out`, even if it is this job's.
 p : float, optional
@@ -75,62 +77,7 @@ shrinkage : float or 'oas', optional
     For ``'mahalanobis'``, how far to shrink the correlations to zero, from 0 to 1.
 """
 DOCS = {entry.split()[0]: entry for entry in re.split(r"\n(?=\S)", SHARED.strip())}
-
-
-class DataKeywords(TypedDict, total=False):
-    """For overloads, which spell out only the keywords that decide the type of the result."""
-
-    columns: Names
-    label: Hashable
-    numeric_only: bool
-    between: Between
-    dim: Names
-    nan_policy: NanPolicy | None
-    dtype: DTypeLike | None
-    memory: Size
-    scratch: PathLike | None
-    storage_options: StorageOptions
-    progress: bool | None
-
-
-class MetricKeywords(DataKeywords, total=False):
-    min_periods: int | None
-    p: float | None
-    w: "PerFeature | None"
-    V: "PerFeature | None"
-    VI: "PerFeature | None"
-    shrinkage: Shrinkage
-
-
-class PairKeywords(MetricKeywords, total=False):
-    other_label: Hashable
-
-
-class SearchKeywords(PairKeywords, total=False):
-    by: "Keys"
-    exclude: "Keys"
-    absolute: bool
-
-
-class EdgeKeywords(SearchKeywords, total=False):
-    p_values: bool
-
-
-class NearestKeywords(EdgeKeywords, total=False):
-    threshold: float | None
-
-
-class MatrixKeywords(PairKeywords, total=False):
-    by: Names
-
-
-class OutlierKeywords(DataKeywords, total=False):
-    by: "Keys"
-    explain: bool
-    alpha: float
-    robust: bool
-
-
+DEFAULTS = {"numeric_only": False, "between": "rows", "overwrite": False}
 ELSEWHERE = {
     "y": "other", "Y": "other", "XB": "other", "axis": "between", "n_neighbors": "k",
     "radius": "threshold", "eps": "threshold", "method": "metric",
@@ -138,11 +85,85 @@ ELSEWHERE = {
 """What scipy, scikit-learn and pandas call our options."""
 
 
-def documented(function: F) -> F:
-    """Document the shared parameters where ``{shared}`` stands, and catch misspelt ones."""
-    names = list(inspect.signature(function).parameters)
-    own = re.findall(r"^\s*(\w+) : ", function.__doc__ or "", re.MULTILINE)
-    entries = "\n".join(DOCS[name] for name in names if name in DOCS and name not in own)
+class Reading(TypedDict, total=False):
+    """The options of every verb."""
+
+    columns: Names
+    label: Hashable
+    numeric_only: bool
+    between: Literal["rows", "columns"]
+    dim: Names
+    nan_policy: NanPolicy | None
+    dtype: DTypeLike | None
+    memory: int | str | None
+    scratch: PathLike | None
+    storage_options: StorageOptions
+    progress: bool | None
+
+
+class Measuring(Reading, total=False):
+    """The options of a verb that takes a metric."""
+
+    min_periods: int | None
+    p: float | None
+    w: "PerFeature | None"
+    V: "PerFeature | None"
+    VI: "PerFeature | None"
+    shrinkage: float | Literal["oas"] | None
+
+
+class Pairing(Measuring, total=False):
+    """The options of a verb that takes a metric and `other`."""
+
+    other_label: Hashable
+
+
+class Grouping(TypedDict, total=False):
+    """The option of a verb that can work group by group."""
+
+    by: "Keys"
+
+
+class Searching(Pairing, Grouping, total=False):
+    """The options of a search of `other`."""
+
+    exclude: "Keys"
+
+
+class Chunked(TypedDict, total=False):
+    """The option of a verb that works in blocks."""
+
+    chunks: Chunks
+
+
+class Storing(Chunked, total=False):
+    """The options of a verb whose result can be lazy or stored."""
+
+    out: PathLike | None
+    overwrite: bool
+
+
+def verb(function: F) -> F:
+    """Make a public verb of a function that ends in ``**options: Unpack[SomeOptions]``.
+
+    Those are spelt out in its signature, and documented where its docstring has ``{shared}``.
+    """
+    signature = inspect.signature(function)
+    *own, rest = signature.parameters.values()
+    types = get_args(rest.annotation)[0].__annotations__
+    shared = [
+        inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=DEFAULTS.get(name),
+            annotation=getattr(types[name], "__forward_arg__", types[name]),
+        )
+        for name in DOCS
+        if name in types
+    ]
+    names = [each.name for each in own + shared]
+    described = re.findall(r"^\s*(\w+) : ", function.__doc__ or "", re.MULTILINE)
+    entries = "\n".join(DOCS[name] for name in names if name in DOCS and name not in described)
     function.__doc__ = inspect.cleandoc(function.__doc__ or "").replace("{shared}", entries)
 
     @wraps(function)
@@ -153,6 +174,33 @@ def documented(function: F) -> F:
             close = close or get_close_matches(unknown, names, 1)
             hint = f"Did you mean {close[0]}=?" if close else f"It takes {', '.join(names)}."
             raise TypeError(f"{function.__name__}() has no option {unknown!r}. {hint}")
-        return function(*arguments, **keywords)
+        outer = verb_name.set(function.__name__)
+        try:
+            return function(*arguments, **keywords)
+        finally:
+            verb_name.reset(outer)
 
+    checked.__signature__ = signature.replace(parameters=own + shared)  # type: ignore[attr-defined]
     return cast(F, checked)
+
+
+def absolute_flag(request: Request, value: object) -> bool:
+    """The value of ``absolute=``, which only a similarity can have."""
+    if flag("absolute", value) and not request.metric.similarity:
+        raise ValueError(
+            f"absolute=True is for a similarity, and {request.metric.name} is a distance, which is "
+            "never negative. Use a metric such as 'pearson' or 'cosine_similarity'."
+        )
+    return bool(value)
+
+
+def p_values_flag(request: Request, value: object) -> bool:
+    """The value of ``p_values=``, which only a correlation without weights can have."""
+    is_correlation, fit = request.metric.family.p_values is not None, request.fit
+    is_weighted = "w" in request.metric_parameters or (fit and fit.settings.w is not None)
+    if flag("p_values", value) and (not is_correlation or is_weighted):
+        raise ValueError(
+            f"{request.metric.name}{' with w=' * is_correlation} has no p-values. Use "
+            "p_values=True with 'pearson', 'spearman' or their distances, and without weights."
+        )
+    return bool(value)

@@ -1,20 +1,89 @@
-"""The reducer behind `clusters`: of all close pairs, the few that say who is joined to whom."""
+"""`clusters`: DBSCAN, from the few close pairs that say who is joined to whom."""
 
 from dataclasses import dataclass
+from typing import Unpack
 
 import numpy as np
 import pandas as pd
 
-from chunkdist.engine.closest import NOBODY
+from chunkdist.containers.types import ColumnResult, Data, Frame
+from chunkdist.engine.closest import NOBODY, CountWithin
 from chunkdist.engine.reducers import SearchReducer, Wanted
+from chunkdist.engine.schedules import Search
 from chunkdist.engine.tile import Meeting, Tile
 from chunkdist.engine.tilings import Cutoffs
 from chunkdist.kernels.prepared import Pairs
 from chunkdist.loops.components import are_apart, join, keep_nearest, roots
+from chunkdist.metrics import MetricLike
 from chunkdist.rows.records import Records
+from chunkdist.space.checks import require_symmetric
+from chunkdist.space.first_pass import run
+from chunkdist.space.request import Needs, Request, number, whole_number
+from chunkdist.space.space import Space
+from chunkdist.verbs.options import Grouping, Measuring, Storing, verb
 
 CORE = "core"
 """The key that says whether a row has enough close rows to extend a cluster."""
+
+
+class _Options(Measuring, Grouping, Storing): ...
+
+
+@verb
+def clusters(
+    data: Data,
+    threshold: float,
+    metric: MetricLike = "euclidean",
+    *,
+    min_samples: int = 1,
+    **options: Unpack[_Options],
+) -> "ColumnResult | Frame":
+    """DBSCAN: rows that a chain of close pairs joins. By default, the groups of near-duplicates.
+
+    A row that is close to core rows, but is none itself, joins the nearest. It is computed at once.
+
+    Parameters
+    ----------
+    {shared}
+    threshold : float
+        The greatest distance, or the least similarity, of a close pair.
+    min_samples : int
+        A core row has at least this many close rows, itself included.
+
+    Returns
+    -------
+    1-D array, Series or DataArray
+        Clusters are numbered from 0 in the order of their first rows. Noise and rows with gaps
+        have −1. With `out` (``x.parquet``), a dask DataFrame with the column ``cluster``.
+
+    Examples
+    --------
+    >>> import chunkdist, numpy as np
+    >>> chunkdist.clusters(np.array([[0.0], [9.0], [1.0], [2.0]]), 1)
+    array([0, 1, 0, 0])
+    """
+    threshold, min_samples = (
+        number("threshold", threshold),
+        whole_number("min_samples", min_samples),
+    )
+    request = Request.of(data, None, metric, Needs(Search, rounds=min_samples > 1), options)
+    return run(request, _clusters, threshold=threshold, min_samples=min_samples)
+
+
+def _clusters(space: Space, threshold: float, min_samples: int) -> "ColumnResult | Frame":
+    require_symmetric(space)
+    limit, is_core = space.limit(threshold), space.usable_rows()
+    if min_samples > 1:
+        found, counts = space.search(CountWithin(limit)).gather(), np.zeros(len(is_core), int)
+        counts[found["i"]] = found["count"]
+        is_core &= counts + 1 >= min_samples
+    forest = Forest(len(is_core))
+
+    def add(links: Records) -> None:
+        forest.add(links, is_core[links["i"]], is_core[links["j"]])
+
+    space.search(Links(limit), keys={CORE: is_core}, each_pair_once=True).each(add)
+    return space.per_row(cluster=forest.clusters(is_core))
 
 
 class Forest:
@@ -25,7 +94,7 @@ class Forest:
         self.least, self.nearest = np.full(nodes, np.inf), np.full(nodes, NOBODY)
 
     def add(self, edges: Records, i_is_core: np.ndarray, j_is_core: np.ndarray) -> np.ndarray:
-        """Says which of the pairs changed anything."""
+        """Take in these edges, and say which of them changed anything."""
         i, j, scores = edges["i"], edges["j"], edges["score"]
         if i_is_core.all() and j_is_core.all():
             return join(self.parents, i, j)
@@ -38,7 +107,7 @@ class Forest:
         return changed
 
     def clusters(self, is_core: np.ndarray) -> np.ndarray:
-        """Numbered in the order of their first nodes, and −1 for a node that is in none."""
+        """Each node's cluster, numbered in the order of their first nodes; −1 for none."""
         own, numbers = roots(self.parents), np.full(len(is_core), -1)
         members = np.flatnonzero(is_core | (self.nearest < NOBODY))
         numbers[members] = pd.factorize(
@@ -83,9 +152,8 @@ class Links(SearchReducer[Linked]):
         return cutoffs and cutoffs._replace(are_of_use=are_of_use)
 
     def update(self, state: Linked, tile: Tile) -> None:
-        (i, j, scores) = tile.pairs_within(self.limit)
-        x = tile.batches.x
-        y = tile.batches.y
+        x, y = tile.batches.x, tile.batches.y
+        i, j, scores = tile.pairs_within(self.limit)
         nodes = Records.edges(*state.nodes(tile.batches, i, j), scores)
         kept = np.flatnonzero(state.forest.add(nodes, x.keys[CORE][i, 0], y.keys[CORE][j, 0]))
         if len(kept):

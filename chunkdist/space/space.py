@@ -1,0 +1,278 @@
+"""`Space`: the prepared data that pass 1 makes, and all that a verb can ask of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from chunkdist.containers.table import Axis
+from chunkdist.engine.closest import NearestK, NearestMany, WithinThreshold
+from chunkdist.engine.evaluators import Evaluator
+from chunkdist.engine.matrix import MatrixTasks
+from chunkdist.engine.reducers import SearchReducer
+from chunkdist.engine.schedules import Matrix, Search
+from chunkdist.engine.screens.tree import TreeScreen
+from chunkdist.engine.searches.all_pairs import AllPairs
+from chunkdist.engine.searches.base import Reuse, Searcher
+from chunkdist.engine.searches.by_group import ByGroup
+from chunkdist.engine.searches.by_place import ByPlace
+from chunkdist.engine.work import BlockByBlock, OfRows
+from chunkdist.kernels.kernel import Kernel
+from chunkdist.kernels.settings import Settings
+from chunkdist.kernels.sparse import kernel_for
+from chunkdist.loops.numerics import quietly
+from chunkdist.rows.partitions import InMemory
+from chunkdist.rows.records import Records
+from chunkdist.rows.rows import COMPONENT, Rows
+from chunkdist.rows.sampling import spread_sample, values_at
+from chunkdist.rows.staging import sendable
+from chunkdist.runtime.budget import free_memory, require_memory
+from chunkdist.runtime.cache import Cache
+from chunkdist.runtime.grid import Block, Grid
+from chunkdist.runtime.runner import Runner
+from chunkdist.runtime.sizes import SHORTLISTED_EDGES, Sizes
+from chunkdist.runtime.tasks import Call, same
+from chunkdist.space.digest import digest
+from chunkdist.space.inputs import Input
+from chunkdist.space.keys import windows
+from chunkdist.space.request import Request
+from chunkdist.space.results import Output, Result
+from chunkdist.space.settings import survey_requests
+from chunkdist.space.survey import rows_left_out
+from chunkdist.storage.scratch import Scratch
+from chunkdist.storage.store import Store
+
+SYMMETRY_ROWS = 48
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """The rows of a call, their metric with its statistics, and what searches have made of them."""
+
+    request: Request
+    inputs: list[Input]
+    settings: Settings
+    sizes: Sizes
+    runner: Runner
+    scratch: Scratch
+    is_lazy: bool
+    store: Store | None = None
+    cache: Cache = field(default_factory=Cache)
+    """Sorted copies and prepared batches, with their trees and codes."""
+    reuse: Reuse = "never"
+
+    @property
+    def x(self) -> Input:
+        """The input `data`."""
+        return self.inputs[0]
+
+    @property
+    def y(self) -> Input:
+        """The input `other`, or else `data` again."""
+        return self.inputs[-1]
+
+    @property
+    def is_self(self) -> bool:
+        return len(self.inputs) == 1
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        return kernel_for(self.request.metric, self.settings, self.sizes.layout)
+
+    @property
+    def output(self) -> Output:
+        resources = self.sizes, self.runner, self.scratch, self.store
+        return Output(self.x, self.request.metric, self.settings, *resources, self.is_lazy)
+
+    # Pairs
+
+    def nearest(self, k: int, threshold: float | None = None, **how: Any) -> Result:
+        """The edges from each row of x to its k closest. `how` are the keywords of `search`."""
+        limit, corpus, sizes = self.limit(threshold), len(self.y.rows), self.sizes
+        if k > corpus - self.is_self and not self.request.selection.keys and threshold is None:
+            raise ValueError(
+                f"k={k} is more than the {corpus - self.is_self} rows that can be neighbours. "
+                "Lower k."
+            )
+        most, total = self._most_neighbors(min(k, corpus))
+        if not (self.is_lazy or self.store):
+            label_bytes = self._label_bytes // 3 if how.get("with_details") else 0
+            remedy = "Write them to disk with out='n.parquet', or pass chunks='auto'."
+            what = f"{k:,} neighbours of {len(self.x.rows):,} rows"
+            require_memory(total * sizes.edge_bytes(label_bytes), what, remedy)
+        is_whitened = self.kernel.statistics == "covariance"  # It has no direct tiles.
+        if sizes.is_k_large(k, corpus) and not (is_whitened or "by" in self.x.rows.keys):
+            return self.search(NearestMany(k, limit, sizes.tile), **how)
+        return self.search(NearestK(max(1, most), limit), **how)
+
+    def within(self, threshold: float, **how: Any) -> Result:
+        """The edges that are at least this close. `how` are the keywords of `search`."""
+        budget = self.sizes.budget
+        room = budget.memory if budget.is_remote else free_memory()
+        most_edges = max(room // self.sizes.edge_bytes(self._label_bytes), len(self.y.rows))
+        return self.search(WithinThreshold(self.limit(threshold), most_edges), **how)
+
+    def search(
+        self,
+        reducer: SearchReducer,
+        *,
+        keys: Mapping[str, np.ndarray] | None = None,
+        components: np.ndarray | None = None,
+        each_pair_once: bool = False,
+        absolute: bool = False,
+        with_details: bool = False,
+    ) -> Result:
+        """What a reducer keeps of each row of x against the rows of y that it may go with.
+
+        In a space of one input, `keys` has arrays with an entry for each row, which the reducer
+        finds in its tiles' batches; rows whose `components` are the same number never meet; and
+        `each_pair_once` asks only for i < j. `with_details` gives edges their labels and counts.
+        """
+        keys = dict(keys or {})
+        if components is not None:
+            keys[COMPONENT] = np.asarray(components, np.int64)
+        assert self.is_self or not (keys or each_pair_once)
+        budget = self.sizes.budget
+        sent = {role: sendable(own[:, None], self.scratch, budget) for role, own in keys.items()}
+        queries, corpus = (each.rows.with_keys(sent) for each in (self.x, self.y))
+        # Labels that are at hand are looked up in the end, and others by the tasks.
+        are_here = all(isinstance(each, InMemory) for each in corpus.label_partitions)
+        carried = corpus.label_type if with_details and not are_here else None
+        most_entries = self.sizes.block_edges(self._label_bytes)
+        common: dict[str, Any] = {
+            "evaluator": Evaluator.of(self._kernel_for(reducer), self.sizes, absolute),
+            "runner": self.runner,
+            "queries": queries,
+            "corpus": corpus if carried else corpus.with_labels(None),
+            "schedule": Search(
+                is_self=self.is_self,
+                first_column=1 if each_pair_once else None,
+                windows=windows([self.x.table, self.y.table]),
+            ),
+            "reducer": reducer,
+            "wants_counts": with_details and self.request.nan_policy == "omit",
+            "most_entries": min(most_entries, SHORTLISTED_EDGES)
+            if reducer.is_direct
+            else most_entries,
+            "scratch": self.scratch,
+            "cache": self.cache,
+            "reuse": self.reuse,
+            "round_keys": set(keys),
+        }
+        work: Searcher = ByGroup(**common) if "by" in queries.keys else AllPairs(**common)
+        is_large = self.reuse != "index" and self.sizes.needs_cells(len(queries), len(corpus))
+        if is_large and isinstance(work, AllPairs) and isinstance(work.tiling, TreeScreen):
+            work = ByPlace(**common, screen=work.tiling)
+        asked = [
+            repr(reducer),
+            keys,
+            each_pair_once,
+            absolute,
+            carried and str(carried.empty.dtype),
+        ]
+        targets = corpus.only_labels()
+        targets = targets if are_here else replace(targets, label_partitions=())
+        name = digest(asked) if self.store else ""
+        return Result(work, self.output, name, targets if with_details else None)
+
+    def matrix(self, block_rows: tuple[int, int], flat: bool = False) -> MatrixTasks:
+        """The tasks for every pair, in blocks of so many rows: unless `flat`, of xarray's grid."""
+        lead = len(self.request.selection.leading_dims)
+        sides = self.x, self.y
+        shapes = [(len(each.rows),) if flat else each.table.samples.known_shape for each in sides]
+        down, across = (Grid.regular(shape[lead:], rows) for shape, rows in zip(shapes, block_rows))
+        down = Grid((*((1,) * groups for groups in shapes[0][:lead]), *down.chunks))
+        is_symmetric = self.is_self and bool(self.request.metric.symmetric)
+        schedule = Matrix.of((down, across), is_symmetric, lead)
+        return MatrixTasks(self.kernel, self.sizes, self.x.rows, self.y.rows, schedule)
+
+    @quietly
+    def limit(self, threshold: float | None) -> float:
+        """The greatest score that is within a threshold, in the precision of the result."""
+        if threshold is None:
+            return np.inf
+        score = -threshold if self.request.metric.similarity else threshold
+        return float(self.settings.dtype.type(score))
+
+    @cached_property
+    @quietly
+    def seems_symmetric(self) -> bool:
+        """Whether swapping two rows leaves their value alone: as declared, or else in a sample."""
+        if self.request.metric.symmetric:
+            return True
+        rows, evaluator = self.x.rows, Evaluator.of(self.kernel, self.sizes)
+        values = spread_sample(rows, min(len(rows), SYMMETRY_ROWS), self.sizes, self.runner)
+        some = evaluator.prepare(Rows.of(values, values.dtype))
+        matrix = evaluator.finish(evaluator.sums(some, some, None))
+        return np.allclose(matrix, matrix.T, 100 * np.finfo(matrix.dtype).eps, 0, equal_nan=True)
+
+    @property
+    def is_directed(self) -> bool:
+        """Whether the pairs (i, j) and (j, i) of one input count as two."""
+        return self.request.metric.symmetric is False or not self.seems_symmetric
+
+    def _kernel_for(self, reducer: SearchReducer) -> Kernel:
+        if not reducer.ranks_pairs:
+            return self.kernel
+        has_gaps = any(each.survey and each.survey.incomplete for each in self.inputs)
+        settings = replace(
+            self.settings, has_gaps=has_gaps, is_reproducible=True, is_direct=reducer.is_direct
+        )
+        return kernel_for(self.request.metric, settings, self.sizes.layout)
+
+    @property
+    def _label_bytes(self) -> int:
+        return self.x.rows.label_bytes + self.y.rows.label_bytes
+
+    def _most_neighbors(self, k: int) -> tuple[int, int]:
+        """How many neighbours the groups leave room for: of any one query, and of all together."""
+        by = (each.table.keys.get("by") for each in (self.x, self.y))
+        own, theirs = (key.groups if key else None for key in by)
+        if own is None or theirs is None or not len(theirs.words):
+            return k, k * len(self.x.rows)
+        at = np.searchsorted(theirs.words, own.words)
+        partners = np.minimum(theirs.rows, k).take(at, mode="clip")
+        return int(partners.max(initial=1)), int(partners @ own.rows)
+
+    # Rows of x
+
+    def map_rows(self, function: OfRows, title: str) -> Result:
+        """What `function` gives each row, a block of rows at a time."""
+        return Result(BlockByBlock.mapping(title, self.x.rows, self.sizes, function), self.output)
+
+    def with_rows(self, rows: Rows) -> "Space":
+        """A space for a copy of some rows of x, whose results count by positions in that copy."""
+        table = replace(self.x.table, is_transposed=False, samples=Axis((), (len(rows),)))
+        copy = Input(self.x.name, table, rows, self.x.survey)
+        return replace(self, inputs=[copy], cache=Cache(self.sizes.prepared_rows))
+
+    def take(self, positions: np.ndarray) -> np.ndarray:
+        """The values of the rows at these positions, which are in order."""
+        return values_at(self.x.rows, positions, self.sizes, self.runner)
+
+    def key(self, role: str) -> np.ndarray:
+        """A number for each row's key, such as its ``by=`` group; NaN if it is missing."""
+        return self.x.rows.keys[role].read()[:, 0]
+
+    def usable_rows(self) -> np.ndarray:
+        """Which rows have a group, and a value against other rows."""
+        rows, survey, sizes = self.x.rows, self.x.survey, self.sizes
+        usable = ~np.isnan(self.key("by")) if "by" in rows.keys else np.ones(len(rows), bool)
+        if survey and (survey.incomplete or survey.undefined):
+            ((asked, _),) = survey_requests(self.request, self.settings, sizes, [self.x.table])
+            calls = rows.calls(rows_left_out, sizes, asked, sizes)
+            usable &= ~np.concatenate(self.x.runner(self.runner).run(calls, "Gaps"))
+        return usable
+
+    def per_row(self, **columns: np.ndarray) -> Any:
+        """The user's result for arrays that are in this process, and have an entry for each row."""
+        rows = self.x.rows.only_labels()
+        found = Records.for_each(rows.positions, **columns)
+
+        def of_block(block: Block, own: Call[Rows]) -> Call[Records]:
+            return Call(same, found.take(block.span), work=len(block.rows))
+
+        work = BlockByBlock("Rows", rows, self.sizes, found.take(slice(0)), of_block)
+        return Result(work, self.output).per_row(dict.fromkeys(columns))
