@@ -96,3 +96,20 @@ def disk_fills(monkeypatch):
     monkeypatch.setattr(Writer, "write", failing)
     with dask.config.set(num_workers=1):  # So that the blocks that got through are also kept.
         yield lambda count: room.__setitem__(0, None if count is None else iter(range(count)))
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    from distributed import LocalCluster
+    from samples import LOOPBACK
+
+    with LocalCluster(n_workers=2, threads_per_worker=1, **LOOPBACK) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(cluster):
+    from distributed import Client
+
+    with Client(cluster) as client:
+        yield client

@@ -150,3 +150,21 @@ def test_a_replaced_result_shares_no_keys_and_its_old_handle_fails(job):
     assert {*old.__dask_graph__()}.isdisjoint(new.__dask_graph__())
     with pytest.raises(OSError, match="was replaced"):
         old.compute()
+
+
+SCALE = 1
+
+
+def test_jobs_that_differ_only_in_row_order_or_a_global(tmp_path, monkeypatch):
+    df = dd.from_pandas(DF, npartitions=3)
+    df.sort_values("f0").reset_index(drop=True).dist.pairwise(out=tmp_path / "d.zarr")
+    with pytest.raises(FileExistsError):
+        df.sort_values("f1").reset_index(drop=True).dist.pairwise(out=tmp_path / "d.zarr")
+
+    def scaled(u, v):
+        return sum(SCALE * abs(a - b) for a, b in zip(u, v))
+
+    DF.dist.pairwise(scaled, out=tmp_path / "f.zarr")
+    monkeypatch.setitem(globals(), "SCALE", 2)
+    with pytest.raises(FileExistsError):
+        DF.dist.pairwise(scaled, out=tmp_path / "f.zarr")

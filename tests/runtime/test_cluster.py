@@ -31,18 +31,6 @@ from chunkdist.runtime.tasks import Call
 from chunkdist.storage import scratch
 
 
-@pytest.fixture(scope="module")
-def cluster():
-    with LocalCluster(n_workers=2, threads_per_worker=1, **LOOPBACK) as cluster:
-        yield cluster
-
-
-@pytest.fixture
-def client(cluster):
-    with Client(cluster) as client:
-        yield client
-
-
 def wait_until(condition):
     for _ in range(600):
         gc.collect()

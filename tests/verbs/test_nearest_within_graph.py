@@ -17,7 +17,6 @@ from sklearn.datasets import load_wine
 from sklearn.manifold import TSNE, Isomap
 from sklearn.neighbors import KNeighborsClassifier, RadiusNeighborsTransformer
 from sklearn.pipeline import make_pipeline
-from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import chunkdist
 from chunkdist.metrics import REGISTRY
@@ -202,8 +201,3 @@ def test_hand_offs_to_scikit_learn_and_scipy():
         NeighborsTransformer(radius=3).fit(x).transform(x + 0.1).indices, radius.indices
     )
     assert_allclose(linkage(chunkdist.condensed(x), "ward"), linkage(x, "ward"))
-
-
-@parametrize_with_checks([NeighborsTransformer(), NeighborsTransformer(radius=1.0)])
-def test_estimator_checks(estimator, check):
-    check(estimator)

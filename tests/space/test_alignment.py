@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from samples import computed, normal, table
 from scipy.spatial.distance import cdist
 
@@ -133,3 +133,20 @@ def test_xarray_labels_that_name_no_rows_are_refused():
         chunkdist.pairwise(FIELD, dim="time", label="nobody")
     with pytest.raises(ValueError, match="one dimension"):
         FIELD.assign_coords(cell=FIELD[..., 0].variable).dist.pairwise(dim="time", label="cell")
+
+
+X = normal(12, 3)
+
+
+DF = table(X)
+
+
+def test_two_sides_of_one_shuffle_are_matched_or_refused():
+    df = dd.from_pandas(DF.reset_index(), npartitions=4)
+    merged = df[["id", "f0"]].merge(df[["id", "f1"]], on="id", broadcast=False)
+    with pytest.raises(ValueError, match="persist"):
+        merged[["f0", "f1"]].dist.pairwise("pearson", between="columns", other=merged["f0"])
+    fixed = merged.persist()
+    assert_array_equal(fixed[["f0"]].dist.paired(other=fixed[["f0"]]).compute(), np.zeros(12))
+    centred = df[["f0"]] - df[["f0"]].mean()
+    assert_array_equal(centred.dist.paired(other=centred).compute(), np.zeros(12))

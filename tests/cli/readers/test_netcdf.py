@@ -4,6 +4,7 @@ from contextlib import ExitStack
 
 import h5netcdf
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from click.testing import CliRunner
@@ -83,7 +84,12 @@ def test_a_model_s_dates_label_a_result(tmp_path, monkeypatch, out):
     verb = ["nearest", "-k", "1"] if "d.parquet" in out else ["pairwise"]
     result = CliRunner().invoke(main, [*verb, "t.nc", "--dim", "site", *out])
     assert result.exit_code == 0, result.stderr
-    assert out or "2000-02-30" in result.stdout
+    stored = {
+        "d.zarr": lambda: xr.open_zarr("d.zarr").indexes["time"],
+        "d.parquet": lambda: pd.read_parquet("d.parquet")["source"],
+    }
+    shown = " ".join(map(str, stored[out[1]]())) if out else result.stdout
+    assert "2000-02-30" in shown
 
 
 def test_refusals_advise_no_keyword_of_xarray_s(tmp_path):

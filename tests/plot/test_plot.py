@@ -1,3 +1,5 @@
+"""Heatmaps and plots of scores."""
+
 import sys
 import tracemalloc
 

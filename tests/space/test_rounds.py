@@ -1,0 +1,169 @@
+"""A verb that searches in rounds: Borůvka's spanning tree, written as a new verb would be."""
+
+from collections import Counter
+from typing import Unpack
+
+import dask.array as da
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from samples import normal
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
+from scipy.spatial.distance import cdist
+
+from chunkdist.engine.schedules import Search
+from chunkdist.runtime import cache
+from chunkdist.space.first_pass import run
+from chunkdist.space.request import Needs, Request
+from chunkdist.verbs.options import Grouping, Measuring, Storing, verb
+
+
+class Options(Measuring, Grouping, Storing): ...
+
+
+@verb
+def in_rounds(data, algorithm, metric="euclidean", **options: Unpack[Options]):
+    """Run any algorithm on a space."""
+    request = Request.of(data, None, metric, Needs(Search, rounds=True), options)
+    return run(request, algorithm)
+
+
+def spanning_forest(space):
+    rows = len(space.x.rows)
+    components, edges = np.arange(rows), {}
+    while len(found := space.nearest(1, components=components).gather()):
+        by_score = np.argsort(found["score"], kind="stable")
+        best = by_score[np.unique(components[found["i"]][by_score], return_index=True)[1]]
+        for i, j, score in zip(found["i"][best], found["j"][best], found["score"][best]):
+            edges[min(i, j), max(i, j)] = score
+        joined = sparse.coo_array((np.ones(len(edges)), np.array([*edges]).T), (rows, rows))
+        components = connected_components(joined, directed=False)[1]
+    return np.sort([*edges.values()])
+
+
+@pytest.mark.parametrize("memory", [None, "200kB"])
+@pytest.mark.parametrize("has_groups", [False, True])
+@pytest.mark.parametrize(
+    ("features", "metric"), [(2, "euclidean"), (30, "cosine"), (30, "cityblock")]
+)
+def test_rounds_find_the_spanning_tree(features, metric, has_groups, memory):
+    x, groups = normal(700, features), np.arange(700) % (3 if has_groups else 1)
+    full = cdist(x, x, metric) * np.equal.outer(groups, groups)
+    by = groups if has_groups else None
+    found = in_rounds(x, spanning_forest, metric, by=by, memory=memory)
+    assert_allclose(found, np.sort(minimum_spanning_tree(np.triu(full, 1)).data), rtol=1e-9)
+
+
+@pytest.mark.parametrize("features", [2, 30])
+def test_copies_in_other_components_are_found(features):
+    x = np.repeat(normal(10, features), 100, axis=0)
+    components = np.arange(1000) // 50
+
+    def algorithm(space):
+        space.nearest(1).gather()  # It learns that only the first copies can be neighbours.
+        return space.nearest(1, components=components).gather()
+
+    assert_array_equal(in_rounds(x, algorithm)["j"], (components ^ 1) * 50)
+
+
+def counting():
+    """In the process that calls it, count the rows that are sorted, prepared, coded or in trees."""
+    from chunkdist.engine.batches import Batch
+    from chunkdist.engine.screens.products import Level
+    from chunkdist.loops import tree
+    from chunkdist.rows.shuffle import Shuffle
+
+    counts, patches = Counter(), pytest.MonkeyPatch()
+    steps = {"prepare": (Batch, "of"), "code": (Level, "_encode"), "tree": (tree, "build")}
+    for step, (owner, name) in (steps | {"sort": (Shuffle, "deal")}).items():
+
+        def counted(*arguments, step=step, function=getattr(owner, name)):  # noqa: B008
+            counts[step] += 1
+            return function(*arguments)
+
+        patches.setattr(owner, name, counted)
+    Shuffle.counted = counts, patches
+
+
+def counts_so_far(stop=False):
+    from chunkdist.rows.shuffle import Shuffle
+
+    counts, patches = Shuffle.counted
+    if stop:
+        patches.undo()
+    return counts.copy()
+
+
+def ten_rounds(tally):
+    """An algorithm that gives what `tally` says after each round."""
+
+    def algorithm(space):
+        rows, tallies = len(space.x.rows), []
+        for round_ in range(10):
+            components = np.random.default_rng(round_).integers(5, size=rows)
+            found = space.nearest(2, components=components).gather()
+            assert (components[found["i"]] != components[found["j"]]).all() and len(found)
+            tallies.append(tally())
+        return tallies
+
+    return algorithm
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "steps"),
+    [
+        ((3000, 30), {}, {"prepare", "code"}),
+        ((3000, 30), {"chunks": 1000}, {"prepare", "code"}),
+        ((3000, 2), {}, {"prepare", "tree"}),
+        ((3000, 30), {"by": np.arange(3000) % 2}, {"sort", "prepare", "code"}),
+        ((3000, 30), {"by": np.arange(3000) % 200}, {"sort", "prepare"}),
+    ],
+)
+def test_ten_rounds_sort_and_prepare_once(shape, options, steps):
+    counting()
+    try:
+        tallies = in_rounds(normal(*shape), ten_rounds(counts_so_far), **options)
+    finally:
+        counts_so_far(stop=True)
+    assert set(tallies[0]) == steps and tallies[-1] == tallies[0]
+
+
+def test_rows_too_many_to_keep_prepared_are_still_sorted_once():
+    counting()
+    try:
+        tallies = in_rounds(normal(3000, 2), ten_rounds(counts_so_far), memory="400kB")
+    finally:
+        counts_so_far(stop=True)
+    assert tallies[-1]["sort"] == tallies[0]["sort"] > 0
+    assert tallies[-1]["prepare"] > tallies[0]["prepare"]
+
+
+@pytest.mark.parametrize("by", [None, np.arange(3000) % 2], ids=["all pairs", "groups"])
+def test_each_worker_prepares_once_and_then_lets_go(client, by):
+    def held():
+        return len(cache._named(*arguments)._entries)
+
+    def algorithm(space):
+        nonlocal arguments
+        arguments = space.cache.capacity, space.cache.name
+        tallies = ten_rounds(lambda: client.run(counts_so_far))(space)
+        return tallies, client.run(held)
+
+    arguments = None
+    client.run(counting)
+    try:
+        tallies, was_held = in_rounds(da.from_array(normal(3000, 30), 1000), algorithm, by=by)
+    finally:
+        client.run(counts_so_far, stop=True)
+    first, last = (sum(each.values(), Counter()) for each in (tallies[0], tallies[-1]))
+    assert last["sort"] == first["sort"]
+    # A later round may give a worker a batch that only the other one had.
+    assert 0 < last["prepare"] <= 2 * first["prepare"]
+    assert sum(was_held.values()) > 0 and sum(client.run(held).values()) == 0
+
+
+def test_taking_rows_from_any_partition():
+    x, positions = normal(300, 3), np.array([0, 7, 150, 299])
+    taken = in_rounds(da.from_array(x, 70), lambda space: space.take(positions), memory="8kB")
+    assert_array_equal(taken, x[positions])
