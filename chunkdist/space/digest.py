@@ -76,7 +76,7 @@ def _contents(value: Any, walk: _Walk) -> list[Any] | None:
         return _members(value, vars(value), walk.attributes)
     if inspect.isroutine(value) or isinstance(value, partial) or hasattr(value, "py_func"):
         return _routine_contents(value)
-    if id(value) in walk.opened:
+    if id(value) in walk.opened or isinstance(value, np.ufunc):
         return None
     walk.opened[id(value)] = value
     return _class_contents(value) if isinstance(value, type) else _state(value)
@@ -100,7 +100,7 @@ def _state(value: object) -> list[Any] | None:
         parts = value.__reduce_ex__(2)
     except Exception:  # A lock, an open file or a connection. Each has an error of its own.
         return [type(value), vars(value)] if getattr(value, "__dict__", None) else None
-    if isinstance(parts, str) or isinstance(value, np.ufunc):  # It goes by its name.
+    if isinstance(parts, str):  # It goes by its name.
         return None
     return [type(value), *(list(each) if isinstance(each, Iterator) else each for each in parts)]
 

@@ -10,6 +10,7 @@ TABLE = pd.DataFrame(
     pd.Index(list("abcdef"), name="id"),
 )
 KEYED = TABLE.assign(g=list("uvuvuv"), t=np.arange(6))
+OWN = chunkdist.Metric("own", lambda u, v: np.log1p(np.abs(u - v)))
 CALLS = {
     "matrix.zarr": lambda out: chunkdist.pairwise(TABLE, "mahalanobis", out=out),
     "nearest.parquet": lambda out: chunkdist.nearest(
@@ -18,6 +19,7 @@ CALLS = {
     "within.parquet": lambda out: chunkdist.within(
         TABLE, 0.5, "pearson", absolute=True, p_values=True, out=out
     ),
+    "counts.parquet": lambda out: chunkdist.count_within(TABLE, 4, OWN, out=out),
     "clusters.parquet": lambda out: chunkdist.clusters(TABLE, 5, out=out),
     "outliers.parquet": lambda out: chunkdist.outliers(TABLE, explain=True, out=out),
 }
