@@ -15,7 +15,7 @@ from sklearn.metrics import pairwise_distances
 from sklearn.metrics.pairwise import haversine_distances
 
 import chunkdist
-from chunkdist.kernels.boolean import Boolean
+from chunkdist.kernels.terms import Boolean
 from chunkdist.metrics import METRICS
 
 random = np.random.default_rng(1)

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 
 from chunkdist.kernels import angular, compositions, minkowski, terms
-from chunkdist.kernels.boolean import Boolean
 from chunkdist.kernels.function import FunctionKernel
 from chunkdist.kernels.haversine import Haversine
 from chunkdist.kernels.kernel import Definition, RowFunction
+from chunkdist.kernels.terms import Boolean
 from chunkdist.loops.formula import Operand
 from chunkdist.loops.numerics import ratio
 

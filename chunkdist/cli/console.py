@@ -95,7 +95,7 @@ def _as_options(message: str, given: dict[str, Any]) -> str:
 
 @contextmanager
 def _fewer_collections() -> Iterator[None]:
-    """Searching our imports for garbage, again and again and at exit, takes most of a second."""
+    """Collect garbage less often, since searching our imports for it takes most of a second."""
     usual = gc.get_threshold()
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)

@@ -1,15 +1,18 @@
 """One run of a verb: read, compute, write, sum up."""
 
+import logging
+import signal
 import time
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import fields, replace
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import click
 
 import chunkdist
-from chunkdist.cli import cluster, console
+from chunkdist.cli import console
 
 if TYPE_CHECKING:
     from chunkdist.space.inputs import Input
@@ -38,7 +41,7 @@ def run(verb: str, given: dict[str, Any]) -> None:
 
         # What can fail quickly comes before the reading of a long CSV.
         metric = lookup(given.get("metric", "mahalanobis"))
-        cluster.connect(given["scheduler"], given["workers"], cleanup)
+        _connect(given["scheduler"], given["workers"], cleanup)
 
         reading = {field.name for field in fields(readers.ReadOptions)} & set(given)
         keys = [name for role in KEY_ROLES for name in _as_names(given.get(role))]
@@ -98,3 +101,38 @@ def _size(each: "Input") -> str:
 
 def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _ignore_interrupts() -> None:
+    """Make a worker ignore Ctrl-C, since stopping it is the command's job."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+def _connect(scheduler: str | None, workers: int | None, cleanup: ExitStack) -> None:
+    """Make a client the default until ``cleanup`` closes."""
+    if not scheduler and not workers:
+        return
+    import dask
+    from dask.system import CPU_COUNT
+    from distributed import Client, LocalCluster
+
+    from chunkdist.runtime.cluster import wait_for_workers
+
+    if workers:
+        # Private, since workers spill data there, and removed even if they are killed.
+        home = dask.config.get("temporary-directory", None)
+        folder = TemporaryDirectory(prefix="chunkdist-", dir=home, ignore_cleanup_errors=True)
+        cluster = LocalCluster(
+            local_directory=cleanup.enter_context(folder),
+            n_workers=workers,
+            threads_per_worker=max(1, CPU_COUNT // workers),
+            host="127.0.0.1",
+            # With None, the status pages would still be served, and on every interface.
+            dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False, "local_directory": folder.name},
+            # Workers would log each refusal with a traceback; the command reports it itself.
+            silence_logs=logging.CRITICAL,
+        )
+        cleanup.enter_context(Client(cleanup.enter_context(cluster))).run(_ignore_interrupts)
+        return
+    wait_for_workers(cleanup.enter_context(Client(scheduler)))

@@ -24,7 +24,7 @@ FORMULA = re.compile(r"(?![-+]\d*\.?\d+\Z)([\t\r\n]|\s*[-+=@－＋＝＠])")
 
 
 def write(verb: str, result: Any, name: str, progress: bool | None, renumber: bool) -> None:
-    """Nothing is written until all is computed, so that a refusal leaves no half result."""
+    """Print the result once all is computed, so that a refusal leaves no half result."""
     if verb == "pairwise":
         table = _matrix(result, progress)
     elif isinstance(result, xr.Dataset):

@@ -41,7 +41,7 @@ def unwrap_all(data: Data, other: "Data | None", selection: Selection) -> list[T
         return [unwrap(from_arrow(data), selection)]
     data, other = [from_arrow(data)] * 2 if other is data else map(from_arrow, (data, other))
     if module_for(data) == module_for(other) == "grids":
-        from chunkdist.containers.broadcasting import matched
+        from chunkdist.containers.grids import matched
 
         data, other = matched(data, other, selection)
     # An unlabelled query may search a labelled table.

@@ -1,7 +1,7 @@
 """NumPy, memory-mapped, dask, Zarr and HDF5 arrays."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -41,7 +41,7 @@ class _DistinctFloats:
     dtype = FLOAT64
 
     def __getitem__(self, key: tuple[slice, slice]) -> np.ndarray:
-        return _to_floats(self.integers[key], True)
+        return _to_floats(self.integers[key], exact_integers=True)
 
 
 def numeric(values: Any, selection: Selection) -> Any:
@@ -113,20 +113,19 @@ def _unwrap_sparse(data: Any, selection: Selection) -> Table:
         raise ValueError(f"Expected a 2-D sparse array, not shape {data.shape}. Reshape it.")
     if np.isnan(data.shape).any():
         data = data.copy().compute_chunk_sizes()
-    data, is_chunked, dtype = (
-        data.T if selection.between_columns else data,
-        is_dask_collection(data),
-        data.dtype,
-    )
+    data = data.T if selection.between_columns else data
+    is_chunked, dtype = is_dask_collection(data), data.dtype
     is_exact = selection.kinds == "identifiers" and dtype.name in ("int64", "uint64")
     if is_chunked and is_exact:
-        data = data.map_blocks(_sparse_rows, True, meta=meta_from_array(data), dtype=dtype)
+        data = data.map_blocks(
+            _sparse_rows, exact_integers=True, meta=meta_from_array(data), dtype=dtype
+        )
     elif not is_chunked:
         data = _sparse_rows(data, is_exact)
     source = Source(data, float_type([dtype]), data.shape[1], is_sparse=True)
     name = "column" if selection.between_columns else "row"
     axes = Axis((name,), data.shape[:1]), Axis(("feature",), data.shape[1:])
-    return Table(source, *axes, [dtype], is_chunked, keys=_keys(selection))
+    return Table(source, *axes, [dtype], is_chunked, _keys(selection))
 
 
 def meta_from_array(data: Any) -> Any:
@@ -162,5 +161,5 @@ def unwrap(data: Any, selection: Selection) -> Table:
     )
     name = "column" if selection.between_columns else "row"
     axes = Axis((name,), samples), Axis(("feature",), features)
-    is_transposed = selection.between_columns
-    return Table(source, *axes, [data.dtype], is_chunked, is_transposed, keys=_keys(selection))
+    table = Table(source, *axes, [data.dtype], is_chunked, _keys(selection))
+    return replace(table, is_transposed=selection.between_columns)

@@ -18,13 +18,8 @@ from chunkdist.runtime.collections import lazy_array
 from chunkdist.runtime.grid import Grid, spans
 from chunkdist.runtime.tasks import Call
 
-WINDOWS_DEVICES = [
-    "con",
-    "prn",
-    "aux",
-    "nul",
-    *(f"{p}{n}" for p in ("com", "lpt") for n in range(10)),
-]
+WINDOWS_PORTS = [f"{kind}{number}" for kind in ("com", "lpt") for number in range(10)]
+WINDOWS_DEVICES = ["con", "prn", "aux", "nul", *WINDOWS_PORTS]
 
 
 def _read_labels(rows: Rows) -> np.ndarray:

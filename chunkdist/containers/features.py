@@ -32,13 +32,15 @@ REAL = (Real, Decimal, np.bool_)
 
 @dataclass(frozen=True)
 class Column:
+    """A column or variable, and how its values become numbers."""
+
     name: Hashable
     kind: Kind
     dtype: np.dtype = FLOAT64
     """The type of its numbers."""
     width: int = 1
     categories: tuple[Hashable, ...] = ()
-    """If they are ordered."""
+    """Its categories, if they are ordered."""
     is_empty: bool = False
     """Whether it is known to hold no value, so that its type says nothing."""
     exact_integers: bool = False
@@ -159,7 +161,7 @@ def _describe(name: Hashable, dtype: Any, values: pd.Series | None) -> Column:
 
 
 def numbers(name: str, values: pd.Series, exact_integers: bool = False) -> np.ndarray:
-    """`name` says in a message where they are from."""
+    """The values as floats. `name` says in a message where they are from."""
     if values.dtype == object and _object_kind(values.dropna()) not in NUMERIC:
         value = next(each for each in values.dropna() if not isinstance(each, REAL))
         raise TypeError(f"{name} holds {value!r}, which is not a number. Fix or drop it.")
@@ -175,7 +177,7 @@ def numbers(name: str, values: pd.Series, exact_integers: bool = False) -> np.nd
 
 
 def as_array(nested: Any, exact_integers: bool) -> np.ndarray:
-    """NumPy makes floats of lists that mix small integers with those above 2⁶³."""
+    """Nested lists as an array. NumPy would make floats of integers around 2⁶³."""
     values = np.asarray(nested)
     is_guessed = exact_integers and isinstance(nested, list | tuple) and values.dtype.kind == "f"
     return np.array(nested, object) if is_guessed and (np.abs(values) >= 2**53).any() else values
@@ -224,7 +226,7 @@ def _microseconds(values: pd.Series) -> np.ndarray:
 
 
 def spelling(value: Any) -> str:
-    """Equal for values that a person would call equal: 1 is 1.0, and is not "1"."""
+    """A text that equal values share: 1 is 1.0, and is not "1"."""
     if isinstance(value, str):
         return f"text {_plain(value)}"
     is_number = issubclass(type(value), REAL) and abs(value) < np.inf
@@ -232,7 +234,7 @@ def spelling(value: Any) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """In one type and one Unicode form, also inside a tuple or an interval."""
+    """A value in one type and one Unicode form, also inside a tuple or an interval."""
     if isinstance(value, str):
         return unicodedata.normalize("NFC", str(value))
     if isinstance(value, tuple):
@@ -265,7 +267,7 @@ def _codes(values: pd.Series) -> np.ndarray:
 
 
 def encode(column: Column, values: pd.Series) -> np.ndarray:
-    """Shape (rows, width), with NaN for what is missing."""
+    """A column as floats of shape (rows, width), with NaN for what is missing."""
     if column.is_empty:
         return np.full(
             (len(values), column.width), np.nan, column.dtype if column.dtype.kind == "f" else float

@@ -13,11 +13,10 @@ from dask.base import is_dask_collection
 
 from chunkdist.containers import features
 from chunkdist.containers.keys import Key
-from chunkdist.containers.layout import Layout, key_columns
+from chunkdist.containers.layout import FrameLayout, key_columns
 from chunkdist.containers.lining_up import beside, guarded, hashes_in
-from chunkdist.containers.results import BlockTables
 from chunkdist.containers.selection import Selection, key_names, names_in, require_names
-from chunkdist.containers.table import Axis, MatrixSide, Table
+from chunkdist.containers.table import Axis, BlockTables, MatrixSide, Table
 from chunkdist.containers.types import Array, ColumnResult, Frame, MatrixResult, StatisticResult
 from chunkdist.rows.labels import is_row_number
 from chunkdist.rows.source import Source
@@ -32,9 +31,11 @@ CONVERTED_AT_ONCE = 2**21  # Cells; a larger DataFrame is converted as its rows 
 
 
 class FrameTable(Table):
+    """The table of a pandas or dask DataFrame."""
+
     def _source_with_columns_in(self, order: np.ndarray) -> Source:
         source, data = self.source, self.source.data
-        if isinstance(source.split, Layout):
+        if isinstance(source.split, FrameLayout):
             return replace(source, split=replace(source.split, order=order))
         if isinstance(data, _Sliceable):
             return replace(source, data=replace(data, layout=replace(data.layout, order=order)))
@@ -86,7 +87,9 @@ class FrameTable(Table):
     def _has_label_column(self) -> bool:
         """Whether it is a dask DataFrame whose rows go by ``label=``, and not by its index."""
         layout = self.source.split
-        return isinstance(layout, Layout) and layout.label is not None and not self.is_transposed
+        return (
+            isinstance(layout, FrameLayout) and layout.label is not None and not self.is_transposed
+        )
 
     @property
     def needs_lining_up(self) -> bool:
@@ -111,7 +114,7 @@ class _Sliceable:
     """A DataFrame that gives numbers for just the rows asked for."""
 
     frame: pd.DataFrame
-    layout: Layout
+    layout: FrameLayout
     shape: tuple[int, int]
 
     def __getitem__(self, key: tuple[slice, slice]) -> np.ndarray:
@@ -154,7 +157,7 @@ def _as_frame(series: Any, selection: Selection) -> tuple[Any, Selection]:
 
 
 def _positions(names: pd.Index, wanted: list[Any], option: str) -> list[int]:
-    """A name may stand for several columns: repeated ones, or a MultiIndex's group."""
+    """Where the columns of these names are. A name may repeat, or be a MultiIndex's group."""
     require_names(wanted, names, option)
     everything = np.arange(len(names))
     return [int(n) for name in wanted for n in np.atleast_1d(everything[names.get_loc(name)])]
@@ -175,7 +178,7 @@ def _label_position(frame: Frame, selection: Selection) -> int | None:
 
 
 def _describe(frame: Frame, positions: list[int], selection: Selection) -> list[features.Column]:
-    """From their types, and from their values where types do not say enough."""
+    """Describe columns by their types, and by their values where types do not say enough."""
     dtypes, names = frame.dtypes.tolist(), frame.columns.tolist()
     in_memory = isinstance(frame, pd.DataFrame)
     known = selection.encoding or {}
@@ -204,7 +207,7 @@ def _named_keys(frame: Frame, selection: Selection) -> dict[str, list[Hashable]]
 
 
 def _some_key_values(frame: Frame, name: Hashable) -> pd.Series:
-    """Of a dask DataFrame's column or index: enough to show what kind of key it is."""
+    """Enough values of a dask DataFrame's column or index to show what kind of key it is."""
     if name not in frame.columns:
         frame = frame.index.to_frame()
     if frame[name].dtype.kind in "biuf":
@@ -253,7 +256,7 @@ def _key(frame: Frame, role: str, selection: Selection, columns: Axis) -> Key:
     return Key.like(role, names, some, selection.windows(role))
 
 
-def _layout(frame: Frame, selection: Selection) -> Layout:
+def _layout(frame: Frame, selection: Selection) -> FrameLayout:
     label = _label_position(frame, selection)
     positions = list(range(len(frame.columns)))
     keys = {} if selection.between_columns else _named_keys(frame, selection)
@@ -274,10 +277,10 @@ def _layout(frame: Frame, selection: Selection) -> Layout:
     is_feature = selection.usable(columns)
     columns, positions = list(compress(columns, is_feature)), list(compress(positions, is_feature))
     selection.refuse_numbers_beside_a_list(columns)
-    return Layout(columns, positions, label)
+    return FrameLayout(columns, positions, label)
 
 
-def _pandas_rows(frame: pd.DataFrame, layout: Layout) -> tuple[Source, Axis]:
+def _pandas_rows(frame: pd.DataFrame, layout: FrameLayout) -> tuple[Source, Axis]:
     index, shape = layout.labels(frame), (len(frame), len(layout.types))
     axis = Axis((_dim(index.name, "row"),), shape[:1], index)
     if layout.is_mostly_sparse:
@@ -287,7 +290,7 @@ def _pandas_rows(frame: pd.DataFrame, layout: Layout) -> tuple[Source, Axis]:
     return Source(values, layout.dtype, shape[1]), axis
 
 
-def _dask_rows(frame: Frame, layout: Layout) -> tuple[Source, Axis]:
+def _dask_rows(frame: Frame, layout: FrameLayout) -> tuple[Source, Axis]:
     label = layout.label
     axis = Axis((_dim(frame.index.name if label is None else frame.columns[label], "row"),), None)
     keys = [name for key in layout.keys for name in key.names if name in frame.columns]
@@ -315,11 +318,13 @@ def unwrap(frame: Frame, selection: Selection) -> Table:
     layout = replace(layout, keys=[key for key in keys.values() if key.words is None])
     source, down = (_pandas_rows if isinstance(frame, pd.DataFrame) else _dask_rows)(frame, layout)
     if selection.between_columns:
-        return FrameTable(source, across, down, types, source.is_dask_frame, True, keys=keys)
+        return FrameTable(
+            source, across, down, types, source.is_dask_frame, keys, is_transposed=True
+        )
     nominal = np.repeat([c.is_nominal for c in columns], [c.width for c in columns])
     encoding = {column.name: column for column in columns}
     is_chunked = source.is_dask_frame
-    return FrameTable(source, down, across, types, is_chunked, False, nominal, encoding, keys)
+    return FrameTable(source, down, across, types, is_chunked, keys, nominal, encoding)
 
 
 def _dim(name: Hashable, default: str) -> str:

@@ -14,10 +14,10 @@ from chunkdist.containers import features
 from chunkdist.containers.arrays import numeric
 from chunkdist.containers.coordinates import data_array, free_name, suffix
 from chunkdist.containers.keys import Key
+from chunkdist.containers.matching import joint_labels
 from chunkdist.containers.parameters import broadcast
-from chunkdist.containers.results import BlockTables
 from chunkdist.containers.selection import Selection, as_list, key_names, names_in, require_names
-from chunkdist.containers.table import Axis, MatrixSide, Table, float_type
+from chunkdist.containers.table import Axis, BlockTables, MatrixSide, Table, float_type
 from chunkdist.containers.types import Array, Xarray
 from chunkdist.rows.source import Source
 
@@ -33,6 +33,8 @@ def _with_blank(labels: np.ndarray) -> np.ndarray:
 
 
 class GridTable(Table):
+    """The table of a DataArray or Dataset."""
+
     def matrix(
         self, values: Array, name: str, sides: tuple[MatrixSide, MatrixSide]
     ) -> xr.DataArray:
@@ -74,7 +76,7 @@ class GridTable(Table):
         variables = {}
         for name, dtype in tables.like.dtypes.items():  # NumPy has no types with gaps for these.
             if dtype == "boolean":
-                variables[name] = tables.column(name, bool, False)
+                variables[name] = tables.column(name, bool, fill=False)
             else:
                 variables[name] = tables.column(
                     name, None if isinstance(dtype, np.dtype) else object
@@ -163,7 +165,7 @@ def _stack(
 
 
 def with_label(data: Xarray, selection: Selection) -> Xarray:
-    """With ``label=`` as the index of its dimension."""
+    """The data with ``label=`` as the index of its dimension."""
     label = selection.label
     available = [*data.coords, *getattr(data, "data_vars", ())]
     if label is None or (selection.may_be_for_other and label not in available):
@@ -194,7 +196,7 @@ def _default_dims(data: xr.DataArray, selection: Selection) -> list[Hashable]:
 
 
 def _other_dims(data: xr.DataArray, dims: list[Hashable], first: Table | None) -> list[Hashable]:
-    """In the first input's order, so that unlabelled features line up too."""
+    """The remaining dimensions, in the first input's order so that features line up."""
     order = [*first.samples.dims, *first.features.dims] if first is not None else []
     return [d for d in dict.fromkeys([*order, *data.dims]) if d in data.dims and d not in dims]
 
@@ -250,7 +252,8 @@ def unwrap(data: Xarray, selection: Selection) -> Table:
     sample_dims, feature_dims = (dims, rest) if selection.between_columns else (rest, dims)
     if selection.leading_dims:
         sample_dims = _with_leading(sample_dims, selection.leading_dims)
-    samples, across = _axis(data, sample_dims, False), _axis(data, feature_dims, True)
+    samples = _axis(data, sample_dims, are_features=False)
+    across = _axis(data, feature_dims, are_features=True)
     values = _flattened(data, samples, across, selection)
     types, nominal = [values.dtype], None
     if columns and not selection.between_columns:
@@ -264,4 +267,50 @@ def unwrap(data: Xarray, selection: Selection) -> Table:
         for role, given in selection.keys.items()
     }
     is_chunked = bool(data.chunks)
-    return GridTable(source, samples, across, types, is_chunked, False, nominal, encoding, keys)
+    return GridTable(source, samples, across, types, is_chunked, keys, nominal, encoding)
+
+
+def matched(data: Xarray, other: Xarray, selection: Selection) -> tuple[Xarray, Xarray]:
+    """Two objects whose rows go together, aligned and broadcast as ``xr.corr`` does it."""
+    for dim in selection.leading_dims:  # Groups go together by label.
+        own, theirs = data.indexes.get(dim), other.indexes.get(dim)
+        if own is not None and theirs is not None and joint_labels(own, theirs) is not None:
+            other = other.reindex({dim: own})
+    if not (selection.row_by_row or selection.between_columns):
+        return data, other
+    data = with_label(data, selection)
+    other = with_label(other, replace(selection, may_be_for_other=True))
+    if selection.columns is not None:  # Other variables may bring dimensions of their own.
+        data, other = (_only_columns(each, as_list(selection.columns)) for each in (data, other))
+    named = named_dims(data, selection)
+    if not named and isinstance(data, xr.DataArray) and data.ndim == 2:
+        named = [data.dims[-1]]
+    rest = [dim for dim in data.dims if dim not in named]
+    feature_dims = rest if selection.between_columns else named
+    for dim in data.dims:
+        # Features are put in order later, and need help only where one side lacks some.
+        is_needed = selection.omit if dim in feature_dims else selection.row_by_row
+        if is_needed and dim in data.indexes and dim in other.indexes:
+            labels = joint_labels(data.indexes[dim], other.indexes[dim], selection.omit)
+            if labels is not None:
+                data, other = data.reindex({dim: labels}), other.reindex({dim: labels})
+    if selection.row_by_row and set(feature_dims) <= set(other.dims):
+        return _broadcast(data, other, feature_dims)
+    return data, other
+
+
+def _only_columns(data: Xarray, names: list[Hashable]) -> Xarray:
+    return data[names] if isinstance(data, xr.Dataset) and set(names) <= set(data) else data
+
+
+def _broadcast(data: Xarray, other: Xarray, feature_dims: list[Hashable]) -> tuple[Xarray, Xarray]:
+    own, theirs = (
+        {d: n for d, n in x.sizes.items() if d not in feature_dims} for x in (data, other)
+    )
+    if own.keys() == theirs.keys():
+        return data, other
+    if unequal := [dim for dim in own if theirs.get(dim, own[dim]) != own[dim]]:
+        raise ValueError(f"paired needs equal lengths along {unequal[0]!r}. Align the two first.")
+    wide_data, wide_other = xr.broadcast(data, other, exclude=feature_dims)
+    order = [*dict.fromkeys([*own, *theirs]), *feature_dims]
+    return wide_data.transpose(*order), wide_other.transpose(*order)

@@ -29,7 +29,7 @@ def distinct_floats(integers: np.ndarray) -> np.ndarray:
 
 
 def distinct_floats_of_objects(objects: np.ndarray, floats: np.ndarray) -> np.ndarray:
-    """The same for Python's numbers, given their nearest `floats`."""
+    """Python's numbers as distinct floats, given their nearest `floats`."""
     floats = floats.copy()
     for at in np.flatnonzero(np.isfinite(floats) & (np.abs(floats) >= EXACT)):
         value = objects[at]

@@ -17,7 +17,7 @@ from chunkdist.containers.words import MISSING, VAGUE_KINDS, KeyKind, as_one_wor
 from chunkdist.rows.labels import is_row_number
 
 GROUPING_ROLES = ("by", "labels")
-"""Their columns without a window only ever count together, and so become one word, the first."""
+"""The options whose columns without a window count only together, as the first word."""
 HALF_A_NANOSECOND = 5e-10
 ROUNDING = 1e-9  # Of a window. Whole numbers stay exact.
 
@@ -56,7 +56,7 @@ class Groups(NamedTuple):
         return np.flatnonzero(at == np.searchsorted(other.words, self.words, "right"))
 
     def lookalikes(self) -> np.ndarray:
-        """Those that differ from another only in case or outer spaces, with such twins together."""
+        """The keys that differ from another only in case or outer spaces, with twins together."""
         columns = [column for _, column in self.values.items()]
         if not any(kind_of(column) in ("text", "any") for column in columns):
             return np.empty(0, int)
@@ -86,18 +86,18 @@ class Key:
     windows: list[Any]
     """For each column, as it was given: how far apart two values may lie. 0 asks for equality."""
     words: np.ndarray | None = None
-    """Shape (rows, words). None if they come with a dask DataFrame's partitions."""
+    """The keys, of shape (rows, words). None if they come with a dask DataFrame's partitions."""
     groups: Groups | None = field(default=None, repr=False)
-    """For ``by=``, once the rows have been seen."""
+    """The groups of ``by=``, once the rows have been seen."""
     index: pd.Index | None = None
-    """If they came as a Series, whose labels have yet to be matched with the rows'."""
+    """The labels of keys that came as a Series, and have yet to be matched with the rows."""
     is_named: bool = True
 
     @classmethod
     def like(
         cls, role: str, names: Sequence[Hashable], columns: Sequence[pd.Series], windows: list[Any]
     ) -> "Key":
-        """Without words, from some values of each column. `windows` is empty if none were given."""
+        """A key without words, from some values of each column. `windows` may be empty."""
         if windows and len(windows) != len(names):
             raise ValueError(f"{role}= needs {len(windows)} columns, one for each of its windows.")
         kinds, roundings = [*map(kind_of, columns)], [*map(_rounding, columns)]
@@ -111,7 +111,7 @@ class Key:
 
     @classmethod
     def given(cls, role: str, values: Any, windows: list[Any]) -> "Key":
-        """From one key for each row, or several."""
+        """A key that was given as values: one for each row, or several."""
         values = values.compute() if hasattr(values, "compute") else values
         if hasattr(values, "to_pandas") and getattr(values, "indexes", None):  # A DataArray.
             values = values.to_pandas()
@@ -127,7 +127,7 @@ class Key:
         return [*map(is_a_window, self.windows)]
 
     def read(self, columns: Sequence[pd.Series]) -> "Key":
-        """With the words for these values of its columns."""
+        """The key with the words for these values of its columns."""
         are_measures = [has_one or self.role == "weights" for has_one in self.has_window]
         words = [*map(words_of, columns, are_measures)]
         if self.role not in GROUPING_ROLES:
@@ -232,7 +232,7 @@ class Window(NamedTuple):
 
 
 def windows_of(keys: Sequence[Key]) -> list[Window]:
-    """For each column of one option, given that option's keys of all inputs."""
+    """The window of each column of one option, given that option's keys of all inputs."""
     first = keys[0]
     kinds = (max(each, key=_clarity) for each in zip(*(key.kinds for key in keys)))
     roundings = map(max, zip(*(key.roundings for key in keys)))

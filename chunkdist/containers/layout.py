@@ -15,17 +15,17 @@ from chunkdist.rows.source import Contents
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
-    """Calling it takes a partition apart."""
+class FrameLayout:
+    """Where a DataFrame's features, labels and keys are. Calling it takes a partition apart."""
 
     columns: list[Column]
     positions: list[int]
     label: int | None
     """A position, like those of the features."""
     order: np.ndarray | None = None
-    """Of the features, if not as the columns give them."""
+    """The order of the features, if it is not that of the columns."""
     keys: Sequence[Key] = ()
-    """Those that come with a dask DataFrame's partitions."""
+    """The keys that come with a dask DataFrame's partitions."""
 
     @cached_property
     def types(self) -> list[np.dtype]:

@@ -16,7 +16,7 @@ import pandas as pd
 from dask.delayed import Delayed
 from pandas.util import hash_array
 
-from chunkdist.containers.results import BlockTables
+from chunkdist.containers.table import BlockTables
 from chunkdist.loops.numerics import comparable
 from chunkdist.rows.rows import Rows
 from chunkdist.rows.source import Contents
@@ -95,7 +95,8 @@ class _Lookup:
         for _, column in self.table.items():
             one, other = (column.take(at).reset_index(drop=True) for at in (these, those))
             if column.dtype.kind == "f":  # Sums may have been added in another order.
-                if not np.allclose(one, other, 1000 * np.finfo(column.dtype).eps, 1e-12, True):
+                rounding = 1000 * np.finfo(column.dtype).eps
+                if not np.allclose(one, other, rounding, atol=1e-12, equal_nan=True):
                     return False
             elif not one.equals(other):
                 return False

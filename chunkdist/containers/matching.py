@@ -12,7 +12,7 @@ def listing(names: Any, most: int = 8) -> str:
 
 
 def first_difference(own: pd.Index, theirs: pd.Index) -> tuple[object, object] | None:
-    """Between labels of equal length. Their types, and how they spell a gap, do not count."""
+    """The first labels that differ, if any. Types, and how a gap is spelt, do not count."""
     if own.equals(theirs):
         return None
     a, b = (np.where(pd.isna(v), None, v) for v in (own.to_numpy(object), theirs.to_numpy(object)))
@@ -20,7 +20,7 @@ def first_difference(own: pd.Index, theirs: pd.Index) -> tuple[object, object] |
     return (a[differ[0]], b[differ[0]]) if differ.size else None
 
 
-def joint_labels(own: pd.Index, theirs: pd.Index, omit: bool) -> pd.Index | None:
+def joint_labels(own: pd.Index, theirs: pd.Index, omit: bool = False) -> pd.Index | None:
     """The labels to bring both to: `own`, and then those that only `theirs` has.
 
     None if they already agree.

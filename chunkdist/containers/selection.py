@@ -46,7 +46,7 @@ class Selection:
     """For ``pairwise(by=)``, the dimensions to put first, so that each group is together."""
 
     def for_two(self, data: object, other: object) -> tuple["Selection", "Selection"]:
-        """For each of two inputs."""
+        """The selections for the first and the second of two inputs."""
         own, theirs = dict[str, Any](), dict[str, Any]()
         for role, given in self.keys.items():
             if role == "weights":  # It is the rows of `other` that are counted.
@@ -67,7 +67,8 @@ class Selection:
                 ("other_", self.other_label, other),
                 ("", self.label, data),
             ):
-                require_names([label] * (label is not None), names_in(source), f"{name}label=")
+                if label is not None:
+                    require_names([label], names_in(source), f"{name}label=")
         if self.kinds == "places" and self.columns is not None:
             require_names(as_list(self.columns), [*names_in(data), *names_in(other)], "columns=")
         label = self.label if self.other_label is None else self.other_label
@@ -85,20 +86,20 @@ class Selection:
         return [name for name in names if name in found] if found else chosen
 
     def windows(self, role: str) -> list[Any]:
-        """As given for each column of a key; or for the other input, since arrays cannot say."""
+        """A key's windows: as given, or else the other input's, since arrays cannot say."""
         if isinstance(given := self.keys[role], Mapping):
             return list(given.values())
         theirs = self.first.keys.get(role) if self.first else None
         return theirs.windows if theirs and any(theirs.has_window) else []
 
     def is_only_a_key(self, role: str, name: Hashable) -> bool:
-        """A column with a window or of weights is a feature too, if ``columns=`` asks for it."""
+        """Whether a key is no feature. A window's column or a weight is, if ``columns=`` has it."""
         given = self.keys[role]
         is_measure = role == "weights" or (isinstance(given, Mapping) and is_a_window(given[name]))
         return not (is_measure and self.columns is not None and name in as_list(self.columns))
 
     def refuse(self, container: str, *options: str) -> None:
-        """Options that mean nothing for either input are mistakes."""
+        """Refuse these options, unless they may be meant for the other input."""
         for option in options:
             if not self.may_be_for_other and getattr(self, option) is not None:
                 raise ValueError(f"{option}= does not apply to {container}. Leave it out.")
@@ -131,7 +132,7 @@ class Selection:
         return is_feature
 
     def refuse_numbers_beside_a_list(self, features: list[Column]) -> None:
-        """Beside an embedding, a number is far more often an id or a count than a feature."""
+        """Refuse a number beside an embedding, where it is far more often an id than a feature."""
         lists = [column.name for column in features if column.kind == "list"]
         chosen_before = {*(self.encoding or ()), *((self.first and self.first.encoding) or ())}
         numbers = [

@@ -4,20 +4,22 @@ The methods here give the results for plain arrays; other containers override th
 """
 
 import math
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, NamedTuple, Self
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import DTypeLike
 
 from chunkdist.containers.features import Encoding
 from chunkdist.containers.keys import Key
 from chunkdist.containers.matching import listing
-from chunkdist.containers.results import BlockTables
 from chunkdist.containers.types import (
     Array,
     ColumnResult,
+    Frame,
     MatrixResult,
     Neighbors,
     NeighborsResult,
@@ -27,7 +29,11 @@ from chunkdist.containers.types import (
 from chunkdist.loops.numerics import FLOAT32, FLOAT64
 from chunkdist.loops.sparse_rows import Values, is_sparse
 from chunkdist.rows.rows import Rows
-from chunkdist.rows.source import Source
+from chunkdist.rows.source import Contents, Source
+from chunkdist.runtime.budget import require_memory
+from chunkdist.runtime.collections import lazy_array, lazy_frame
+from chunkdist.runtime.grid import Grid
+from chunkdist.runtime.tasks import Call
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
@@ -40,7 +46,7 @@ class Axis:
 
     dims: tuple[Hashable, ...]
     shape: tuple[int, ...] | None
-    """None until the first pass has counted them."""
+    """The length along each of `dims`; None until the first pass has counted them."""
     index: pd.Index | None = None
     """A label for each, if there are labels and they are in this process."""
     coords: "dict[Hashable, xr.Variable]" = field(default_factory=dict)
@@ -58,13 +64,13 @@ class Axis:
         return math.prod(self.known_shape)
 
     def without_first(self, count: int) -> "Axis":
-        """For xarray's, without its first dimensions."""
+        """The axis of an xarray object, without its first dimensions."""
         dims = self.dims[count:]
         coords = {name: each for name, each in self.coords.items() if set(each.dims) <= set(dims)}
         return Axis(dims, self.known_shape[count:], None, coords)
 
     def with_labels(self, labels: pd.Index) -> "Axis":
-        """Along its first dimension alone. If it had coordinates, they become the only one."""
+        """An axis of these labels along the first dimension, with no other coordinates."""
         dims, coords = self.dims[:1], {}
         if self.coords:
             import xarray as xr
@@ -81,7 +87,7 @@ class MatrixSide(NamedTuple):
 
     axis: Axis
     rows: Rows | None = None
-    """Whose labels serve, if the axis has none in this process."""
+    """The rows whose labels serve, if the axis has none in this process."""
     labels_block: int = 0
 
 
@@ -105,21 +111,69 @@ def matching(names: pd.Index, wanted: pd.Index, own: str, theirs: str) -> np.nda
     return None if (order == np.arange(len(order))).all() else order  # Only the types differed.
 
 
+Pick = Callable[[pd.DataFrame, range], np.ndarray]
+"""Takes an array from the table of these rows."""
+
+
+@dataclass(frozen=True)
+class BlockTables:
+    """A result that comes as one table for each block of rows."""
+
+    grid: Grid
+    tables: list[pd.DataFrame] | list[Call[pd.DataFrame]]
+    """Calls, for a lazy result; and otherwise one table for all rows."""
+    like: pd.DataFrame
+    """A table with their columns and types. For a lazy result, it has no rows."""
+    # For a lazy result with an entry for each row, to line it up with a dask DataFrame:
+    hashes: list[Call[np.ndarray]] | None = None
+    """The hashes of the input's rows, a block at a time."""
+    of_partition: Callable[[Contents], dict[str, Any]] | None = None
+    """The result for one partition of the input, if it follows from that alone."""
+
+    @property
+    def is_lazy(self) -> bool:
+        return isinstance(self.tables[0], Call)
+
+    def frame(self, divisions: tuple | None = None) -> Frame:
+        if self.is_lazy:
+            return lazy_frame(self.tables, self.like, divisions)
+        return self.tables[0]
+
+    def column(self, name: str, dtype: DTypeLike | None = None, fill: object = None) -> Array:
+        kind = np.dtype(dtype or self.like[name].dtype)
+        return self._array(partial(_column, name, kind, fill), kind)
+
+    def by_rank(self, name: str, k: int, fill: float) -> Array:
+        """A column of edge tables as an array with one entry for each query and rank."""
+        return self._array(partial(_by_rank, name, k, fill), self.like[name].dtype, (k,))
+
+    def _array(self, pick: Pick, dtype: np.dtype, trailing: tuple[int, ...] = ()) -> Array:
+        """What `pick` takes from each table, as one array that is laid out as the samples are."""
+        blocks = list(zip(self.tables, self.grid))
+        if not self.is_lazy:
+            ((table, block),) = blocks
+            return np.array(pick(table, block.rows)).reshape(self.grid.shape + trailing)
+        calls = [Call(_shaped, pick, table, b.rows, b.shape + trailing) for table, b in blocks]
+        return lazy_array(calls, self.grid.chunks + tuple((n,) for n in trailing), dtype)
+
+
 @dataclass(frozen=True, eq=False)
 class Table:
+    """A container taken apart, with the methods that dress results in its kind."""
+
     source: Source
     samples: Axis
     features: Axis
     types: list[np.dtype]
-    """Of the numbers in each of the source's columns, or of all."""
+    """The type of the numbers in each of the source's columns, or in all."""
     is_chunked: bool
-    is_transposed: bool = False
-    """Whether the source's rows are the features."""
+    keys: Mapping[str, Key]
+    """Facts about each sample, such as its group, by the option that gave them."""
     nominal: np.ndarray | None = None
     """Which features are only equal or unequal."""
     encoding: Encoding | None = None
-    keys: Mapping[str, Key] = field(default_factory=dict)
-    """About each sample, by the option that gave them."""
+    is_transposed: bool = False
+    """Whether the source's rows are the features."""
 
     @property
     def is_float32(self) -> bool:
@@ -137,12 +191,12 @@ class Table:
         return self.features if self.is_transposed else self.samples
 
     def counted(self, length: int, index: pd.Index | None, is_renumbered: bool) -> Self:
-        """With the number and labels of the source's rows, as the first pass found them."""
+        """The table with the number and labels of the source's rows, as pass 1 found them."""
         axis = replace(self.source_axis, shape=(length,), index=index, is_renumbered=is_renumbered)
         return replace(self, features=axis) if self.is_transposed else replace(self, samples=axis)
 
     def in_memory(self, values: Values) -> Self:
-        """With these values, a row for each sample, in place of its source."""
+        """The table with these values, a row for each sample, in place of its source."""
         types = self.types
         if self.is_transposed:  # They no longer go with the source's columns.
             types = [FLOAT32 if self.is_float32 else FLOAT64]
@@ -150,7 +204,7 @@ class Table:
         return replace(self, source=source, types=types, is_chunked=False, is_transposed=False)
 
     def with_columns_in(self, order: np.ndarray) -> Self:
-        """With the features, which are the source's columns, in this order."""
+        """The table with its features, which are the source's columns, in this order."""
         assert self.features.index is not None
         return replace(
             self,
@@ -198,3 +252,23 @@ class Table:
 def float_type(types: Iterable[np.dtype]) -> np.dtype:
     """The smaller of float32 and float64 that holds all these."""
     return np.dtype("f4" if all(np.can_cast(each, "f4") for each in set(types)) else "f8")
+
+
+def _shaped(pick: Pick, table: pd.DataFrame, rows: range, shape: tuple[int, ...]) -> np.ndarray:
+    return pick(table, rows).reshape(shape)
+
+
+def _column(
+    name: str, dtype: np.dtype, fill: object, table: pd.DataFrame, rows: range
+) -> np.ndarray:
+    return (table[name] if fill is None else table[name].fillna(fill)).to_numpy(dtype)
+
+
+def _by_rank(name: str, k: int, fill: float, edges: pd.DataFrame, rows: range) -> np.ndarray:
+    if len(edges) == len(rows) * k:
+        return edges[name].to_numpy().reshape(len(rows), k)
+    what = f"Arrays with room for {k:,} neighbours of {len(rows):,} rows"
+    require_memory(8 * k * len(rows), what, "Lower k, or pass a DataFrame for an edge table.")
+    dense = np.full((len(rows), k), fill, edges[name].dtype)
+    dense[edges["i"].to_numpy() - rows.start, edges["rank"].to_numpy() - 1] = edges[name]
+    return dense

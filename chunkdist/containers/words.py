@@ -27,7 +27,7 @@ from xxhash import xxh3_64_intdigest
 from chunkdist.containers.features import OBJECT_KINDS, REAL, factorized, spelling
 
 KeyKind = str
-"""As messages put it: "numbers", "text", "dates" and so on; or one of `VAGUE_KINDS`."""
+"""A kind of key, as messages put it: "numbers", "text" and so on; or one of `VAGUE_KINDS`."""
 VAGUE_KINDS = ("unknown", "any")  # For no values, and for values of several kinds.
 STANDARD_CALENDARS = (None, "standard", "gregorian", "proleptic_gregorian")
 HASH_KEYS = ("chunkdist-keys-1", "chunkdist-keys-2")
@@ -60,7 +60,7 @@ def _kind(distinct: pd.Index) -> KeyKind:
 
 
 def kind_of(values: pd.Series) -> KeyKind:
-    """`values` need be only some of a column's."""
+    """The kind of key that a column holds, judged by some of its values."""
     if values.dtype.kind in "biuf":
         return "unknown" if values.isna().all() else "numbers"
     return _kind(_distinct(values)[1])
@@ -88,7 +88,7 @@ def _as_printed(short_floats: np.ndarray) -> np.ndarray:
 
 
 def _word_of_a_number(value: Any, is_measure: bool) -> complex:
-    """For one of Python's, which may have any number of digits."""
+    """The word for one of Python's numbers, which may have any number of digits."""
     if isinstance(value, np.generic) and value.itemsize <= 8:
         return _number_words(np.array([value]), is_measure)[0]
     try:
@@ -131,7 +131,7 @@ def _text_words(texts: Sequence[str]) -> np.ndarray:
 
 
 def words_of(values: pd.Series, is_measure: bool = False) -> np.ndarray:
-    """With `is_measure`, they will be subtracted or added, and not only tested for equality."""
+    """A word for each value. With `is_measure`, they will be subtracted or added too."""
     if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf":
         return _number_words(values.to_numpy(), is_measure)
     at, distinct = _distinct(values)
@@ -150,7 +150,7 @@ def words_of(values: pd.Series, is_measure: bool = False) -> np.ndarray:
 
 
 def as_one_word(columns: Sequence[np.ndarray]) -> np.ndarray:
-    """For columns of words that only ever count together."""
+    """One word for each row of columns that only ever count together."""
     if len(columns) == 1:
         return columns[0]
     words = np.stack(columns, axis=1)

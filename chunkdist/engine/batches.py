@@ -25,7 +25,7 @@ class Batch:
     cache: Cache = field(default_factory=Cache)
     """What tilings have made of them, such as codes or a tree."""
     level: int = 0
-    """As queries, the level of a screen's precision at which they last ended."""
+    """The level of a screen's precision at which these rows, as queries, last ended."""
 
     @classmethod
     def of(cls, rows: Rows, evaluator: Evaluator | None = None) -> "Batch":
@@ -49,7 +49,7 @@ class Batch:
 
     @property
     def prepared(self) -> PreparedRows:
-        """For a screen, which is never used on rows so long that they stay unread."""
+        """The dense rows for a screen. No screen is used on rows so long that they stay unread."""
         assert isinstance(self.data, PreparedRows)
         return self.data
 

@@ -6,8 +6,7 @@ import numpy as np
 
 from chunkdist.engine.batches import Batch
 from chunkdist.engine.reducers import Filling, SearchReducer, Wanted, added
-from chunkdist.engine.tile import NO_HEAPS, DenseTile, Meeting, Tile
-from chunkdist.engine.tilings import Cutoffs
+from chunkdist.engine.tiles import NO_HEAPS, Cutoffs, DenseTile, Meeting, Tile
 from chunkdist.loops.select import Heaps, sort_heaps
 from chunkdist.loops.shortlists import Shortlists, append_tile
 from chunkdist.rows.records import Records
@@ -18,6 +17,8 @@ NOBODY = np.iinfo(np.int64).max
 
 @dataclass
 class Best:
+    """The state of `NearestK`: a heap for each row."""
+
     rows: range
     heaps: Heaps
 
@@ -76,6 +77,8 @@ def _best_of_both(a: Records, b: Records, k: int) -> Records:
 
 @dataclass
 class Listed:
+    """The state of `NearestMany`: a list for each row."""
+
     rows: range
     lists: Shortlists
 
@@ -116,11 +119,13 @@ class NearestMany(SearchReducer[Listed]):
 
 
 class TooManyPairs(MemoryError):
-    pass
+    """The result of a threshold would not fit in memory."""
 
 
 @dataclass
 class EdgesSoFar:
+    """The state of `WithinThreshold`."""
+
     edges: list[Records] = field(default_factory=list)
     count: int = 0
 
@@ -131,7 +136,7 @@ class WithinThreshold(SearchReducer[EdgesSoFar]):
 
     limit: float
     most_edges: int = field(repr=False)
-    """More would not fit in memory."""
+    """The most edges that fit in memory."""
 
     ranks_pairs = True
 

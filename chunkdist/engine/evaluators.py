@@ -18,6 +18,8 @@ from chunkdist.runtime.tasks import fold
 
 @dataclass(frozen=True)
 class Evaluator:
+    """A kernel with the sizes that it works in, for rows that are read whole."""
+
     kernel: Kernel
     sizes: Sizes
     is_absolute: bool = False
@@ -38,7 +40,7 @@ class Evaluator:
 
     @quietly
     def sums(self, x: Any, y: Any, at: Pairs | None, work: float = 0) -> Sums:
-        """For what `prepare` gave: for the pairs `at`, or for all. It counts as `work` done."""
+        """The sums of prepared rows: for the pairs `at`, or for all. They count as `work` done."""
         sums = self.kernel.sum_features(x, y, at)
         advance(work)
         return sums

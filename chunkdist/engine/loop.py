@@ -11,8 +11,7 @@ from chunkdist.engine.batches import Batch, BatchReader, Shelf
 from chunkdist.engine.evaluators import Evaluator, merge_sums
 from chunkdist.engine.reducers import Collected, Reducer, State
 from chunkdist.engine.schedules import Round, RowByRow, Schedule
-from chunkdist.engine.tile import DenseTile, ListedTile, Meeting, Tile
-from chunkdist.engine.tilings import Tiling
+from chunkdist.engine.tiles import DenseTile, ListedTile, Meeting, Tile, Tiling
 from chunkdist.kernels.prepared import Sums
 from chunkdist.loops.numerics import quietly
 from chunkdist.rows.rows import Rows
@@ -22,6 +21,8 @@ from chunkdist.runtime.tasks import Call, tree
 
 @dataclass(frozen=True, eq=False)
 class TileLoop(Generic[State, Collected]):
+    """A loop that covers scheduled pairs with tiles, and feeds those to a reducer."""
+
     schedule: Schedule
     """Which pairs."""
     reducer: Reducer[State, Collected]
@@ -39,7 +40,7 @@ class TileLoop(Generic[State, Collected]):
     def tiles(
         self, state: State, x: BatchReader, rows: range, y: BatchReader, columns: range
     ) -> Iterator[Tile]:
-        """Those that cover the scheduled pairs of these rows of x and columns of y."""
+        """The tiles that cover the scheduled pairs of these rows of x and columns of y."""
         for across in y.covering(columns):
             downs = [down for down in x.covering(rows) if self.schedule.count(down, across)]
             if not downs:
@@ -80,7 +81,7 @@ class TileLoop(Generic[State, Collected]):
         """The state and the tiles for x against y."""
         state = self.reducer.start(x.positions, y.positions)
         is_diagonal = self.schedule.is_mirrored and x.positions == y.positions
-        theirs = self.y_batches(y, keep=1 + is_diagonal)
+        theirs = self.y_batches(y, keep=2 if is_diagonal else 1)
         own = theirs if is_diagonal and theirs.evaluator else self.x_batches(x)
         return state, self.tiles(state, own, x.positions, theirs, y.positions)
 
@@ -96,7 +97,7 @@ class TileLoop(Generic[State, Collected]):
     # One block of long rows, as a task for each span of their features
 
     def by_panels(self, handle: "Call[TileLoop]", x: Rows, y: Rows) -> Call[Collected]:
-        """`handle` is this loop as a node of the graph."""
+        """The call for x against y, as a tree over their features. `handle` is this loop."""
         cuts = (y if y.is_streamed else x).task_cuts(self.evaluator.sizes, axis=1)
         work = self.work(x, y) / len(cuts)
         sums = [

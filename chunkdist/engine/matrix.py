@@ -10,7 +10,7 @@ from chunkdist.engine.loop import TileLoop
 from chunkdist.engine.reducers import Filling, KeepMatrix
 from chunkdist.engine.schedules import Matrix
 from chunkdist.engine.sinks import MatrixKey, Result, Sink, SquareArray, fill
-from chunkdist.engine.tilings import DenseTiling
+from chunkdist.engine.tiles import DenseTiling
 from chunkdist.kernels.kernel import Kernel
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.collections import lazy_array, lazy_outer_product
@@ -35,7 +35,7 @@ def _loop(
 
 
 def matrix_in_memory(kernel: Kernel, sizes: Sizes, x: Rows, y: Rows, runner: Runner) -> np.ndarray:
-    """`y` is `x` itself for a self-matrix."""
+    """The whole matrix, computed now. For a self-matrix, `y` is `x` itself."""
     is_symmetric = y is x and bool(kernel.metric.symmetric)
     if sizes.layout is LONG or not runner.in_process:
         heights = Matrix.block_rows(x, y, sizes)
@@ -50,7 +50,7 @@ def matrix_in_memory(kernel: Kernel, sizes: Sizes, x: Rows, y: Rows, runner: Run
         (Grid.regular((len(x),), height), Grid.regular((len(y),), batch)), is_symmetric
     )
     loop = _loop(kernel, sizes, schedule, tile)
-    across = loop.y_batches(y, keep=1 + (y is x))
+    across = loop.y_batches(y, keep=2 if y is x else 1)
     return loop.run_in_place(
         across if y is x else loop.x_batches(x), across, schedule.rounds(), runner, TITLE
     )

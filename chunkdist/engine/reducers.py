@@ -6,8 +6,7 @@ from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from chunkdist.engine.tile import DenseTile, ListedTile, Meeting, Tile
-from chunkdist.engine.tilings import Cutoffs
+from chunkdist.engine.tiles import Cutoffs, DenseTile, ListedTile, Meeting, Tile
 from chunkdist.rows.records import Records
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.grid import inside
@@ -77,7 +76,7 @@ class SearchReducer(Reducer[State, Records]):
     def cutoffs(self, state: State, batches: Meeting) -> Cutoffs | None:
         if self.wanted is None:
             return None
-        x, y = len(batches.x), len(batches.y) * batches.is_mirrored
+        x, y = len(batches.x), len(batches.y) if batches.is_mirrored else 0
         return Cutoffs(np.full((x, 1), self.wanted.limit), np.full((y, 1), self.wanted.limit), None)
 
     def held(self, state: State) -> int:
@@ -90,6 +89,8 @@ class SearchReducer(Reducer[State, Records]):
 
 @dataclass
 class Filling:
+    """A state that is an array, with an entry or a row for each of `rows`."""
+
     rows: range
     columns: range
     values: np.ndarray

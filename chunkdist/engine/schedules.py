@@ -24,6 +24,8 @@ Round = list[tuple[range, range]]
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule(ABC):
+    """A set of pairs, as the columns that each row goes with."""
+
     first_column: int | None = None
     """For an upper triangle, how far to the right of the diagonal a row's columns begin."""
     is_mirrored: bool = False
@@ -113,7 +115,7 @@ class Matrix(Schedule):
 
     grids: tuple[Grid, Grid]
     group_dims: int = 0
-    """So many of the first grid's dimensions number groups. The second is one group's columns."""
+    """How many of the first grid's dimensions number groups. The second has one group's columns."""
 
     shorter_input_first = True
 
@@ -153,7 +155,7 @@ class Matrix(Schedule):
             )
 
     def blocks(self) -> Iterator[tuple[Block, Block]]:
-        """Those that are computed."""
+        """The blocks that are computed, and are no mirror images."""
         for down, across in self.all_blocks():
             if not self.is_mirrored or down.rows.start <= across.rows.start:
                 yield down, across
@@ -168,7 +170,7 @@ class Matrix(Schedule):
         )
 
     def rounds(self) -> Iterator[Round]:
-        """Column by column, so that threads share the few batches that are prepared."""
+        """The blocks, column by column, so that threads share the few batches that are prepared."""
         downs = list(self.grids[0])
         for across in self.grids[1]:
             yield [(d.rows, across.rows) for d in downs if self.count(d.rows, across.rows)]

@@ -11,8 +11,7 @@ import pandas as pd
 from chunkdist.runtime.grid import Block
 from chunkdist.runtime.runner import Runner
 from chunkdist.runtime.tasks import Call
-from chunkdist.storage.formats import part_name
-from chunkdist.storage.manifest import FORMAT
+from chunkdist.storage.formats import FORMAT, part_name
 from chunkdist.storage.store import Store
 from chunkdist.storage.writer import Receipt
 
@@ -24,6 +23,8 @@ MatrixKey = tuple[Block, Block]
 
 
 class Sink(ABC, Generic[BlockKey, Value, Result]):
+    """A place for a result's blocks, which knows those that it lacks."""
+
     wave: ClassVar[int] = 2
     """Blocks in one graph, for each thread. Their results stay in memory until it ends."""
 
@@ -67,26 +68,8 @@ def fill(
     return sink.publish()
 
 
-class Gathered(Sink[Block, Value, list[Value]]):
-    """In memory and in order. `check` sees each block as it arrives, and may refuse it."""
-
-    wave = 8
-
-    def __init__(self, check: Callable[[Value], None] | None = None) -> None:
-        self.check = check
-        self.values: dict[tuple[int, ...], Value] = {}
-
-    def receive(self, key: Block, written: Value) -> None:
-        if self.check:
-            self.check(written)
-        self.values[key.number] = written
-
-    def publish(self) -> list[Value]:
-        return [self.values[number] for number in sorted(self.values)]
-
-
 class SquareArray(Sink[MatrixKey, np.ndarray, np.ndarray]):
-    """With groups, their matrices lie one below another."""
+    """A matrix in memory. With groups, their matrices lie one below another."""
 
     def __init__(self, shape: tuple[int, int], dtype: np.dtype, is_mirrored: bool) -> None:
         self.values, self.is_mirrored = np.empty(shape, dtype), is_mirrored
@@ -125,7 +108,7 @@ class CondensedArray(Sink[MatrixKey, np.ndarray, np.ndarray]):
 
 
 class StoredSink(Sink[BlockKey, Value, Any]):
-    """Tasks write files, and the calling process moves them into the result."""
+    """A sink on disk. Tasks write files, and the calling process moves them into the result."""
 
     def __init__(self, store: Store, runner: Runner) -> None:
         self.store = store
@@ -149,6 +132,8 @@ class StoredSink(Sink[BlockKey, Value, Any]):
 
 
 class StoredTable(StoredSink[Block, pd.DataFrame]):
+    """A table in Parquet, with a file for each block."""
+
     wave = 16
 
     def __init__(self, store: Store, runner: Runner, with_index: bool) -> None:

@@ -10,12 +10,14 @@ from chunkdist.runtime.grid import Block
 from chunkdist.runtime.runner import Runner
 from chunkdist.runtime.tasks import Call
 from chunkdist.storage import zarr
-from chunkdist.storage.manifest import FORMAT
+from chunkdist.storage.formats import FORMAT
 from chunkdist.storage.store import Store
 from chunkdist.storage.writer import Receipt, Writer
 
 
 class StoredMatrix(StoredSink[MatrixKey, np.ndarray]):
+    """A matrix in Zarr, with a chunk for each block."""
+
     wave = 64
 
     def __init__(

@@ -24,7 +24,7 @@ class Part(NamedTuple):
     name: str
     """Which share it is. A later run that has a part of this name may take over its results."""
     rows: range
-    """Its results belong to some of these."""
+    """The rows that its results may belong to."""
     work: float
     pages: Callable[..., Iterable[Records]]
     arguments: tuple[Any, ...]
@@ -39,10 +39,10 @@ def _hand_over(consume: Callable[[Iterable[Records]], T], pages: Callable, *argu
 
 
 class Work(ABC):
-    """It offers `parts`, whose results come in any order; and if it can, `blocks` in order."""
+    """A computation, as `parts` whose results come in any order; and if it can, as `blocks`."""
 
     title: str
-    """For progress."""
+    """What its progress bar is called."""
     queries: Rows
     """The rows that the results belong to."""
 
@@ -80,11 +80,15 @@ class Work(ABC):
         """Blocks whose results should fit in a task, though their size depends on the data."""
         return spans(len(self.queries), self.block_rows())
 
+    def calls(self, grid: Grid) -> list[Call[Records]]:
+        """A call for each block's results, to be run now."""
+        of_block = self.blocks(grid, is_lazy=False)
+        return [of_block(block, self.queries[block.span].deferred()) for block in grid]
+
     def parts(self) -> list[Part]:
         grid = self.grid()
-        of_block = self.blocks(grid, is_lazy=False)
-        calls = ((each, of_block(each, self.queries[each.span].deferred())) for each in grid)
-        return [Part(str(b.rows), b.rows, 0, _one_page, (call,)) for b, call in calls]
+        blocks = zip(grid, self.calls(grid))
+        return [Part(str(block.rows), block.rows, 0, _one_page, (call,)) for block, call in blocks]
 
     def prepare(self) -> object:  # noqa: B027
         """Do now what the tasks would begin with, and could share."""
@@ -129,7 +133,7 @@ class BlockByBlock(Work):
 
     def block_rows(self) -> int:
         rows = self.queries
-        return self.sizes.row_results_block(len(rows), rows.is_streamed, rows.label_bytes)
+        return self.sizes.row_results_block(len(rows), rows.label_bytes, rows.is_streamed)
 
     def blocks(self, grid: Grid, is_lazy: bool) -> OfBlock:
         return self.of_block

@@ -12,10 +12,18 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 from scipy import special
 
-from chunkdist.kernels.geometry import Geometry, signed_root
 from chunkdist.kernels.kernel import Definition, Kernel
 from chunkdist.kernels.minkowski import SquaredEuclidean
-from chunkdist.kernels.prepared import Pairs, PreparedRows, RowSummary, Sums, picks, shared_features
+from chunkdist.kernels.prepared import (
+    Geometry,
+    Pairs,
+    PreparedRows,
+    RowSummary,
+    Sums,
+    picks,
+    shared_features,
+    signed_root,
+)
 from chunkdist.kernels.settings import Settings
 from chunkdist.loops import reduce
 from chunkdist.loops.elementwise import Finish, evaluate
@@ -40,6 +48,8 @@ class RowMoments(NamedTuple):
 
 
 class Angle(NamedTuple):
+    """The totals of a pair, from which its angle follows."""
+
     square: np.ndarray
     """The squared distance between the unit rows."""
     u: RowMoments
@@ -91,6 +101,8 @@ def _moments(summary: RowSummary | None, at: object = np.s_[:]) -> RowMoments:
 
 
 class Cosine(Kernel[Angle]):
+    """Metrics of the angle between two rows as they are."""
+
     undefined_rows: ClassVar[Literal["zero", "constant"] | None] = "zero"
     is_an_angle = True
 
@@ -221,7 +233,7 @@ class Pearson(Cosine):
 
 
 class CentredSpreads(Pearson):
-    """For a finish that uses the rows' spreads too, and so is defined for a constant row."""
+    """Centred metrics that use the rows' spreads too, and so are defined for a constant row."""
 
     undefined_rows = p_values = None
     is_an_angle = False
@@ -236,7 +248,7 @@ def _ties(batch: PreparedRows) -> Ties:
 
 
 class Spearman(Pearson):
-    """The same, on each row's average ranks."""
+    """Pearson's correlation of each row's average ranks."""
 
     parameters = ()
     columns = "ranks"

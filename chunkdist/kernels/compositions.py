@@ -6,9 +6,8 @@ import numpy as np
 from scipy import special
 
 from chunkdist.kernels.kernel import Definition, Domain, TermKernel
-from chunkdist.kernels.minkowski import TOLERANCE, Euclidean, PowerSum
+from chunkdist.kernels.minkowski import SLACK, TOLERANCE, Euclidean, PowerSum
 from chunkdist.kernels.prepared import Pairs, PreparedRows, Sums, shared_features
-from chunkdist.kernels.products import SLACK
 from chunkdist.kernels.settings import Settings
 from chunkdist.loops import reduce
 from chunkdist.loops.elementwise import Finish
@@ -36,7 +35,7 @@ def divergence(p: Operand, q: Operand) -> Operand:
 
 
 def _mixture_entropy(p: Operand, q: Operand) -> Operand:
-    """Summed, it is twice the divergence plus both rows' entropies. It takes one logarithm."""
+    """A term with one logarithm, which sums to twice the divergence plus both entropies."""
     total = p + q
     return -total * np.log(np.maximum(total * 0.5, 1e-300))
 
@@ -54,7 +53,7 @@ def _entropies(batch: PreparedRows) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _as_proportions(batch: PreparedRows) -> PreparedRows:
-    """With each row scaled to sum to 1. A zero row has no proportions, so all of it is missing."""
+    """The rows scaled to sum to 1. A zero row has no proportions, so all of it is missing."""
     scaled = ratio(batch.raw, np.fmax.reduce(batch.raw, axis=1, dtype=float)[:, None])
     totals = np.nansum(scaled, axis=1)
     batch.rows = scaled / np.where(totals > 0, totals, np.nan)[:, None]
@@ -73,6 +72,8 @@ def _pairs_with_gaps(
 
 
 class JensenShannon(TermKernel):
+    """The root of the Jensen-Shannon divergence between two rows' proportions."""
+
     parameters = ()
     undefined_rows = "zero"
     whole_rows = True
@@ -127,6 +128,8 @@ class _EuclideanComposition(Euclidean):
 
 
 class Hellinger(_EuclideanComposition):
+    """Euclidean distance between the roots of two rows' proportions."""
+
     undefined_rows = "zero"
 
     @classmethod
@@ -140,6 +143,8 @@ class Hellinger(_EuclideanComposition):
 
 
 class Aitchison(_EuclideanComposition):
+    """Euclidean distance between two rows' centred logarithms."""
+
     @classmethod
     def domain(cls, settings: Settings) -> Domain:
         least = float(np.finfo(float).smallest_subnormal)

@@ -17,7 +17,7 @@ COMPILED_CELLS = 2**22  # Between two looks at whether the job was stopped.
 
 
 class FunctionKernel(Kernel[np.ndarray]):
-    """Calls the function on whole rows. Its totals are the values themselves."""
+    """A kernel that calls a function on whole rows. Its totals are the values themselves."""
 
     parameters = ()
     whole_rows = True
@@ -36,7 +36,7 @@ class FunctionKernel(Kernel[np.ndarray]):
         is_mirrored = self.metric.symmetric and x is y and at is None
         is_defined = self.omits | ~(x.incomplete[i] | y.incomplete[j])
         todo = np.flatnonzero(is_defined & (i <= j) if is_mirrored else is_defined)
-        min_shared = (self.min_periods or 0) * self.has_gaps_to_omit(x, y)
+        min_shared = (self.min_periods or 0) if self.has_gaps_to_omit(x, y) else 0
         is_compiled = is_jitted(self.function)
         function = self.function if is_compiled else self._checked_call
         loop = _compiled_calls if is_compiled else _calls

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chunkdist.kernels.geometry import Geometry
 from chunkdist.kernels.kernel import Definition, Domain, Kernel
-from chunkdist.kernels.prepared import Pairs, PreparedRows, Sums
+from chunkdist.kernels.prepared import Geometry, Pairs, PreparedRows, Sums
 from chunkdist.kernels.settings import Settings
 from chunkdist.loops.formula import Operand
 
@@ -16,7 +15,7 @@ EARTH_RADIUS = 6371.0088
 
 
 class Chords(NamedTuple):
-    """To the other point and to its antipode, in any one unit. Together they fix any angle well."""
+    """The chords to the other point and to its antipode. Together they fix any angle well."""
 
     near: np.ndarray
     far: np.ndarray
@@ -35,6 +34,8 @@ def _cos(degrees: np.ndarray) -> np.ndarray:
 
 
 class Haversine(Kernel[Chords]):
+    """Great-circle distance between places."""
+
     parameters = ()
     whole_rows = True
     gaps = "propagate"
@@ -108,7 +109,7 @@ def _latitude_position(settings: Settings) -> int:
 
 
 def look_like_radians(settings: Settings, low: np.ndarray, high: np.ndarray) -> bool:
-    """As degrees, places with these extremes would all lie in the sea off West Africa."""
+    """Whether places with these extremes would, as degrees, all lie in the sea off West Africa."""
     extremes = np.abs([low, high])
     most = np.roll([np.pi / 2, 2 * np.pi], _latitude_position(settings))
     return bool((extremes <= most * (1 + 1e-6)).all() and (extremes % 1).any())

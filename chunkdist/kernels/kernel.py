@@ -14,8 +14,7 @@ from typing import ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from chunkdist.kernels.geometry import Geometry
-from chunkdist.kernels.prepared import Pairs, PreparedRows, Sums, Totals, picks
+from chunkdist.kernels.prepared import Geometry, Pairs, PreparedRows, Sums, Totals, picks
 from chunkdist.kernels.settings import Settings
 from chunkdist.kernels.user_code import frozen
 from chunkdist.loops import reduce
@@ -47,7 +46,7 @@ class Definition:
     family: "type[Kernel]"
     """The kind of kernel that computes it."""
     is_built_in: bool = False
-    """If so, its name says all about it."""
+    """Whether it is one of ours, whose name says all about it."""
     distance_twin: str | None = None
     """For a similarity, the distance that orders pairs the same way."""
     float32: bool = False
@@ -142,7 +141,7 @@ class Kernel(Generic[Totals]):
         raise NotImplementedError
 
     def geometry(self) -> Geometry | None:
-        """If pairs are ordered as distances between points are, a search can skip most of them."""
+        """The pairs as distances between points, if they are. A search can then skip most."""
         return None
 
     # Stages
@@ -228,7 +227,7 @@ class Kernel(Generic[Totals]):
     ) -> reduce.Reduction:
         """What `sum_term` sums for a tile with no gaps to omit."""
         name, arguments = reducer.__name__, tuple(self._term_arguments)
-        formula = _full_formula(term, self.scale is not None, self.w is not None, name, False)
+        formula = _full_formula(term, self.scale is not None, self.w is not None, name)
         return reduce.Reduction(formula, name, x.rows, self._packed(x, y), arguments)
 
     def sum_term(
@@ -247,7 +246,7 @@ class Kernel(Generic[Totals]):
         sums = self.complete_sums(run(formula, reducer.__name__, *self._term_arguments), x, y, at)
         if gaps:
             if reducer is not np.add:
-                counting = _full_formula(_no_results, False, bool(weights), "add", True)
+                counting = _full_formula(_no_results, weighted=bool(weights), gaps=True)
                 sums.totals += run(counting, "add", *weights)
             sums.weight = weight = sums.totals.pop()
             sums.count = sums.totals.pop() if weights else weight
@@ -272,7 +271,7 @@ class Kernel(Generic[Totals]):
 
 
 class TermKernel(Kernel[list[np.ndarray]]):
-    """Computes a definition as it is written, with one total for each result of its term."""
+    """A kernel that computes a definition as written, with a total for each result of its term."""
 
     def sum_features(
         self, x: PreparedRows, y: PreparedRows, at: Pairs | None
@@ -301,7 +300,13 @@ class TermKernel(Kernel[list[np.ndarray]]):
 
 
 @lru_cache(maxsize=256)
-def _full_formula(term: Term, scaled: bool, weighted: bool, reducer: str, gaps: bool) -> Formula:
+def _full_formula(
+    term: Term,
+    scaled: bool = False,
+    weighted: bool = False,
+    reducer: str = "add",
+    gaps: bool = False,
+) -> Formula:
     """The term with weights and gaps dealt with; for gaps, more results count what is left."""
     nothing = reduce.IDENTITY[reducer]
 

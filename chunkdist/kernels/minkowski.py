@@ -1,28 +1,37 @@
 """Norms of the difference of two rows: the Minkowski family, standardized, and Mahalanobis."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import ClassVar
+from functools import lru_cache, partial
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from chunkdist.kernels.geometry import Geometry, signed_root
 from chunkdist.kernels.kernel import Definition, Kernel
-from chunkdist.kernels.prepared import GATHERED_CELLS, Pairs, PreparedRows, Sums, shared_features
-from chunkdist.kernels.products import rough_squares
+from chunkdist.kernels.prepared import (
+    GATHERED_CELLS,
+    Geometry,
+    Pairs,
+    PreparedRows,
+    Sums,
+    shared_features,
+    signed_root,
+)
 from chunkdist.kernels.settings import Settings
 from chunkdist.loops import reduce
-from chunkdist.loops.buffers import borrow
 from chunkdist.loops.elementwise import Finish, evaluate
 from chunkdist.loops.endings import Trusted
 from chunkdist.loops.formula import Operand, Term, trace
-from chunkdist.loops.numerics import FLOAT32, FLOAT64, inverse, ratio
+from chunkdist.loops.numerics import FLOAT32, FLOAT64, borrow, inverse, ratio
+from chunkdist.loops.rows import RUN, with_norms
 from chunkdist.loops.select import outside
 from chunkdist.runtime.progress import check_stop
 
 TOLERANCE = {FLOAT32: 9e-5, FLOAT64: 9e-11}
 SAFE = {FLOAT32: 1e-24, FLOAT64: 1e-250}  # Totals between this and its inverse are sound.
 PRODUCT_FEATURES = 12  # With fewer, subtracting costs no more than a product and its repair.
+SLACK = 24  # Roundings in centring, scaling and the norms.
+LinearMap = Callable[[np.ndarray], np.ndarray]
 DIFFERS = trace(lambda u, v: np.abs(u - v) > 0, 2)
 
 
@@ -122,7 +131,7 @@ class Minkowski(Kernel[PowerSum]):
             return reduction.finish(self._trusted_powers(x, y), finish, out, *inputs)
         dtype = self.arithmetic(x, y)
         reduction, x_error, y_error = rough_squares(x, y, self.embed, dtype)
-        tolerance = TOLERANCE[dtype] * (1 + self.takes_root)
+        tolerance = TOLERANCE[dtype] * (2 if self.takes_root else 1)
         trusted = Trusted(x_error / tolerance, y_error / tolerance, dtype.type(1 / SAFE[dtype]))
         return reduction.finish(trusted, finish, out, *inputs)
 
@@ -138,13 +147,13 @@ class Minkowski(Kernel[PowerSum]):
 
     @property
     def _root(self) -> Finish | None:
-        """From a total to its value, where machine code does that as exactly as NumPy."""
+        """The step from a total to its value, where machine code does it as exactly as NumPy."""
         if not self.takes_root or self.p in (1, np.inf):
             return Finish(np.positive)
         return Finish(np.sqrt, self.metric.bounds) if self.p == 2 else None
 
     def _floor(self, dtype: np.dtype) -> float:
-        """Below this, a total may have lost terms to underflow."""
+        """The total below which terms may have been lost to underflow."""
         return SAFE[dtype] * (1 if self.w is None else max(1, self.w.max()))
 
     def _exact_pairs(
@@ -198,19 +207,27 @@ class Minkowski(Kernel[PowerSum]):
 
 
 class Euclidean(Minkowski):
+    """The norm of order 2."""
+
     parameters: ClassVar[tuple[str, ...]] = ("w",)
 
 
 class SquaredEuclidean(Euclidean):
+    """The norm of order 2, squared."""
+
     takes_root = False
 
 
 class Cityblock(Minkowski):
+    """The norm of order 1."""
+
     parameters = ("w",)
     p = 1
 
 
 class Chebyshev(Minkowski):
+    """The greatest difference."""
+
     parameters = ("w",)
     p = np.inf
 
@@ -235,7 +252,7 @@ class Standardized(Euclidean):
 
 
 class WhitenedElsewhere(Euclidean):
-    """Stands for `Mahalanobis` where each group has a covariance of its own."""
+    """A stand-in for `Mahalanobis` where each group has a covariance of its own."""
 
     whole_rows = True
     gaps = "propagate"
@@ -277,3 +294,47 @@ class Mahalanobis(Euclidean):
             whitened = self.whitening(np.subtract(x.rows[i[span]], y.rows[j[span]], dtype=float))
             total[span] = np.einsum("ij,ij->i", whitened, whitened)
         return self.complete_sums(PowerSum(total), x, y, at)
+
+
+class _Operand(NamedTuple):
+    """Rows less `centre`, with their norms as two more columns, and their shares of the error."""
+
+    rows: np.ndarray | reduce.Packed
+    error: np.ndarray
+    centre: np.ndarray
+
+
+def _operand(
+    batch: PreparedRows, centre: np.ndarray, embed: LinearMap, dtype: np.dtype, left: bool
+) -> _Operand:
+    rows = embed(batch.rows - centre)
+    info, features = np.finfo(dtype), rows.shape[1]
+    operand = np.empty((len(rows), features + 2), dtype)
+    norms = with_norms(rows, -2.0 if left else 1.0, float(info.max) / 16, operand)
+    operand[:, -2 if left else -1] = np.where(norms < np.inf, norms, 0)
+    relative = (reduce.roundings(features + 2) + SLACK) * float(info.eps) / 2
+    relative += (min(features, RUN) + features // RUN) * np.finfo(float).eps / 2
+    underflow = float(info.tiny) * (features + 2)
+    error = np.where(batch.incomplete, np.nan, relative * norms + underflow).astype(dtype)
+    return _Operand(operand if left else reduce.pack(operand, dtype), error, centre)
+
+
+def rough_squares(
+    x: PreparedRows, y: PreparedRows, embed: LinearMap, dtype: np.dtype
+) -> tuple[reduce.Reduction, np.ndarray, np.ndarray]:
+    """Squared distances between the rows after a linear map, and a margin for each row.
+
+    Each is within its two rows' margins of the truth. A NaN margin marks an undefined row.
+
+    With both sides centred, d² = |u|² + |v|² − 2u·v. If r roundings lie between a term and the
+    total, the error is at most (r + SLACK) · unit roundoff · (|u|² + |v|²), since no partial sum
+    of −2u·v exceeds |u|² + |v|².
+    """
+    centre = y.centre()
+    make_left = partial(_operand, x, centre, embed, dtype, left=True)
+    make_right = partial(_operand, y, centre, embed, dtype, left=False)
+    # x meets many centres, and keeps only the latest.
+    left, x_error, _ = x.cache.get((_operand, dtype, id(centre)), make_left, size=1)
+    right, y_error, _ = y.cache.get((_operand, dtype), make_right)
+    assert isinstance(left, np.ndarray) and isinstance(right, reduce.Packed)
+    return reduce.Reduction(reduce.PRODUCT, "add", left, right), x_error, y_error

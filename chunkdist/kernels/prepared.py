@@ -1,8 +1,8 @@
-"""What passes between a kernel's stages: prepared rows, and sums over their features."""
+"""What a kernel makes of rows: prepared rows, sums over their features, and their geometry."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -85,7 +85,7 @@ class Sums(Generic[Totals]):
     """A metric's totals for some pairs of rows over some features. All of it broadcasts."""
 
     totals: Totals
-    """Each family of metrics has its own type for these."""
+    """The totals, in a type that each family of metrics has for itself."""
     x_incomplete: np.ndarray
     y_incomplete: np.ndarray
     count: np.ndarray | int
@@ -109,3 +109,27 @@ def shared_features(
         gaps = np.isnan(u) | np.isnan(v)
         u[gaps] = v[gaps] = np.nan
         yield span, u, v
+
+
+def signed_root(values: np.ndarray) -> np.ndarray:
+    return np.sign(values) * np.sqrt(np.abs(values))
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry:
+    """A metric's pairs as distances between points: prepared rows, times `scale` or `matrix`."""
+
+    distance_of: Callable[[np.ndarray], np.ndarray]
+    """The distance between the points of pairs that have these values of the metric."""
+    resolution: float
+    """The least difference of two distances that surely changes the rounded value."""
+    p: float = 2
+    """The order of the norm."""
+    scale: np.ndarray | None = None
+    """A factor for each feature."""
+    matrix: np.ndarray | None = None
+    """A linear map, of shape (dimensions, features)."""
+    is_product: bool = False
+    """Whether the "distance" is minus the dot product of the points."""
+    unit_rows: Literal["plain", "centred"] | None = None
+    """How the points follow from the rows as read, if they are just scaled to length 1."""

@@ -29,7 +29,7 @@ class Settings:
     kept: Kept | None = None
     dtype: np.dtype = FLOAT64
     min_periods: int | None = None
-    """None lets gaps propagate; a number omits them."""
+    """The fewest features that a pair must share, if gaps are omitted; None if they propagate."""
     p: float | None = None
     w: np.ndarray | None = None
     V: np.ndarray | None = None
@@ -58,7 +58,7 @@ class Settings:
         return self.statistics.whitening(self.shrinkage or 0)
 
     def relations(self) -> Relations | None:
-        """Those that a learnt covariance has, if any."""
+        """The exact linear relations of a learnt covariance, if it has any."""
         statistics = self.statistics
         if statistics is None or statistics.moments.products.ndim == 1 or self.VI is not None:
             return None

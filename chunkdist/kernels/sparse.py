@@ -18,8 +18,7 @@ from chunkdist.kernels.minkowski import TOLERANCE
 from chunkdist.kernels.prepared import GATHERED_CELLS, Pairs, Sums, picks
 from chunkdist.kernels.settings import Settings
 from chunkdist.kernels.sparse_forms import FORMS, RowTerms
-from chunkdist.loops.buffers import borrow
-from chunkdist.loops.numerics import FLOAT64
+from chunkdist.loops.numerics import FLOAT64, borrow
 from chunkdist.loops.postings import (
     Entries,
     Postings,
@@ -53,8 +52,10 @@ def kernel_for(metric: Definition, settings: Settings, layout: RowLayout) -> Ker
 
 @dataclass(eq=False)
 class PreparedSparse:
+    """Sparse rows made ready for a kernel."""
+
     raw: SparseRows
-    """Without zeros, and with NaN for gaps."""
+    """The rows without zeros, and with NaN for gaps."""
     incomplete: np.ndarray
     kernel: "SparseKernel"
     cache: Cache = field(default_factory=Cache)
@@ -67,7 +68,7 @@ class PreparedSparse:
 
     @cached_property
     def in_form(self) -> tuple[SparseRows, RowTerms]:
-        """A row with gaps is empty here."""
+        """The entries and row terms of the metric's form. A row with gaps is empty here."""
         rows, form, w = self.raw, self.kernel.form, self.kernel.w
         assert form is not None
         if self.incomplete.any():
@@ -115,6 +116,8 @@ class Patched(NamedTuple):
 
 
 class SparseKernel(Kernel[Patched]):
+    """A metric's kernel for sparse rows, on top of its dense one."""
+
     def __init__(self, metric: Definition, settings: Settings) -> None:
         super().__init__(metric, settings)
         self._settings = replace(settings, size=1, w=None, names=None)

@@ -26,6 +26,8 @@ SLACK = 16
 
 
 class RowTerms(NamedTuple):
+    """The numbers about each row that a form needs besides its entries."""
+
     offsets: np.ndarray
     factors: np.ndarray
     sizes: np.ndarray
@@ -36,7 +38,7 @@ class RowTerms(NamedTuple):
     is_defined: np.ndarray
 
     def at(self, index: Any) -> "RowTerms":
-        """Laid out as the pairs are."""
+        """These terms, laid out as the pairs are."""
         return RowTerms(*(each[index] for each in self))
 
 
@@ -45,7 +47,7 @@ Gaps = Callable[[int], np.ndarray]
 
 
 class Form:
-    """Euclidean, unless a subclass says otherwise."""
+    """A metric as a sum over the entries that two rows share. This one is Euclidean."""
 
     is_product = True
     is_ratio: ClassVar[bool] = False
@@ -76,20 +78,24 @@ class Form:
         return PowerSum(gaps(1))
 
     def gap_of(self, values: np.ndarray) -> np.ndarray:
-        """For these values of the metric."""
+        """The gaps that go with these values of the metric."""
         assert isinstance(self.dense, Minkowski)
         return values * np.abs(values) if self.dense.takes_root and self.is_product else values
 
     def is_exact_for(self, rows: SparseRows) -> bool:
-        """If not, the gap is only a low bound of what the metric goes by."""
+        """Whether a gap is what the metric goes by, and not only a low bound of that."""
         return True
 
 
 class CityblockForm(Form):
+    """The form of `cityblock`."""
+
     is_product = False
 
 
 class DotForm(Form):
+    """The form of `dot`."""
+
     cancels = False
 
     def _terms(self, rows: SparseRows) -> RowTerms:
@@ -104,7 +110,7 @@ class DotForm(Form):
 
 
 class AnglesForm(Form):
-    """Centring would fill the rows. It takes the product of their means out of s instead."""
+    """The form of angles. Centring would fill the rows, so it takes their means' product from s."""
 
     is_bounded = True
 
@@ -137,6 +143,8 @@ class AnglesForm(Form):
 
 
 class BrayCurtisForm(CityblockForm):
+    """The form of `braycurtis`."""
+
     is_ratio = is_bounded = True
 
     def totals(self, gaps: Gaps, x: RowTerms, y: RowTerms) -> list[np.ndarray]:
@@ -150,13 +158,15 @@ class BrayCurtisForm(CityblockForm):
 
 
 class DiceForm(CityblockForm):
+    """The form of `dice`, and of other metrics that ignore features false in both rows."""
+
     is_ratio = is_bounded = True
 
     def entries(self, rows: SparseRows, weights: np.ndarray | None) -> tuple[SparseRows, RowTerms]:
         return super().entries(rows.with_values(np.ones(len(rows.values))), weights)
 
     def totals(self, gaps: Gaps, x: RowTerms, y: RowTerms) -> list[np.ndarray]:
-        """These metrics take the features true in just one row together, and none false in both."""
+        """The four counts, with those true in just one row together, and none false in both."""
         differ, nothing = gaps(1), np.zeros((1,) * x.sizes.ndim)
         return [(x.sizes + y.sizes - differ) / 2, differ, nothing, nothing]
 
@@ -165,6 +175,8 @@ class DiceForm(CityblockForm):
 
 
 class JaccardForm(DiceForm):
+    """The form of `jaccard` and `tanimoto`."""
+
     def gap_of(self, values: np.ndarray) -> np.ndarray:
         distances = np.clip(1 - values if self.dense.metric.similarity else values, -1, 1)
         return distances / (2 - distances)

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from chunkdist.kernels.geometry import Geometry
 from chunkdist.kernels.kernel import Definition, TermKernel
-from chunkdist.kernels.prepared import Pairs, PreparedRows, Sums, shared_features
+from chunkdist.kernels.prepared import Geometry, Pairs, PreparedRows, Sums, shared_features
 from chunkdist.kernels.settings import Settings
+from chunkdist.loops import reduce
 from chunkdist.loops.formula import Operand
 from chunkdist.loops.numerics import inverse
 from chunkdist.runtime.cache import cached
@@ -18,7 +18,7 @@ def share_of_range(u: Operand, v: Operand, scale: Operand) -> Operand:
 
 
 class Gower(TermKernel):
-    """Nominal values arrive as whole-number codes, so with a range of 1 they score 0 or 1."""
+    """Gower's distance. Nominal values come as whole codes, which a range of 1 scores 0 or 1."""
 
     statistics = "spread"
     columns = "mixed"
@@ -57,6 +57,8 @@ def _largest(batch: PreparedRows) -> float:
 
 
 class Canberra(TermKernel):
+    """The Canberra distance, from halved values where a sum could overflow."""
+
     def sum_features(
         self, x: PreparedRows, y: PreparedRows, at: Pairs | None
     ) -> Sums[list[np.ndarray]]:
@@ -66,7 +68,7 @@ class Canberra(TermKernel):
 
 
 class BrayCurtis(TermKernel):
-    """It has each sum twice. The shrunk pair stands in where the plain one overflows."""
+    """The Bray-Curtis distance, with a shrunk copy of each sum for where it overflows."""
 
     def sum_features(
         self, x: PreparedRows, y: PreparedRows, at: Pairs | None
@@ -80,10 +82,14 @@ class BrayCurtis(TermKernel):
 
 
 class Hamming(TermKernel):
+    """The share of features that differ."""
+
     columns = "identifiers"
 
 
 class Dot(TermKernel):
+    """The dot product, scaled where its terms overflow."""
+
     def sum_features(
         self, x: PreparedRows, y: PreparedRows, at: Pairs | None
     ) -> Sums[list[np.ndarray]]:
@@ -108,3 +114,32 @@ class Dot(TermKernel):
     def geometry(self) -> Geometry:
         scale = None if self.w is None else np.sqrt(self.w)
         return Geometry(np.negative, float(np.finfo(self.dtype).tiny), scale=scale, is_product=True)
+
+
+def _agreement(u: Operand, v: Operand) -> tuple[Operand, ...]:
+    return u * v, u * (1 - v), (1 - u) * v, (1 - u) * (1 - v)
+
+
+@cached
+def _trues(batch: PreparedRows) -> np.ndarray:
+    return batch.rows.sum(axis=1, dtype=float)
+
+
+class Boolean(TermKernel):
+    """Metrics of truth values. `finish` takes the counts true in both, first, second, neither."""
+
+    def transform(self, batch: PreparedRows) -> PreparedRows:
+        batch.rows = np.abs(np.sign(batch.raw)).astype(np.float32, copy=False)
+        return batch
+
+    def sum_features(
+        self, x: PreparedRows, y: PreparedRows, at: Pairs | None
+    ) -> Sums[list[np.ndarray]]:
+        if at is not None or self.w is not None or self.has_gaps_to_omit(x, y):
+            return self.sum_term(_agreement, np.add, x, y, at)
+        # Whole counts are exact, in float32 too, so one product gives all four.
+        both = reduce.tile(reduce.PRODUCT, "add", x.rows, y.packed(y.rows.dtype))[0].astype(float)
+        x_trues = _trues(x)[:, None]
+        first, second = x_trues - both, _trues(y) - both
+        neither = (x.rows.shape[1] - x_trues) - second
+        return self.complete_sums([both, first, second, neither], x, y, None)

@@ -22,6 +22,8 @@ COLUMN, ROW, COUNT, PAIRS, DOUBTFUL = range(5)
 
 
 class CodedRows(NamedTuple):
+    """One side of a sweep: its points' codes, and their cutoffs."""
+
     codes: np.ndarray
     """Words: a row for each point of x, and packed groups for y."""
     starts: np.ndarray
@@ -31,12 +33,16 @@ class CodedRows(NamedTuple):
 
 
 class Candidates(NamedTuple):
+    """Pairs that passed a screen, each with a low bound of its distance."""
+
     i: np.ndarray
     j: np.ndarray
     low: np.ndarray
 
 
 class Sweep(NamedTuple):
+    """The settings of one pass of a screen over two batches."""
+
     address: int
     height: int
     width: int
@@ -46,17 +52,17 @@ class Sweep(NamedTuple):
     columns: int
     is_product: bool
     has_highs: bool
-    """Points that were projected have only low bounds."""
+    """Whether pairs have high bounds too. Points that were projected have only low ones."""
     tightens: bool
     """Whether high bounds lower the cutoffs."""
     rounding: float
-    """Of a squared distance, relative to the sum of its points' squared norms."""
+    """The error of a squared distance, relative to the sum of its points' squared norms."""
     resolution: float
     pause_after: int
-    """Pairs."""
+    """The number of pairs after which it pauses."""
     doubtful_share: float
     doubtful_allowance: float
-    """With more pairs than these two allow between their bounds, the screen is too coarse."""
+    """The pairs in doubt, beyond `doubtful_share`, past which the screen is too coarse."""
 
 
 @jit_inline

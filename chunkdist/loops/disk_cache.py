@@ -30,7 +30,7 @@ CHECKSUM_BYTES = 16
 
 @cache
 def _edition() -> str:
-    """Changes with Python, with Numba, and with any file of the folders that hold helpers."""
+    """A hash of Python's and Numba's versions, and of every file that may hold helpers."""
     sources = sorted(
         path for name in ("loops", "stats", "kernels") for path in PACKAGE.glob(f"{name}/*.py")
     )
@@ -41,9 +41,9 @@ def _edition() -> str:
 
 
 def folders() -> list[Path]:
-    """All are read, so that a read-only image's code serves. The first that can be is written."""
+    """The cache's folders. All are read, and the first that can be is written."""
     chosen = numba.config.CACHE_DIR  # type: ignore[attr-defined]
-    roots = [chosen] if chosen else [BESIDE_THE_CODE, user_cache_dir("numba", False)]
+    roots = [chosen] if chosen else [BESIDE_THE_CODE, user_cache_dir("numba", appauthor=False)]
     return [Path(root, _edition()) for root in roots]
 
 

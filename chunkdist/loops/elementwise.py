@@ -86,7 +86,7 @@ class Operands:
         self.signature = Signature(out.dtype, kinds)
 
     def arguments(self) -> list[int]:
-        """For `Signature.parameters`."""
+        """The values for `Signature.parameters`."""
         places = [self.out.ctypes.data, self.out.strides[0] // self.out.itemsize]
         for each in self.inputs:
             places += each.ctypes.data, each.shape[1] if len(each) > 1 else 0

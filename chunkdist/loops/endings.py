@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chunkdist.loops.buffers import borrow
 from chunkdist.loops.elementwise import Finish, Operands, Signature
 from chunkdist.loops.formula import Operand, trace
+from chunkdist.loops.numerics import borrow
 from chunkdist.loops.vector import Code, Loop, Vectors, cache_loops
 
 STRIP = "ptr %totals, i64 %top, i64 %bottom, i64 %left, i64 %right, i64 %columns"
@@ -17,7 +17,7 @@ STRIP = "ptr %totals, i64 %top, i64 %bottom, i64 %left, i64 %right, i64 %columns
 
 
 class Trusted(NamedTuple):
-    """A total is sound between its two rows' floors, added, and the ceiling.
+    """The range in which a total is sound: from its two rows' floors, added, to the ceiling.
 
     A floor of NaN exempts its row.
     """
@@ -28,7 +28,7 @@ class Trusted(NamedTuple):
 
 
 class Ending:
-    """Writes ``finish(totals, *inputs)`` to `out`, and lists the pairs that cannot be trusted."""
+    """A step that writes ``finish(totals, *inputs)``, and lists the pairs that are not trusted."""
 
     def __init__(
         self, trusted: Trusted, finish: Finish, out: np.ndarray, *inputs: np.ndarray | np.floating
@@ -38,7 +38,7 @@ class Ending:
         self._listed[0] = 0
         self.loop = _loop(finish, trusted.ceiling.dtype, self._operands.signature)
         self.arguments = [self._listed.ctypes.data, *self._operands.arguments()]
-        """For `loop`, after those of `STRIP`."""
+        """The arguments of `loop`, after those of `STRIP`."""
 
     def doubtful(self) -> tuple[np.ndarray, np.ndarray]:
         pairs = self._listed[1 : 1 + self._listed[0]]
@@ -67,7 +67,7 @@ def _loop(finish: Finish, dtype: np.dtype, signature: Signature) -> Loop:
 
 
 def _list_pairs(work: Vectors, flags: str, first_pair: str) -> None:
-    """`%listed` holds a count, and then that many pairs, each as row * 2**32 + column."""
+    """Append pairs to `%listed`, which holds a count and then each as row * 2**32 + column."""
     code = work.code
     bits = code(f"bitcast {work.flags} {flags} to i{work.lanes}")
     bits = code(f"zext i{work.lanes} {bits} to i64")

@@ -40,7 +40,7 @@ class Formula(NamedTuple):
 
 
 class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
-    """Stands for one feature's value, and notes each operation on it."""
+    """A stand-in for one feature's value, which notes each operation on it."""
 
     def __init__(self, steps: dict[Step, int], step: Step) -> None:
         self.steps = steps

@@ -23,7 +23,7 @@ def jit(function: F, fastmath: frozenset[str] = frozenset()) -> F:
 
 
 def _as_writable(kind: Any) -> types.Type:
-    """So that read-only arrays, as pandas and dask hand them out, need no code of their own."""
+    """The type as writable, so that read-only arrays need no compiled code of their own."""
     if isinstance(kind, types.Array):
         return kind.copy(readonly=False)
     if isinstance(kind, types.BaseTuple):
@@ -43,7 +43,7 @@ def jit_bounds(function: F) -> F:
 
 
 def jit_inline(function: F) -> F:
-    """For a helper in a hot loop. It cannot allocate, and so counts no references to its arrays.
+    """Compile a helper for a hot loop. It cannot allocate, and so counts no references.
 
     Python cannot call it: the code for that would take longer to compile than the helper does.
     """

@@ -63,7 +63,7 @@ def add_tile(
     x_labels: np.ndarray,
     y_labels: np.ndarray,
 ) -> None:
-    """To the sums of its rows, and of its columns unless `y_sums` is empty. It spends the tile."""
+    """Add a tile to its rows' sums, and to its columns' if `y_sums` has any. It spends the tile."""
     totals = np.zeros(len(y_labels))
     gaps = np.zeros(len(y_labels))
     top = 0

@@ -20,12 +20,12 @@ class Postings(NamedTuple):
     """The same entries by column: an inverted index."""
 
     columns: np.ndarray
-    """Those that any row stores, in order. A column's place among them is its slot."""
+    """The columns that any row stores, in order. A column's place among them is its slot."""
     starts: np.ndarray
     rows: np.ndarray
     values: np.ndarray
     slots: np.ndarray
-    """Of the entries in their first order, row by row."""
+    """The slot of each entry in their first order, row by row."""
 
     @classmethod
     def of(cls, rows: SparseRows) -> "Postings":
@@ -59,7 +59,7 @@ def start_gaps(
 def subtract_common(
     tile: np.ndarray, x: Postings, y: Postings, is_product: bool, x_sign: float
 ) -> None:
-    """From each pair's cell, twice what it has in common, with x's values times `x_sign`."""
+    """Take from each pair's cell twice what it has in common, with x's values times `x_sign`."""
     theirs = 0
     for own in range(len(x.columns)):
         while theirs < len(y.columns) and y.columns[theirs] < x.columns[own]:
@@ -84,7 +84,7 @@ def subtract_listed(
     is_product: bool,
     x_sign: float,
 ) -> None:
-    """The same for the pairs of rows x[i] and y[j]."""
+    """Take from each listed pair of rows x[i] and y[j] twice what it has in common."""
     (x_starts, x_columns, x_values), (y_starts, y_columns, y_values) = x, y
     for n in range(len(i)):
         a, b, gap = x_starts[i[n]], y_starts[j[n]], gaps[n]

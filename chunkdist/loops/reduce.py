@@ -10,11 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chunkdist.loops.buffers import borrow
 from chunkdist.loops.elementwise import Finish, evaluate
 from chunkdist.loops.endings import Ending, Trusted
 from chunkdist.loops.formula import Formula, trace
-from chunkdist.loops.numerics import FLOAT64
+from chunkdist.loops.numerics import FLOAT64, borrow
 from chunkdist.loops.select import outside
 from chunkdist.loops.vector import Code, Loop, Vectors, cache_loops, processor
 from chunkdist.runtime.progress import check_stop
@@ -52,7 +51,7 @@ def pack(rows: np.ndarray, dtype: np.dtype) -> Packed:
 
 
 def in_groups(rows: np.ndarray, width: int, dtype: np.dtype | None = None) -> np.ndarray:
-    """Shape (groups, features, width), aligned for vectors, and with zeros after the last row."""
+    """The rows in shape (groups, features, width), aligned, and with zeros after the last."""
     (count, features) = rows.shape
     dtype = rows.dtype if dtype is None else dtype
     whole, rest = divmod(count, width)
@@ -76,7 +75,7 @@ def roundings(features: int) -> int:
 def _tile_loop(
     formula: Formula, reducer: str, dtype: np.dtype, extras: int, passed_on: int
 ) -> Loop:
-    """If it takes arguments to pass on, it calls `%ending` with each strip that is complete."""
+    """The loop for a tile. Given arguments to pass on, it calls `%ending` with each strip."""
     for_ending = "".join(f", i64 %passed{n}" for n in range(passed_on))
     code = Code(
         "i64 %first, i64 %nx, ptr %x, i64 %row_step, i64 %feature_step, ptr %y, i64 %ny, "

@@ -28,7 +28,7 @@ def _weighted_sum(row: np.ndarray, weights: np.ndarray, square: bool) -> float:
 
 @jit_sums
 def _sums(row: np.ndarray) -> tuple[float, float]:
-    """Of the values and of their squares."""
+    """The sums of the values and of their squares."""
     total = squares = 0.0
     for start in range(0, len(row), RUN):
         run, own_total, own_squares = row[start : start + RUN], 0.0, 0.0
@@ -81,18 +81,18 @@ def _write_unit_rows(
             used = abs(raw[k]) < np.inf and w[k] > 0
             row[k], weights[k] = (raw[k], w[k]) if used else (0.0, 0.0)
             low, high = min(low, row[k] if used else low), max(high, row[k] if used else high)
-        weight = _weighted_sum(ones, weights, False)
+        weight = _weighted_sum(ones, weights, square=False)
         scale = _inverse_unit(max(-low, high)) if weight else 1.0
         row *= scale
         origin = offset = 0.0
         if centre and weight:
             # The rounded mean leaves a remainder, which a second sum finds.
-            mean = _weighted_sum(row, weights, False) / weight
+            mean = _weighted_sum(row, weights, square=False) / weight
             origin = min(max(mean, low * scale), high * scale)
             row -= origin
-            offset = _weighted_sum(row, weights, False) / weight
+            offset = _weighted_sum(row, weights, square=False) / weight
             row -= offset
-        length = math.sqrt(_weighted_sum(row, weights, True))
+        length = math.sqrt(_weighted_sum(row, weights, square=True))
         factor = 1 / length if length else 0.0
         for k in range(len(row)):
             row[k] = row[k] * roots[k] * factor if abs(raw[k]) < np.inf else np.nan
@@ -143,7 +143,7 @@ def with_norms(rows: np.ndarray, factor: float, limit: float, out: np.ndarray) -
     features = rows.shape[1]
     norms, ones = np.empty(len(rows)), np.ones(features)
     for i in range(len(rows)):
-        norms[i] = _weighted_sum(rows[i], ones, True)
+        norms[i] = _weighted_sum(rows[i], ones, square=True)
         if norms[i] < limit:
             for k in range(features):
                 out[i, k] = factor * rows[i, k]

@@ -22,9 +22,9 @@ class ByteProducts(NamedTuple):
 
     instruction: str
     largest: int
-    """Of a code's magnitude."""
+    """The greatest magnitude of a code."""
     offset: int
-    """Added to the codes of y, for an instruction that takes them unsigned."""
+    """What is added to the codes of y, for an instruction that takes them unsigned."""
 
     @property
     def is_narrow(self) -> bool:
@@ -44,7 +44,7 @@ def byte_products() -> ByteProducts | None:
 
 
 class Shape(NamedTuple):
-    """Of the pairs whose sums are in registers at one time."""
+    """The block of pairs whose sums are in registers at one time."""
 
     height: int
     vectors: int
@@ -65,7 +65,7 @@ def is_narrow(codes: np.dtype) -> bool:
 
 
 def shape_for(codes: np.dtype, rows: int = 6) -> Shape:
-    """For so many rows of x."""
+    """The block of pairs that suits so many rows of x."""
     cpu = processor()
     lanes = cpu.vector_bytes // test_type(codes).itemsize
     return Shape(1 if rows < 3 else 6, cpu.registers // 8, lanes)
@@ -109,7 +109,7 @@ def _add_halves(work: Vectors, total: str, narrow: str) -> str:
 
 @cache_loops
 def screen_loop(test: Formula, codes: np.dtype, terms: int, shape: Shape) -> Loop:
-    """`test` takes a pair's product, then `terms` numbers about its x and as many about its y.
+    """The loop that applies `test` to each pair's product and `terms` numbers about each row.
 
     Those numbers lie in planes, `step` apart. A product starts from its row's entry in `starts`,
     which for narrow sums has an entry for each stretch.

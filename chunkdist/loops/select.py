@@ -37,10 +37,10 @@ class Allowed(NamedTuple):
     first: np.ndarray
     stop: np.ndarray
     x_ids: np.ndarray
-    """Empty unless a row may meet itself."""
+    """Numbers of which a pair must not have the same. Empty unless some may."""
     y_ids: np.ndarray
     x_keys: np.ndarray
-    """Shape (rows, keys), as `containers.words` makes them."""
+    """The keys, of shape (rows, keys), as `containers.words` makes them."""
     y_keys: np.ndarray
     windows: np.ndarray
     roundings: np.ndarray
@@ -122,7 +122,7 @@ def offer_pairs(heaps: Heaps, i: np.ndarray, positions: np.ndarray, scores: np.n
 
 @jit
 def sort_heaps(heaps: Heaps) -> None:
-    """Least first, after which they are no heaps."""
+    """Sort each heap with the least first, after which it is no heap."""
     scores, positions = heaps
     for row in range(len(scores)):
         for last in range(scores.shape[1] - 1, 0, -1):

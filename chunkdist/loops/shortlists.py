@@ -13,8 +13,10 @@ from chunkdist.loops.select import Allowed, is_excluded
 
 
 class Shortlists(NamedTuple):
+    """A list of candidates for each row, and its cutoff."""
+
     scores: np.ndarray
-    """Infinite after each row's last entry."""
+    """The scores, which are infinite after each row's last entry."""
     positions: np.ndarray
     counts: np.ndarray
     cutoffs: np.ndarray
@@ -40,7 +42,7 @@ class Shortlists(NamedTuple):
 def append_tile(
     lists: Shortlists, tile: np.ndarray, corner: tuple[int, int], allowed: Allowed, first: int
 ) -> None:
-    """`lists` are those of the tile's rows, and `first` is the position of its batch's column 0."""
+    """Append a tile to the lists of its rows. `first` is the position of its batch's column 0."""
     top, left = corner
     for row in range(len(tile)):
         i, count, cutoff = top + row, lists.counts[row], lists.cutoffs[row]

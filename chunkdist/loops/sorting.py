@@ -24,7 +24,7 @@ def in_order_of(keys: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
 
 @jit
 def ranks_in_runs(keys: np.ndarray) -> np.ndarray:
-    """From 0, within each run of equal keys."""
+    """Each key's place, from 0, within its run of equal keys."""
     ranks = np.zeros(len(keys), np.int64)
     for n in range(1, len(keys)):
         ranks[n] = (ranks[n - 1] + 1) * (keys[n] == keys[n - 1])

@@ -13,7 +13,7 @@ WINDOW = 256  # Rows over which the lengths are averaged.
 
 
 def is_sparse(values: object) -> bool:
-    """True of scipy's arrays and matrices, and of others that convert as those do."""
+    """Whether it is one of scipy's sparse arrays or matrices, or converts as those do."""
     return isinstance(values, SparseRows) or hasattr(type(values), "tocsr")
 
 
@@ -25,10 +25,10 @@ def _scipy() -> Any:
 
 @dataclass(frozen=True, eq=False)
 class SparseRows:
-    """The arrays may be the user's own, and so are never written to."""
+    """Compressed sparse rows. The arrays may be the user's own, and so are never written to."""
 
     starts: np.ndarray
-    """Of each row's entries, from 0, and the end of the last one's."""
+    """Where each row's entries start, from 0, and where the last one's end."""
     columns: np.ndarray
     values: np.ndarray
     features: int
@@ -39,7 +39,7 @@ class SparseRows:
 
     @classmethod
     def of(cls, data: Any) -> "SparseRows":
-        """From anything two-dimensional, sparse or dense."""
+        """Tidy sparse rows from anything two-dimensional, sparse or dense."""
         rows = data if isinstance(data, cls) else cls.untidied(data)
         if rows.is_tidy:
             return rows
@@ -48,7 +48,7 @@ class SparseRows:
 
     @classmethod
     def untidied(cls, data: Any) -> "SparseRows":
-        """Without a copy of compressed rows, which can be tidied a batch at a time instead."""
+        """Compressed rows without a copy. They can be tidied a batch at a time instead."""
         matrix = _scipy().csr_array(data.tocsr() if is_sparse(data) else data)
         entries = matrix.indices[: matrix.nnz], matrix.data[: matrix.nnz]
         return cls(matrix.indptr, *entries, matrix.shape[1], bool(matrix.has_canonical_format))
@@ -93,12 +93,12 @@ class SparseRows:
 
     @property
     def entries_per_row(self) -> int:
-        """On average, where they are the most."""
+        """The average number of entries in a row, where they are the most."""
         ends = np.r_[self.starts[::WINDOW], self.starts[-1]]
         return 1 + int(np.diff(ends).max()) // max(1, min(WINDOW, len(self)))
 
     def sum_by_row(self, values: np.ndarray) -> np.ndarray:
-        """Of a number for each entry."""
+        """Each row's sum of a number for each entry."""
         return self.reduce_by_row(np.add, values, 0)
 
     def reduce_by_row(self, reducer: np.ufunc, values: np.ndarray, empty: float) -> np.ndarray:
@@ -114,7 +114,7 @@ class SparseRows:
         return self.with_values(self.values.astype(dtype, copy=False))
 
     def only(self, is_kept: np.ndarray) -> "SparseRows":
-        """With just some of the entries."""
+        """These rows with just some of their entries."""
         starts = np.r_[0, np.cumsum(is_kept)][self.starts]
         return replace(
             self, starts=starts, columns=self.columns[is_kept], values=self.values[is_kept]

@@ -21,6 +21,8 @@ SEEDS_A_NEIGHBOR, LEAST_SEEDS = 4, 16
 
 
 class Queries(NamedTuple):
+    """The sparse queries, with their row terms and cutoffs."""
+
     starts: np.ndarray
     columns: np.ndarray
     values: np.ndarray
@@ -32,6 +34,8 @@ class Queries(NamedTuple):
 
 
 class IndexedRows(NamedTuple):
+    """A batch of the corpus, with its inverted index."""
+
     postings: Postings
     peaks: np.ndarray
     """The greatest magnitude in each slot."""
@@ -48,11 +52,13 @@ class IndexedRows(NamedTuple):
 
 
 class Rules(NamedTuple):
+    """How a search's gaps are computed and compared."""
+
     is_product: bool
     is_ratio: bool
     resolution: float
     k: int
-    """0 if any number of pairs is wanted."""
+    """How many pairs a query wants; 0 for any number."""
 
 
 class _Walk(NamedTuple):
@@ -186,7 +192,7 @@ def _can_stop(rules: Rules, x: Queries, y: IndexedRows, i: int, most: float) -> 
 
 @jit_inline
 def _drop_passed(found: Candidates, first: int, stop: int, cutoff: float) -> int:
-    """Of one query's candidates. Says where those that are left end."""
+    """Drop one query's candidates that its cutoff has passed, and say where the rest end."""
     kept = first
     for n in range(first, stop):
         found.j[kept] = found.j[n]

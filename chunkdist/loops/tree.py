@@ -16,15 +16,17 @@ LEAF = 24
 
 
 class Tree(NamedTuple):
+    """A balanced k-d tree, in arrays."""
+
     points: np.ndarray
-    """In the order of the leaves."""
+    """The points, in the order of the leaves."""
     rows: np.ndarray
     """The row that each point is."""
     boxes: np.ndarray
-    """Shape (nodes, 2, dimensions): the least and the greatest coordinates."""
+    """Each node's least and greatest coordinates, of shape (nodes, 2, dimensions)."""
     axes: np.ndarray
     splits: np.ndarray
-    """On a node's axis, its first child's points are at most this, and its second's at least."""
+    """On each node's axis, the value that parts its first child's points from its second's."""
 
 
 @jit_inline
@@ -86,7 +88,7 @@ def build(points: np.ndarray, rows: np.ndarray, scale: np.ndarray, leaves: int) 
 
 @jit
 def node_boxes(ordered: np.ndarray, leaves: int) -> np.ndarray:
-    """For points, or any numbers about them, in the order of the leaves."""
+    """Each node's box, for points or any numbers about them in the order of the leaves."""
     count, size = ordered.shape
     boxes = np.empty((2 * leaves, 2, size))
     boxes[:, 0], boxes[:, 1] = np.inf, -np.inf
@@ -143,7 +145,7 @@ def _to_box(boxes: np.ndarray, node: int, query: np.ndarray, scale: np.ndarray, 
 
 @jit_inline
 def _is_wholly_excluded(key_boxes: np.ndarray, node: int, allowed: Allowed, i: int) -> bool:
-    """`key_boxes` bound the two parts of each key that has a window."""
+    """Whether windows rule out a whole node. `key_boxes` bound the two parts of each key."""
     is_too_close = len(allowed.windows) > allowed.required
     for key in range(len(allowed.windows)):
         own, window = allowed.x_keys[i, key], allowed.windows[key]
@@ -248,7 +250,7 @@ def search(
 
 @jit
 def box_of(points: np.ndarray) -> np.ndarray:
-    """Their least and their greatest coordinates."""
+    """The least and the greatest coordinates of some points."""
     box = np.empty((2, points.shape[1]))
     box[0], box[1] = np.inf, -np.inf
     for n in range(len(points)):

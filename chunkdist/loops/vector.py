@@ -36,6 +36,8 @@ PRIMITIVES = {
 
 
 class Processor(NamedTuple):
+    """What the loops need to know of a processor."""
+
     name: str
     features: str
     vector_bytes: int
@@ -47,7 +49,7 @@ class Processor(NamedTuple):
 
 @cache
 def processor() -> Processor:
-    """This one, unless Numba's variables name another to compile for."""
+    """This machine's processor, unless Numba's variables name another to compile for."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     name, has = llvm.get_host_cpu_name(), llvm.get_host_cpu_features()
@@ -129,7 +131,7 @@ class Code:
 
     @property
     def text(self) -> str:
-        """As LLVM reads it."""
+        """The code as LLVM reads it."""
         head = f'define void @run({", ".join(self.parameters)}) "min-legal-vector-width"="512" {{'
         return "\n".join([*self.declarations, head, *self.lines, "ret void", "}"])
 

@@ -27,7 +27,7 @@ class _Summary(NamedTuple):
     points: pd.DataFrame
     """position, distance and outlier of the rows that would not hide each other."""
     worst: pd.DataFrame
-    """Those of the farthest rows, and their names."""
+    """The same columns for the farthest rows, and their names."""
 
 
 def _thinned(points: pd.DataFrame, rows: int) -> pd.DataFrame:
@@ -57,7 +57,7 @@ def _summarize_frame(frame: pd.DataFrame, worst: int) -> _Summary:
     def name(at: np.ndarray) -> list[str]:
         # A stored MultiIndex comes back as columns, ahead of the scores.
         levels = frame.iloc[at, : frame.columns.get_loc("distance")]
-        labels = levels.itertuples(False, None) if levels.shape[1] > 1 else levels.index
+        labels = levels.itertuples(index=False, name=None) if levels.shape[1] > 1 else levels.index
         return [text_of(label) for label in labels]
 
     distance = frame["distance"].to_numpy(float, na_value=np.nan)
@@ -186,7 +186,7 @@ def outliers(result: Any, *, ax: "Axes | None" = None, worst: int = 5) -> "Axes"
 
     taken: list[tuple[int, float]] = []
     step = 13 / 72 * ax.figure.dpi / ax.bbox.height  # One line of text.
-    for x, distance, name in top[["position", "distance", "name"]].itertuples(False):
+    for x, distance, name in top[["position", "distance", "name"]].itertuples(index=False):
         y = 1.0 if distance == np.inf else (ax.transData - ax.transAxes).transform((x, distance))[1]
         height = min([y, 1 - step, *(h - step for at, h in taken if abs(at - x) < rows / 2)])
         taken.append((x, height))

@@ -56,7 +56,7 @@ class Arranged(Generic[Outline]):
     outlines: list[tuple[range, Outline]]
     """Spans of the copy, each with what the calling process knows of it."""
     name: str
-    """Equal for two copies of one input only if they are in the same order."""
+    """A hash that two copies of one input share only if they are in the same order."""
 
 
 def arrange(

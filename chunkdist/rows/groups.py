@@ -28,11 +28,11 @@ class GroupRun(NamedTuple):
     """Its first and its last key."""
     groups: int
     group_size: float
-    """Of a row's group, on average."""
+    """The size of a row's group, on average."""
 
 
 def group_starts(keys: np.ndarray) -> np.ndarray:
-    """In keys that are in order."""
+    """Where each group starts, in keys that are in order."""
     return np.flatnonzero(np.r_[True, keys[1:] != keys[:-1]])
 
 

@@ -17,10 +17,12 @@ MEASURED_RUNS, RUN_LABELS = 32, 64
 
 @dataclass(frozen=True, eq=False)
 class LabelType:
+    """The type and the size of an input's labels."""
+
     empty: pd.Index
-    """No labels, of the type that these are stored in, and holding on to none of them."""
+    """An empty index of the type that they are stored in, which holds on to none of them."""
     bytes_each: int
-    """As stored, and where they are longest."""
+    """The size of a label as stored, where they are longest."""
 
     @classmethod
     def of(cls, labels: pd.Index) -> "LabelType":
@@ -34,7 +36,7 @@ class LabelType:
 
     @classmethod
     def common(cls, types: Sequence["LabelType"]) -> "LabelType":
-        """Of partitions' labels, some of which may be narrower numbers than others."""
+        """The type for all partitions' labels, some of which may be narrower numbers."""
         widest = max(types, key=lambda each: each.bytes_each)
         dtypes = {each.empty.dtype for each in types}
         if len(dtypes) > 1 and all(isinstance(t, np.dtype) and t.kind in "iuf" for t in dtypes):
@@ -97,7 +99,7 @@ def storable(labels: pd.Index, like: LabelType | None) -> pd.DataFrame:
 
 
 def to_table(labels: pd.Index) -> pa.Table:
-    """For staging."""
+    """The labels as an Arrow table, for staging."""
     return pa.Table.from_pandas(storable(labels, LabelType.of(labels)), preserve_index=False)
 
 

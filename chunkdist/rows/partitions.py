@@ -13,6 +13,8 @@ Extent = tuple[range, ...]
 
 
 class Sliceable(Protocol):
+    """Anything that gives its values for a slice."""
+
     def __getitem__(self, key: Any) -> Any: ...
 
 
@@ -35,19 +37,21 @@ class Partition:
         return self.data[key if key[1:] else key[0]]
 
     def narrowed(self, extent: Extent) -> "Partition":
-        """Enough of it to read `extent`, where that makes it smaller to send."""
+        """Enough of the partition to read `extent`, where that makes it smaller to send."""
         return self
 
     def transposed(self) -> "Partition":
         return Partition(self.extent[::-1], _Transposed(self.data))
 
     def only_features(self, kept: np.ndarray, features: range) -> "Partition":
-        """With just these of its own columns, which become the `features` of the input."""
+        """The partition with just these columns, which become the `features` of the input."""
         return Partition((self.rows, features), _SomeColumns(self.data, kept))
 
 
 @dataclass(frozen=True, eq=False)
 class InMemory(Partition):
+    """A partition that is an array or an index in this process."""
+
     def narrowed(self, extent: Extent) -> Partition:
         return InMemory(shared := self.shared_with(extent), self.read(shared))
 

@@ -78,7 +78,7 @@ class Records:
         return cls({"i": i, "j": j, "score": np.asarray(scores, float)})
 
     def in_order(self) -> "Records":
-        """By row; and edges then by score, and by partner."""
+        """The records sorted by row; and edges then by score, and by partner."""
         if "j" in self:
             return self.take(edge_order(self["i"], self["score"], self["j"]))
         return self.take(np.argsort(self["i"], kind="stable"))
@@ -89,14 +89,14 @@ class Records:
         return ranks_in_runs(self["i"])
 
     def renumbered(self, **positions: Renumber) -> "Records":
-        """With other positions in "i" or "j", as far as it has those."""
+        """The records with other positions in "i" or "j", as far as they have those."""
         own = positions.keys() & self.arrays.keys()
         return self.with_arrays(**{name: positions[name](self[name]) for name in own})
 
     # On disk
 
     def as_table(self) -> pa.Table:
-        """Each entry of an array is stored as its bytes, whatever its type and shape."""
+        """An Arrow table, with each entry of an array as its bytes, whatever its type and shape."""
         table = pa.table({}) if self.labels is None else to_table(self.labels)
         columns, fields = table.columns, list(table.schema)
         for name, array in self.arrays.items():
@@ -135,7 +135,7 @@ def _as_bytes(array: Values) -> tuple[pa.Array, list[Any]]:
 
 
 def _from_bytes(chunk: pa.Array, dtype: str, shape: list[int]) -> Values:
-    """Of a chunk as a stream gives it, which starts at the beginning of its buffers."""
+    """The array in a chunk as a stream gives it, which starts where its buffers do."""
     if chunk.type != pa.large_binary():
         count = len(chunk) * int(np.prod(shape))
         return np.frombuffer(chunk.buffers()[1], dtype, count).reshape(-1, *shape)

@@ -39,7 +39,7 @@ def as_float(values: ArrayLike | SparseRows, dtype: np.dtype) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Slicing narrows the window. Positions always count from the start of the whole input."""
+    """A window on an input. Slicing narrows it, and positions count from the input's start."""
 
     positions: range
     features: range
@@ -56,7 +56,7 @@ class Rows:
 
     @classmethod
     def of(cls, values: Sliceable, dtype: np.dtype) -> "Rows":
-        """From anything two-dimensional that has a shape and can be sliced."""
+        """The rows of anything two-dimensional that has a shape and can be sliced."""
         rows, features = map(range, values.shape)  # type: ignore[attr-defined]
         kind = InMemory if isinstance(values, Values) else Partition
         entries = values.entries_per_row if isinstance(values, SparseRows) else None
@@ -64,7 +64,7 @@ class Rows:
 
     @classmethod
     def end_to_end(cls, pieces: Sequence["Rows"]) -> "Rows":
-        """Of pieces that each count from 0."""
+        """The rows of pieces that each count from 0, one after another."""
         first, spans = pieces[0], ranges(map(len, pieces))
 
         def moved(partitions: Sequence[Partition], to: range) -> list[Partition]:
@@ -114,11 +114,11 @@ class Rows:
         return replace(self, partitions=(), keys={})
 
     def no_data(self) -> "Rows":
-        """Only their positions."""
+        """These rows with only their positions."""
         return Rows(self.positions, self.features, self.dtype, ())
 
     def only_features(self, kept: np.ndarray) -> "Rows":
-        """With just the features at these positions, which are in order."""
+        """These rows with just the features at these positions, which are in order."""
         partitions = []
         for each in self.partitions:
             own = each.extent[1]
@@ -169,7 +169,7 @@ class Rows:
 
     @property
     def row_bytes(self) -> int:
-        """With its label, its keys, and room for more of those."""
+        """The size of a row with its label, its keys, and room for more of those."""
         keys = sum(len(each.features) * each.dtype.itemsize for each in self.keys.values())
         return self._value_bytes + self.label_bytes + keys + 32
 
@@ -260,7 +260,7 @@ class Rows:
         return self.read_sparse() if self.entries else self.read()
 
     def read_for(self, sizes: Sizes) -> Any:
-        """As the job's kernel takes them."""
+        """The values in the job's row layout."""
         return self.read_sparse() if sizes.layout is SPARSE else self.read()
 
     def read_keys(self) -> dict[str, np.ndarray]:
@@ -328,7 +328,7 @@ class Rows:
 
 
 def _bounds(partitions: Sequence[Partition]) -> np.ndarray:
-    """Shape (partitions, axes, 2)."""
+    """The partitions' extents, of shape (partitions, axes, 2)."""
     return np.array([[(axis.start, axis.stop) for axis in each.extent] for each in partitions])
 
 

@@ -47,6 +47,8 @@ class Bucket:
 
 
 class Shuffle(NamedTuple):
+    """The buckets of one shuffle, and the means to deal records into them."""
+
     key: str
     """The array that holds the keys."""
     borders: np.ndarray
@@ -57,13 +59,13 @@ class Shuffle(NamedTuple):
     label_names: Sequence[object]
 
     def deal(self, pages: Iterable[Records], to_hold: float) -> list[Piece]:
-        """In a task. It keeps up to `to_hold` records in memory, and puts the rest in scratch."""
+        """Deal records in a task. Up to `to_hold` stay in memory, and the rest go to scratch."""
         return self._deal(
             pages, self._borders_in(range(self.borders[0], self.borders[-1])), to_hold
         )
 
     def _borders_in(self, keys: range) -> np.ndarray:
-        """To deal these keys by: their ends, and some of the buckets' borders between."""
+        """The borders to deal these keys by: their ends, and some of the buckets' between."""
         inner = self.borders[slice(*np.searchsorted(self.borders, [keys.start + 1, keys.stop]))]
         step = -(-(len(inner) + 1) // FAN_OUT)
         return np.r_[keys.start, inner[step - 1 :: step], keys.stop]
@@ -87,7 +89,7 @@ class Shuffle(NamedTuple):
         return pieces
 
     def read(self, pieces: Sequence[Piece]) -> Records:
-        """In a task: the records of one or more pieces, one after another."""
+        """The records of one or more pieces, one after another."""
         contents = [piece.content for piece in pieces]
         if all(isinstance(each, StagedTable) for each in contents):
             return Records.of_tables([each.read() for each in contents], self.label_names)  # type: ignore[union-attr]
@@ -105,7 +107,7 @@ class Shuffle(NamedTuple):
     def buckets(
         self, pieces: Iterable[Piece], runner: Runner, splits_large: bool = False
     ) -> list[Bucket]:
-        """Those that have records, in order, from what tasks have dealt.
+        """The buckets that have records, in order, from what tasks have dealt.
 
         With `splits_large`, one that is too large for a task becomes several, down to single keys.
         """

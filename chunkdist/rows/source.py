@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,9 +18,6 @@ from chunkdist.runtime.grid import ranges
 from chunkdist.runtime.sizes import Sizes
 from chunkdist.runtime.tasks import Call
 
-if TYPE_CHECKING:
-    from chunkdist.containers.keys import Groups
-
 LIKELY_PARTITION_ROWS = 100_000
 
 
@@ -30,11 +27,14 @@ class Contents(NamedTuple):
     values: Values
     labels: pd.Index | None = None
     keys: Mapping[str, np.ndarray] | None = None
-    groups: "Groups | None" = None
+    groups: Any = None
+    """Its container's summary of its ``by=`` keys."""
 
 
 @dataclass(frozen=True, eq=False)
 class Source:
+    """An input's numbers before any are read."""
+
     data: Any
     """A dask collection, or anything two-dimensional that can be sliced."""
     dtype: np.dtype
@@ -43,7 +43,7 @@ class Source:
     split: Callable[[pd.DataFrame], Contents] | None = None
     """Takes a partition of a dask DataFrame apart."""
     workers_can_slice: bool = False
-    """True of a Zarr array, say, but not of an open file."""
+    """Whether any worker can read it: a Zarr array, say, but not an open file."""
     is_sparse: bool = False
 
     @cached_property

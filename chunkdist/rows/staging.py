@@ -83,6 +83,8 @@ class StagedValues:
 
 @dataclass(frozen=True)
 class StagedSparse:
+    """Sparse rows as three staged arrays."""
+
     starts: StagedValues
     columns: StagedValues
     values: StagedValues
@@ -113,6 +115,8 @@ def stage(values: Values, scratch: Scratch) -> StagedValues | StagedSparse:
 
 @dataclass(frozen=True)
 class StagedLabels:
+    """Labels as a staged Arrow table."""
+
     table: StagedTable
     names: list[Any]
 

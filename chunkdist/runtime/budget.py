@@ -20,7 +20,7 @@ PARTITION_COPIES = 4  # As read, decoded and converted.
 
 
 def with_defaults(options: dict[str, Any]) -> dict[str, Any]:
-    """With what dask's configuration has under ``chunkdist`` for the options that were left out."""
+    """The options, with dask's configuration under ``chunkdist`` for those left out."""
     configured = dask.config.get("chunkdist", None) or {}
     return options | {
         name: configured[name]
@@ -69,7 +69,7 @@ class Budget:
 
     @classmethod
     def of_scheduler(cls, memory: int | None) -> "Budget":
-        """For dask's current scheduler."""
+        """The budget of dask's current scheduler."""
         if client := active_client():
             workers = wait_for_workers(client)
             threads = max(worker["nthreads"] for worker in workers)
@@ -79,7 +79,7 @@ class Budget:
         return replace(cls.of_this_process(memory), is_remote=is_remote)
 
     def with_threads_that_fit(self, partition_bytes: int = 0) -> "Budget":
-        """With fewer threads, if memory is too short for each to hold a partition of the input."""
+        """The budget with no more threads than can each hold a partition of the input."""
         if self.is_remote:
             return self
         affordable = self.memory // max(THREAD_BYTES, PARTITION_COPIES * partition_bytes)
@@ -96,11 +96,11 @@ class Budget:
 
     @property
     def max_resident_bytes(self) -> int:
-        """An input up to this size may stay in memory for the whole job."""
+        """The size up to which an input may stay in memory for the whole job."""
         return self.memory // 8
 
     @property
     def max_gather_bytes(self) -> int:
-        """An input up to this size may be brought to the calling process."""
+        """The size up to which an input may be brought to the calling process."""
         resident = self.max_resident_bytes
         return min(resident, GRAPH_BYTES) if self.is_remote else resident

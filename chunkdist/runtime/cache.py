@@ -71,6 +71,8 @@ def _named(capacity: float, name: str) -> Cache:
 
 
 class HasCache(Protocol):
+    """Anything with a cache of its own."""
+
     cache: Cache
 
 

@@ -28,7 +28,7 @@ def wait_for_workers(client: Client) -> list[dict[str, Any]]:
 
 
 def waiting() -> AbstractContextManager:
-    """For waiting on the cluster. A task that does so has to free its thread for other tasks."""
+    """A context for waiting on the cluster, in which a task frees its thread for others."""
     try:
         get_worker()
     except ValueError:

@@ -28,8 +28,10 @@ _CONFIGURING = threading.Lock()
 
 
 class Partitions(NamedTuple):
+    """A dask collection's partitions, and what its graph says about them."""
+
     keys: np.ndarray
-    """Of `SourceKey`s, in the shape of the collection's partitions."""
+    """A `SourceKey` for each, in the shape of the collection's partitions."""
     are_independent: bool
     """Whether each can be made again on its own."""
     are_shuffled: bool

@@ -45,7 +45,7 @@ class Block(NamedTuple):
     """Consecutive rows that one task deals with."""
 
     number: tuple[int, ...]
-    """Along each of the grid's dimensions."""
+    """Its number along each of the grid's dimensions."""
     rows: range
     shape: tuple[int, ...]
 

@@ -24,10 +24,12 @@ BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
 LINE = "{desc}: {percentage:.0f}% after {elapsed}, {remaining} left"
 COUNTING = "{desc}: {n:,}{unit} after {elapsed}"
 Progress = bool | Literal["slow"] | None
-"""True shows every step, and "slow" the long ones. None shows those to someone who is watching."""
+"""Which steps to show: all for True, long ones for "slow", and for None those if watched."""
 
 
 class Run(NamedTuple):
+    """One use of the runner, by which its tasks report and are stopped."""
+
     id: str
     is_watched: bool
 
@@ -79,7 +81,7 @@ def as_part_of(run: Run, work: float, function: Callable[..., T], *arguments: An
 
 
 def work_done(run: Run) -> float:
-    """By this process, since it was last asked."""
+    """The work that this process has done since it was last asked."""
     with _lock:
         return _tallies.pop(run.id, 0)
 

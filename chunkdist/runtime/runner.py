@@ -29,18 +29,25 @@ STOP_SECONDS = 2  # How long to wait for running tasks after a failure or Ctrl-C
 
 @dataclass(frozen=True)
 class Runner:
+    """What runs calls now, within a budget."""
+
     budget: Budget
     progress: Progress
     in_process: bool = False
     """Whether to use this process's threads, whatever dask's scheduler is."""
 
+    @classmethod
+    def on_this_thread(cls, budget: Budget) -> "Runner":
+        """A quiet runner for use inside a task."""
+        return cls(replace(budget, threads=1, is_remote=False), progress=False, in_process=True)
+
     def local(self) -> "Runner":
-        """For data that is in this process, and should not be sent anywhere."""
+        """A runner for data that is in this process, and should not be sent anywhere."""
         budget = Budget.of_this_process(self.budget.memory).with_threads_that_fit()
-        return self if self.in_process else Runner(budget, self.progress, True)
+        return self if self.in_process else Runner(budget, self.progress, in_process=True)
 
     def reading(self, partition_bytes: int) -> "Runner":
-        """For tasks that each hold a partition of this size."""
+        """A runner for tasks that each hold a partition of this size."""
         return replace(self, budget=self.budget.with_threads_that_fit(partition_bytes))
 
     @property
@@ -165,7 +172,7 @@ def _with_dask(
 
 
 def _on_processes(calls: Sequence[Call[T]], run: Run, on_result: OnResult[T]) -> None:
-    """Their tallies are out of reach, so work counts when its result arrives."""
+    """Run calls on dask's pool of processes, where work counts only when its result arrives."""
 
     def count(call: Call[T], result: T) -> None:
         work = sum(each.work for each in all_behind([call]))
@@ -187,7 +194,7 @@ def _on_threads(threads: int, calls: Sequence[Call[T]], run: Run, on_result: OnR
 
 
 def _on_this_thread(calls: Sequence[Call[T]], run: Run, on_result: OnResult[T]) -> None:
-    """Without dask where possible, since a graph costs more than a small job does."""
+    """Run calls one by one; without dask if it can, since a graph costs more than a small job."""
     if len(calls) > 1 or not _is_chain(calls[0]):
         return _with_dask(dask.local.get_sync, calls, run, on_result)
     known: dict[Call, Any] = {}

@@ -62,7 +62,7 @@ class Sizes:
 
     budget: Budget
     features: int
-    """For sparse rows, only those that a row stores."""
+    """The length of a row; for sparse rows, only the values that it stores."""
     layout: RowLayout = DENSE
     requested_rows: int | None = None
     """The user's ``chunks=``."""
@@ -96,7 +96,7 @@ class Sizes:
 
     @property
     def group_tile(self) -> int:
-        """The same, where pairs lie along the diagonal, and a large tile would be mostly waste."""
+        """The tile where pairs lie along the diagonal, and a large one would be mostly waste."""
         return min(self.tile, TILE // 2)
 
     @cached_property
@@ -143,19 +143,19 @@ class Sizes:
         return max(1, _divide_up(rows, max(blocks, 1)))
 
     def linear_block(self, length: int, across: int, is_streamed: bool) -> int:
-        """For a pass that reads each value once, along an axis of `length` rows or features."""
+        """The block of a pass that reads each value once, along `length` rows or features."""
         least, most = max(1, 2**20 // max(across, 1)), max(1, 2**26 // max(across, 1))
         return most if is_streamed else self.even(length, most, least)
 
-    def row_results_block(self, rows: int, is_streamed: bool, label_bytes: int) -> int:
-        """For one result a row."""
+    def row_results_block(self, rows: int, label_bytes: int, is_streamed: bool) -> int:
+        """The rows in a block of a result that has one entry a row."""
         if self.requested_rows or self.layout is LONG:
             return self.requested_rows or self.tile
         affordable = self.budget.task_bytes // 2 // (ROW_RESULT_BYTES + LABEL_COPIES * label_bytes)
         return max(1, min(self.linear_block(rows, self.features, is_streamed), affordable))
 
     def sorted_block(self, rows: int | None, row_bytes: int) -> int:
-        """For a task that sorts rows: all that it can hold, or its share of so many `rows`."""
+        """The rows of a task that sorts: all that it can hold, or its share of so many `rows`."""
         most = max(1, self.budget.task_bytes // SORTING_COPIES // row_bytes)
         return most if rows is None else self.even(rows, most, max(1, 2**22 // row_bytes))
 
@@ -165,7 +165,7 @@ class Sizes:
         return max(1, min(most, max(BUCKET_BYTES // row_bytes, rows // FEW_BUCKETS)))
 
     def labels_block(self, label_bytes: int) -> int:
-        """For labels that are staged or stored."""
+        """The labels in a block that is staged or stored."""
         affordable = max(2**20, self.budget.task_bytes // 4) // (LABEL_COPIES * max(label_bytes, 8))
         return max(1, min(affordable, 2**18))
 
@@ -196,7 +196,7 @@ class Sizes:
         return max(1, min(self.matrix_side**2 // short_side, self.batch, longest_partition))
 
     def shared_tile(self, rows: int, is_triangle: bool) -> int:
-        """For threads that fill one matrix: large if it is, and small for few, long rows."""
+        """The tile of threads that fill one matrix: large if it is, small for few, long rows."""
         size, threads = self.tile, self.budget.threads
         largest = min(LARGEST_TILE, self.batch, math.isqrt(self.budget.task_bytes // PAIR_BYTES))
         # Each thread gets as many rows of tiles. Half of a tile on the diagonal is waste.
@@ -221,7 +221,7 @@ class Sizes:
         return max(1, self.block_edges(label_bytes) // 2)
 
     def query_block(self, queries: int, corpus: int, most: int, is_triangle: bool) -> int:
-        """For a search whose results leave room for `most` queries in a task."""
+        """The queries in a block, if results leave room for `most` queries in a task."""
         if is_triangle:  # Early blocks have more work than late ones, which many blocks even out.
             most = min(most, max(queries // (6 * self.budget.slots), LEAST_QUERIES))
         least = LEAST_QUERIES * (8 if self.budget.is_remote else 1)  # Each block reads the corpus.
@@ -230,11 +230,11 @@ class Sizes:
         return self.requested_rows or size
 
     def corpus_block(self, queries: int, query_blocks: int, corpus: int, is_coded: bool) -> int:
-        """The corpus is cut if the queries are too few to busy every thread, or tasks too long.
+        """The rows of the corpus in a task: fewer than all if threads would idle, or tasks last.
 
         One that `is_coded` lies ready as bytes, so that a query is often over before threads start.
         """
-        work = self._search_work(queries // query_blocks + PREPARING * (not is_coded), corpus)
+        work = self._search_work(queries // query_blocks + (0 if is_coded else PREPARING), corpus)
         worth_a_task = work // (LEAST_CODED_WORK if is_coded else LEAST_TASK_WORK)
         for_threads = min(_divide_up(self.budget.slots, query_blocks), worth_a_task)
         return _divide_up(corpus, max(for_threads, work // SEARCH_TASK_WORK, 1))
@@ -243,7 +243,7 @@ class Sizes:
         return max(1, queries * corpus * (self.features + 16))
 
     def corpus_batch(self, corpus: int) -> int:
-        """Long enough for cutoffs to tighten within it, and short enough for threads to share."""
+        """The batch of a corpus: long enough to tighten cutoffs, and short enough to share out."""
         if (
             self.layout is SPARSE
         ):  # Each query walks each batch anew, with sums that should stay in cache.
@@ -254,7 +254,7 @@ class Sizes:
         return min(self.batch, _divide_up(rows, self.tile) * self.tile)
 
     def with_threads_for_a_search(self) -> "Sizes":
-        """With fewer threads, if so many would leave each too short a batch."""
+        """The sizes with fewer threads, if so many would leave each too short a batch."""
         if self.budget.is_remote or self.layout is LONG:
             return self
         affordable = self.budget.memory // (4 * CELL_BYTES * self.features * LEAST_SEARCH_BATCH)
@@ -274,7 +274,7 @@ class Sizes:
         )
 
     def index_batch(self, corpus: int, is_tree: bool) -> int:
-        """For a corpus that stays prepared, and that threads share out for a few queries."""
+        """The batch of a corpus that stays prepared, and that threads share for a few queries."""
         if is_tree or self.layout is LONG:
             return corpus if is_tree else self.batch
         if self.layout is SPARSE:
@@ -291,7 +291,7 @@ class Sizes:
         return self.batch * self.budget.threads
 
     def self_search_batch(self, rows: int) -> int:
-        """For threads that share a search, in which batches meet in pairs."""
+        """The batch of threads that share a search, in which batches meet in pairs."""
         threads = min(self.budget.threads, rows // (4 * self.tile))
         count = 2 * max(threads, _divide_up(rows, 2 * self.batch)) if rows > self.tile else 1
         return _divide_up(rows, count)

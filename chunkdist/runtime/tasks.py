@@ -19,7 +19,7 @@ T = TypeVar("T")
 Graph = dict[Any, Any]
 FAN_IN = 4
 verb_name = ContextVar("verb_name", default="chunkdist")
-"""Of the call in progress. Its tasks are named after it."""
+"""The verb of the call in progress. Its tasks are named after it."""
 _numbers, _token = itertools.count(), uuid.uuid4().hex
 
 
@@ -68,12 +68,12 @@ class Call(Generic[T]):
         return any(isinstance(each, SourceKey) for each in self.arguments)
 
     def key_in(self, run: Run | None, wave: int = 0) -> tuple[str | int, ...]:
-        """A cluster may still know a key from an earlier graph, perhaps fused into another."""
+        """Its key in one graph. A cluster may still know an earlier graph's, perhaps fused."""
         return self.key if run is None else (*self.key, run.id, wave)
 
 
 def _step_name(function: Callable) -> str:
-    """For dask's dashboard."""
+    """What dask's dashboard calls a task of this function."""
     while isinstance(function, partial):
         function = function.func
     name = getattr(function, "__name__", type(function).__name__).strip("_<>").lower()
@@ -123,7 +123,7 @@ def all_behind(calls: Iterable[Call]) -> Iterator[Call]:
 
 
 def graph_of(calls: Iterable[Call], run: Run | None = None, wave: int = 0) -> Graph:
-    """For a lazy result, or else for the runner, whose tasks report to their `run`."""
+    """The graph for a lazy result; or else for the runner, whose tasks report to their `run`."""
     graph: Graph = {}
     from_sources: dict[SourceGraph, list[Key]] = defaultdict(list)
 

@@ -46,7 +46,7 @@ def _orders(request: Request, tables: list[Table]) -> list[np.ndarray | None]:
 
 
 def _named_like(table: Table, names: pd.Index | None) -> Table:
-    """With its latitude and longitude called what they are called in `names`."""
+    """The table with its latitude and longitude called what they are called in `names`."""
     own = table.features.index
     if own is None or names is None or len(own) != 2 or own.equals(names):
         return table
@@ -58,7 +58,7 @@ def _named_like(table: Table, names: pd.Index | None) -> Table:
 
 
 def with_columns_in_order(request: Request, tables: list[Table]) -> list[Table]:
-    """For features that are the sources' columns, and so are known before any row is read."""
+    """The tables with their features in one order, where those are the sources' columns."""
     if (
         request.selection.row_by_row
         and request.selection.omit
@@ -68,7 +68,7 @@ def with_columns_in_order(request: Request, tables: list[Table]) -> list[Table]:
         if (
             own is not None
             and theirs is not None
-            and (names := joint_labels(own, theirs, True)) is not None
+            and (names := joint_labels(own, theirs, omit=True)) is not None
         ):
             tables = [
                 _reindexed(table, table.source.rows().read(), features=names) for table in tables
@@ -80,7 +80,7 @@ def with_columns_in_order(request: Request, tables: list[Table]) -> list[Table]:
 
 
 def with_source_rows_in_order(request: Request, inputs: list[Input], loader: Loader) -> list[Input]:
-    """For features that are the sources' rows, as with ``between="columns"``."""
+    """The inputs with their features in one order, where those are the sources' rows."""
     _refuse_two_unlabelled_shuffles(inputs)
     indexes = [each.table.features.index for each in inputs]
     if len(inputs) == 2 and indexes[0] is not None and indexes[1] is not None:
@@ -98,7 +98,7 @@ def with_source_rows_in_order(request: Request, inputs: list[Input], loader: Loa
 
 
 def with_samples_matched(request: Request, inputs: list[Input], loader: Loader) -> list[Input]:
-    """For `paired`. Labels that are too many to gather are compared later, block by block."""
+    """The inputs with matching rows. Labels too many to gather are compared block by block."""
     _refuse_two_unlabelled_shuffles(inputs)
     own, theirs = (each.table.samples for each in inputs)
     if len(own.dims) > 1 and len(theirs.dims) > 1 and own.shape != theirs.shape:
@@ -158,7 +158,7 @@ def _reloaded(
         raise _too_many_to_align(each.name)
     read = Call(Rows.read, each.rows.with_labels(None).deferred())
     values = each.runner(loader.runner).run([read], "Aligning")[0]
-    return loader.load(each.name, _reindexed(table, values, samples, features), None, False)
+    return loader.load(each.name, _reindexed(table, values, samples, features))
 
 
 def _reindexed(

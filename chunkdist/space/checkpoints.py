@@ -20,7 +20,7 @@ class Checkpoints:
     """Each finished part leaves its pieces, and then a note that lists them."""
 
     def __init__(self, store: Store, name: str, shuffle: Shuffle) -> None:
-        """`name` says what is computed. Parts of any other work get other notes."""
+        """Keep parts under `name`, which says what is computed. Other work gets other notes."""
         scratch = Scratch(store.interim_folder())
         scratch.create()
         self.shuffle = shuffle._replace(scratch=scratch)

@@ -24,7 +24,7 @@ MANY_OUTSIDE = 0.1
 
 
 def warn(message: str) -> None:
-    """From the user's own line, however deep the call."""
+    """Give a warning from the user's own line, however deep the call."""
     level, frame = 1, inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").startswith("chunkdist."):
         level, frame = level + 1, frame.f_back

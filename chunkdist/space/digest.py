@@ -26,7 +26,7 @@ class _Walk(NamedTuple):
     around: dict[int, object]
     """The objects that contain this one."""
     attributes: set[str]
-    """Those that the code around it reads. Of a module, only these count."""
+    """The attributes that the code around it reads. Of a module, only these count."""
     opened: dict[int, object]
     """The classes and instances so far. Each counts once, or a web of them would take for ever."""
 

@@ -25,16 +25,18 @@ from chunkdist.runtime.tasks import Call
 from chunkdist.space.inputs import Input
 
 RUN_CELLS = 1024
-"""A run is as many whole rows as have this many values, or this many values of one row."""
+"""The values in a run: as many whole rows as have them, or so many of one row."""
 RUN_LABELS = 256
 
 
 class Fingerprint(NamedTuple):
+    """The hashes of one input."""
+
     values: int
     labels: int | None
-    """None if there are none, or they only count from 0."""
+    """The labels' hash; None if there are none, or they only count from 0."""
     any_order: int | None
-    """For shuffled rows, of the values with their labels, whatever order they come in."""
+    """For shuffled rows, a hash of the values with their labels, in whatever order."""
     keys: dict[str, int]
 
 
@@ -48,7 +50,8 @@ def label_words(labels: pd.Index) -> np.ndarray:
 def _runs(cells: np.ndarray, rows: int) -> Iterator[Any]:
     whole = len(cells) // rows * rows
     yield from cells[:whole].reshape(whole // rows, rows * cells.shape[1])
-    yield from [cells[whole:]] * (whole < len(cells))
+    if whole < len(cells):
+        yield cells[whole:]
 
 
 def _hash_values(rows: Rows, run: int, features: int) -> int:

@@ -35,7 +35,7 @@ from chunkdist.storage.store import Store
 
 T = TypeVar("T")
 observer = ContextVar[Callable[[Space], None] | None]("observer", default=None)
-"""If it is set, it is shown each space that is read, with the gaps counted."""
+"""A function, if any, that is shown each space that is read, with the gaps counted."""
 
 
 def run(request: Request, algorithm: Callable[..., T], /, **parameters: object) -> T:

@@ -24,7 +24,7 @@ from chunkdist.space.inputs import Input
 from chunkdist.space.keys import windows
 from chunkdist.space.request import PARAMETER_OWNERS, Request
 from chunkdist.space.space import Space
-from chunkdist.storage.manifest import Identity
+from chunkdist.storage.formats import Identity
 
 SAMPLE_ROWS, SAMPLE_PAIRS, SAMPLE_FEATURES = 32, 96, 4096
 LONGEST_RECORD = 10_000  # A parameter with more numbers is recorded by its hash.
@@ -77,7 +77,7 @@ def _definition(metric: Definition) -> list[object]:
 
 
 def _label_kinds(labels: pd.Index) -> list[object]:
-    """Equal bits may be a number, a time or a truth value."""
+    """The names and kinds of the labels, since equal bits may be a number or a time."""
     types = storable(labels[:0], LabelType.of(labels)).dtypes
     return [
         [*map(str, labels.names)],
@@ -113,7 +113,8 @@ def _windows(request: Request, inputs: list[Input]) -> list[object]:
     is_a_dict = isinstance(request.selection.keys.get("exclude"), Mapping)
     sizes = [each.size if is_a_dict else float(each.size) for each in excluding]
     is_more = "by" in found or any(each.rounding for each in excluding)
-    return [sizes, request.selection.leading_dims, *[found] * is_more]
+    described: list[object] = [sizes, request.selection.leading_dims]
+    return [*described, found] if is_more else described
 
 
 def _rules_that_apply(space: Space) -> list[str]:
@@ -186,7 +187,7 @@ def _sample_values(space: Space) -> list[str]:
 
 
 def _sample_rows(each: Input, features: range, sizes: Sizes, runner: Runner) -> np.ndarray:
-    """Those with the least hashes, which are the same rows in any order and any chunks."""
+    """The rows with the least hashes, which are the same in any order and any chunks."""
     calls = each.rows[:, : len(features)].calls(_least_hashed, sizes, sizes)
     found = (
         each.runner(runner).run([tree(_least_of_both, calls)], "Identifying")[0] if calls else {}

@@ -17,14 +17,16 @@ from chunkdist.space.survey import Survey
 
 @dataclass(frozen=True, eq=False)
 class Input:
+    """One input: its table, where its rows are, and what pass 1 found in them."""
+
     name: str
     """The argument that it came in."""
     table: Table
     source_rows: Rows
-    """As the source has them, which for ``between="columns"`` is transposed."""
+    """The rows as the source has them, which for ``between="columns"`` is transposed."""
     survey: Survey | None = None
     keys: Mapping[str, Rows] = field(default_factory=dict)
-    """Those that did not come with the source's partitions."""
+    """The keys that did not come with the source's partitions."""
     kept: np.ndarray | None = None
     """The positions of the features that count, unless all do."""
     may_have_gaps: bool = True
@@ -40,7 +42,7 @@ class Input:
 
     @cached_property
     def features(self) -> Axis:
-        """Those that count."""
+        """The features that count."""
         given = self.table.features
         if self.kept is None:
             return given
@@ -56,14 +58,14 @@ class Input:
         return self.of_kept(self.table.precision)
 
     def runner(self, general: Runner) -> Runner:
-        """For a pass over these rows. Those that are in this process are not sent anywhere."""
+        """The runner for a pass over these rows. Those in this process are not sent anywhere."""
         is_here = self.table.source.is_local or self.source_rows.is_in_memory
         if is_here and not self.source_rows.is_streamed:
             return general.local()
         return general.reading(self.source_rows.streamed_partition_bytes)
 
     def row_name(self, position: int, runner: Runner) -> str:
-        """For a message."""
+        """What a message calls the row at a position."""
         if self.table.samples.index is not None or not self.rows.label_type:
             return self.table.samples.name(position)
         label = Call(Rows.labels, self.rows.only_labels()[position : position + 1].deferred())

@@ -18,7 +18,7 @@ from chunkdist.storage.scratch import Scratch
 
 
 def windows(tables: list[Table]) -> dict[str, list[Window]]:
-    """For each column of ``exclude=``, and for each of ``by=`` that has one."""
+    """The windows of each column of ``exclude=``, and of each of ``by=`` that has one."""
     found = {}
     for role in {"by", "exclude"} & tables[0].keys.keys():
         keys = [table.keys[role] for table in tables]
@@ -28,7 +28,7 @@ def windows(tables: list[Table]) -> dict[str, list[Window]]:
 
 
 def refuse_unfit(request: Request, tables: list[Table]) -> None:
-    """Before any row is read."""
+    """Refuse keys that do not fit each other or their rows, before any row is read."""
     for role in tables[0].keys.keys() & tables[-1].keys.keys():
         require_matching(tables[0].keys[role], tables[-1].keys[role], request.has_an_index)
     windows(tables)
@@ -46,7 +46,7 @@ def refuse_unfit(request: Request, tables: list[Table]) -> None:
 
 
 def with_own_keys(each: Input, scratch: Scratch, runner: Runner) -> Input:
-    """With the keys that are in this process."""
+    """The input with the keys that are in this process joined to its rows."""
     keys = {}
     for role, key in each.table.keys.items():
         if role in each.rows.keys:

@@ -18,13 +18,15 @@ from chunkdist.storage.scratch import Scratch
 
 @dataclass(frozen=True, eq=False)
 class Loader:
+    """What turns a call's tables into inputs."""
+
     request: Request
     runner: Runner
     scratch: Scratch
     is_lazy: bool
 
     def load_all(self, tables: list[Table], surveys: list[SurveyRequest | None]) -> list[Input]:
-        """If the input that is read first turns out to be small, the second can stream past it."""
+        """Load all inputs. If the first to be read is small, the second can stream past it."""
         order = list(range(len(tables)))
         if self.request.needs.schedule.shorter_input_first:
             order.sort(key=lambda n: tables[n].source.likely_length)
@@ -41,9 +43,8 @@ class Loader:
 
     def _is_reused(self, table: Table, earlier: Rows | None, tables: list[Table]) -> bool:
         # The rows of a dask DataFrame may be features, and are then likely to be many.
-        sizes = self._sizes(
-            PANEL + 1 if table.features.shape is None else table.features.size, False
-        )
+        features = PANEL + 1 if table.features.shape is None else table.features.size
+        sizes = self._sizes(features, whole_rows=False)
         has_groups = bool(self.request.selection.leading_dims)
         if (
             has_groups
@@ -77,8 +78,10 @@ class Loader:
         label_bytes = 0 if index is None else len(index) * (LabelType.of(index).bytes_each - 8)
         return table.source.most_bytes + label_bytes
 
-    def load(self, name: str, table: Table, survey: SurveyRequest | None, is_reused: bool) -> Input:
-        """The source is read only if something calls for it."""
+    def load(
+        self, name: str, table: Table, survey: SurveyRequest | None = None, is_reused: bool = False
+    ) -> Input:
+        """Load one input, and read its source only if something calls for that."""
         corpus = self.request.other
         if self.request.has_an_index and table is corpus.table and not self.runner.budget.is_remote:
             return corpus

@@ -137,7 +137,7 @@ class Request:
     metric_parameters: Mapping[str, Any]
     nan_policy: NanPolicy
     min_periods: int | None
-    """From this call or from the fit, if either gave it."""
+    """The option of this call or of the fit, if either gave it."""
     dtype: DTypeLike | None
     names: tuple[str, str] = ("data", "other")
     """What messages call the inputs."""

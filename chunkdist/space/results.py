@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from chunkdist.containers.lining_up import hashes_of
-from chunkdist.containers.results import BlockTables
-from chunkdist.engine.sinks import Gathered, StoredTable, fill
+from chunkdist.containers.table import BlockTables
+from chunkdist.engine.sinks import StoredTable, fill
 from chunkdist.engine.work import OfBlock, OfRows, Part, Work
 from chunkdist.kernels.kernel import Definition
 from chunkdist.kernels.settings import Settings
@@ -38,7 +38,7 @@ class Output:
     """Where the results of a call go: to `store`, to dask, or else into memory."""
 
     data: Input
-    """Whose rows they belong to, and whose kind of container they take."""
+    """The input whose rows they belong to, and whose kind of container they take."""
     metric: Definition
     settings: Settings
     sizes: Sizes
@@ -56,7 +56,7 @@ class Output:
         return self.data.table.stored_rows(stored)
 
     def hashes(self) -> list[Call[np.ndarray]]:
-        """By which the rows of a dask DataFrame are recognised when it is computed again."""
+        """The hashes by which a dask DataFrame's rows are recognised when it is computed again."""
         rows = self.data.source_rows
         return rows.calls(hashes_of, self.sizes) if len(rows) else []
 
@@ -71,7 +71,7 @@ class Output:
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    """Nothing is computed until one of its methods says what is to become of it."""
+    """Work with its destination. Nothing is computed until a method says what becomes of it."""
 
     work: Work
     output: Output
@@ -83,33 +83,26 @@ class Result:
     # For a further round
 
     def gather(self) -> Records:
-        """All of it, in memory and in order."""
-        work, runner, found = self.work, self.output.runner, [self.work.nothing()]
-        count = 0
+        """All of the records, in memory and in order."""
+        work, count = self.work, 0
+        found: dict[object, Records] = {}
 
-        def make_room(records: Records) -> None:
+        def keep(key: object, records: Records) -> None:
             nonlocal count
             work.require_room(count := count + len(records))
+            found[key] = records
 
         if (whole := work.in_place()) is not None:
             return whole
-        if work.goes_by_blocks and not self.output.store:
-            grid = work.grid()
-            of_block = self._calls(work.blocks(grid, is_lazy=False))
-            blocks = [(block, work.work_in(block)) for block in grid]
-            return Records.join(
-                fill(Gathered(make_room), blocks.copy, of_block, runner, work.title)
-            )
-
-        def keep(records: Records) -> None:
-            make_room(records)
-            found.append(records)
-
-        self.each(keep)
-        return Records.join(found).in_order()
+        if not work.goes_by_blocks or self.output.store:
+            self.each(lambda page: keep(len(found), page))
+            return Records.join([work.nothing(), *found.values()]).in_order()
+        calls = work.calls(work.grid())
+        self.output.runner.run_all(calls, keep, work.title)
+        return Records.join([found[call] for call in calls])
 
     def each(self, take: Callable[[Records], None]) -> None:
-        """Hand it over a part at a time, in any order, and keep none of it."""
+        """Hand the records over a part at a time, in any order, and keep none of them."""
         work, runner, parts, count = self.work, self.output.runner, self.work.parts(), 0
 
         def receive(call: Call, pages: list[Records]) -> None:
@@ -172,9 +165,6 @@ class Result:
 
     # Blocks
 
-    def _calls(self, of_block: OfBlock) -> Callable[[Block], Call[Records]]:
-        return lambda block: of_block(block, self.work.queries[block.span].deferred())
-
     def _tables(self, form: Form) -> BlockTables:
         queries = self.work.queries
         if not self.output.is_lazy:
@@ -188,7 +178,7 @@ class Result:
     def _store(self, form: Form, with_index: bool) -> None:
         work, runner, store = self.work, self.output.runner, self.output.store
         assert store is not None
-        size = 4 * len(work.queries) * (work.entries_per_row or 0) * work.goes_by_blocks
+        size = 4 * len(work.queries) * (work.entries_per_row or 0) if work.goes_by_blocks else 0
         grid, table_of = self._blocks(form)
         store.begin({"block_rows": grid.chunks[0]}, [], size)
         is_computed = not self._goes_by_blocks

@@ -15,7 +15,7 @@ from chunkdist.rows.sampling import spread_sample
 from chunkdist.runtime.runner import Runner
 from chunkdist.runtime.sizes import Sizes
 from chunkdist.runtime.tasks import fold, shared, tree
-from chunkdist.stats import mcd, reweighting
+from chunkdist.stats import mcd
 from chunkdist.stats.features import FeatureStatistics
 from chunkdist.stats.gaussian import Gaussian
 from chunkdist.stats.moments import Moments
@@ -38,7 +38,7 @@ def robust_moments(
     whitening = classical.whitening()
     if not (rank := whitening.rank):
         return [classical.moments]
-    if complete < (least := reweighting.fewest_rows(rank)):
+    if complete < (least := mcd.fewest_rows(rank)):
         raise ValueError(
             f"{complete} complete rows are too few for robust=True with {rank} independent "
             f"features. Use at least {least} rows, fewer features, or robust=False."
@@ -68,7 +68,8 @@ def robust_moments(
     fit = checked(Moments.of(sample[mcd.near_median(sample, half)], covariance=True))
     rank = fit.whitening.rank  # Gross outliers can hide directions from the classical estimate.
     chosen = mcd.tightest_half(fit.whitening(fit.deviations(sample)))
-    fit = checked(mcd.consistent(Moments.of(sample[chosen], True), len(chosen) / len(sample), rank))
+    tightest = Moments.of(sample[chosen], covariance=True)
+    fit = checked(mcd.consistent(tightest, len(chosen) / len(sample), rank))
     before = fit.distances(sample)
     for _ in range(MOST_STEPS if len(sample) < complete else 0):
         moments = within(fit, np.partition(before, half)[half] * (1 + 1e-9))
@@ -78,12 +79,12 @@ def robust_moments(
         before = after
         if change < SETTLED:
             break
-    dropped = reweighting.finally_dropped(complete, rank)
-    radius = reweighting.first_radius(complete, rank)
+    dropped = mcd.finally_dropped(complete, rank)
+    radius = mcd.first_radius(complete, rank)
     kept = checked(mcd.consistent(within(fit, radius), 1 - dropped, rank))
-    for _ in range(MOST_STEPS if dropped < reweighting.DROPPED else 0):
+    for _ in range(MOST_STEPS if dropped < mcd.DROPPED else 0):
         count, fit = kept.moments.count[0], kept
-        radius = reweighting.new_row_radius(count, rank, dropped)
+        radius = mcd.new_row_radius(count, rank, dropped)
         kept = checked(mcd.consistent(within(fit, radius), 1 - dropped, rank))
         if kept.moments.count[0] <= count:
             break

@@ -42,9 +42,11 @@ class SizeLimits:
 
 
 class PartitionReport(NamedTuple):
+    """What a task tells the calling process about one partition."""
+
     shape: tuple[int, ...]
     values: Values | StagedValues | StagedSparse | None = None
-    """None if they are left to be computed again."""
+    """The values, or where they are staged; None if they are left to be computed again."""
     labels: pd.Index | StagedLabels | None = None
     label_type: LabelType | None = None
     gathered_labels: pd.Index | None = None
@@ -71,6 +73,8 @@ class Seen(NamedTuple):
 
 
 class Scanned(NamedTuple):
+    """A source after its first read."""
+
     rows: Rows
     gathered_labels: pd.Index | None
     seen: Seen
@@ -91,7 +95,7 @@ def _as_range(labels: pd.Index) -> pd.Index:
 
 
 def _only_counts(labels: pd.Index) -> bool:
-    """From 0, and perhaps again from 0: dask joins small files into one partition."""
+    """Whether labels count from 0, and perhaps again: dask joins small files into one partition."""
     if labels.name is not None or labels.dtype != np.int64 or labels[0] != 0:
         return False
     if isinstance(labels, pd.RangeIndex):

@@ -23,7 +23,7 @@ MOMENT_BYTES = 128  # For a feature's statistics, with the copies that merging m
 
 
 def _is_sparse_job(request: Request, tables: list[Table], features: int) -> bool:
-    """Otherwise sparse rows are made dense, a batch at a time."""
+    """Whether rows stay sparse. Otherwise they are made dense, a batch at a time."""
     lengths = {t.source.is_sparse: t.samples.shape and t.samples.size for t in tables}
     if True not in lengths:
         return False
@@ -34,7 +34,7 @@ def _is_sparse_job(request: Request, tables: list[Table], features: int) -> bool
 
 
 def settings_for(request: Request, tables: list[Table], kept: np.ndarray | None = None) -> Settings:
-    """For tables whose features are aligned. What the call gives replaces what was fitted.
+    """The settings for aligned tables. What the call gives replaces what was fitted.
 
     `kept` has the positions of the features that count, unless all do or the fit says which.
     """
@@ -108,7 +108,7 @@ def statistics_needed(request: Request, settings: Settings, sizes: Sizes) -> Nee
 
 
 def fit_inputs(request: Request, inputs: list[T]) -> list[T]:
-    """Those that statistics come from."""
+    """The inputs that statistics come from."""
     return inputs[-1:] if request.needs.schedule.learns_from_other else inputs
 
 

@@ -91,10 +91,10 @@ class Space:
     def nearest(self, k: int, threshold: float | None = None, **how: Any) -> Result:
         """The edges from each row of x to its k closest. `how` are the keywords of `search`."""
         limit, corpus, sizes = self.limit(threshold), len(self.y.rows), self.sizes
-        if k > corpus - self.is_self and not self.request.selection.keys and threshold is None:
+        others = corpus - 1 if self.is_self else corpus
+        if k > others and not self.request.selection.keys and threshold is None:
             raise ValueError(
-                f"k={k} is more than the {corpus - self.is_self} rows that can be neighbours. "
-                "Lower k."
+                f"k={k} is more than the {others} rows that can be neighbours. Lower k."
             )
         most, total = self._most_neighbors(min(k, corpus))
         if not (self.is_lazy or self.store):

@@ -26,9 +26,11 @@ MOST_FEATURES = 2**62
 
 @dataclass(frozen=True, eq=False)
 class SurveyRequest:
+    """What to find out about some rows."""
+
     moments: Need | None = None
     min_periods: int | None = None
-    """If given, gaps are omitted, and moments come from every value and not from complete rows."""
+    """If gaps are omitted, the fewest values in a row. Moments then come from every value."""
     domain: Domain | None = None
     undefined_rows: Literal["zero", "constant"] | None = None
     used: np.ndarray | None = None
@@ -40,6 +42,8 @@ class SurveyRequest:
 
 @dataclass(frozen=True, eq=False)
 class Survey:
+    """What was found out about some rows."""
+
     rows: int
     incomplete: int
     undefined: int
@@ -52,7 +56,7 @@ class Survey:
     empty_features: np.ndarray
     """The positions of those that every row lacks."""
     fewest_values: int
-    """In a row that has any."""
+    """The fewest values in a row that has any."""
     distinct: frozenset[int]
     """Hashes of different complete rows, as many as are worth counting."""
 
@@ -83,7 +87,7 @@ class _Panel:
 
     is_incomplete: np.ndarray
     counts: np.ndarray
-    """Of values, in features that have weight."""
+    """Each row's number of values, in features that have weight."""
     two_values: np.ndarray | None
     features: int
     empty_features: np.ndarray
@@ -100,7 +104,7 @@ class _Panel:
         features: range,
         left_out: np.ndarray | None = None,
     ) -> "_Panel":
-        """`left_out` marks rows to skip in the moments, for gaps in features not given here."""
+        """The facts about these values. The moments skip the rows `left_out` for other gaps."""
         used = (
             np.ones(len(features), bool)
             if request.used is None
@@ -139,7 +143,7 @@ class _Panel:
 
     @classmethod
     def of_sparse(cls, rows: SparseRows, request: SurveyRequest) -> "_Panel":
-        """For all features of a job that learns no statistics, and has no domain."""
+        """The facts about whole sparse rows, for a job without statistics or a domain."""
         is_gap, first_gap, extremes = ~np.isfinite(rows.values), None, None
         is_incomplete, features = rows.sum_by_row(is_gap) > 0, rows.features
         gap_columns, gaps = np.unique(rows.columns[is_gap], return_counts=True)
@@ -185,7 +189,7 @@ class _Panel:
         return (low == high) & ((low == 0) | (request.undefined_rows == "constant"))
 
     def as_survey(self, request: SurveyRequest) -> Survey:
-        """Once it covers all features."""
+        """The survey of these rows, once the panel covers all features."""
         is_undefined = self.is_degenerate(request)
         if request.min_periods is None:
             is_undefined &= ~self.is_incomplete
@@ -239,7 +243,7 @@ def add_distinct(hashes: set[int], values: np.ndarray) -> None:
 
 
 def survey_rows(rows: Rows, request: SurveyRequest, sizes: Sizes) -> Survey:
-    """In one task, for rows that are not read in panels."""
+    """Survey rows in one task, unless they are read in panels."""
     if sizes.layout is SPARSE:
         batches = (rows[span].read_sparse() for span in spans(max(len(rows), 1), sizes.batch))
         surveys = (_Panel.of_sparse(each, request).as_survey(request) for each in batches)

@@ -10,25 +10,27 @@ from chunkdist.stats.whitening import Whitening
 
 
 def distinct_rows_to_count(features: int) -> int:
-    """With this many different rows, no covariance is refused."""
+    """The number of different rows with which no covariance is refused."""
     return features + 2
 
 
 @dataclass(frozen=True, eq=False)
 class FeatureStatistics:
+    """The moments of the features, and what is needed to judge them."""
+
     moments: Moments
     precision: np.ndarray
     """Each feature's relative rounding error, as it was given."""
     nominal: np.ndarray
     """Which features are only equal or unequal."""
     distinct_rows: int
-    """Among the complete rows, counted up to `distinct_rows_to_count`."""
+    """How many of the complete rows differ, counted up to `distinct_rows_to_count`."""
     inlier_bound: Moments | None = None
     """For a robust fit, moments in which the rows behind `moments` lie within a distance of 1."""
     _whitenings: dict[object, Whitening] = field(default_factory=dict, init=False, repr=False)
 
     def whitening(self, shrinkage: float | Literal["oas"] = 0) -> Whitening:
-        """With the correlations R shrunk to (1 − shrinkage)·R + shrinkage·I."""
+        """The whitening, with the correlations R shrunk to (1 − shrinkage)·R + shrinkage·I."""
         if shrinkage not in self._whitenings:
             share = self._oas_shrinkage() if shrinkage == "oas" else shrinkage
             whitening = Whitening.from_moments(self.moments, self.precision, share)
@@ -45,7 +47,7 @@ class FeatureStatistics:
         return min((squares + features**2) / excess, 1) if excess > 0 else 1
 
     def _require_enough_rows(self, rank: int) -> None:
-        """Rank + 1 points are all equally far apart once whitened, however often each is given."""
+        """Refuse rank + 1 points or fewer, which are all equally far apart once whitened."""
         moments, distinct = self.moments, self.distinct_rows
         rows, features = int(moments.count[0]), int(moments.varies.sum())
         # With more features than rows, a few near copies or averages of rows add nothing either.

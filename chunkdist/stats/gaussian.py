@@ -7,12 +7,15 @@ from scipy import special
 
 from chunkdist.loops.numerics import incomplete_rows, quietly, ratio
 from chunkdist.loops.reduce import dot
+from chunkdist.stats.features import FeatureStatistics
 from chunkdist.stats.moments import Moments
 from chunkdist.stats.whitening import Relations, Whitening
 
 
 @dataclass(frozen=True, eq=False)
 class Gaussian:
+    """A distribution that was fitted to some rows."""
+
     moments: Moments
     whitening: Whitening
     precision: np.ndarray
@@ -28,7 +31,7 @@ class Gaussian:
 
     @quietly
     def distances(self, values: np.ndarray, new: bool = False) -> np.ndarray:
-        """NaN for a row with gaps; inf for a `new` one that varies where the fit never did."""
+        """The rows' distances: NaN with gaps, inf if `new` and varying where the fit never did."""
         centred = self.deviations(values)
         whitened = self.whitening(centred)
         distances = np.sqrt(np.einsum("ij,ij->i", whitened, whitened))
@@ -99,3 +102,43 @@ def p_values(
     own[tail] = special.betaincc(r / 2, b[tail], x[tail])
     p[inside] = own
     return p
+
+
+Scores = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Scorer:
+    """A function from rows to their distances, p-values and the features to blame."""
+
+    fit: Gaussian
+    inlier_bound: Gaussian | None
+    """For a robust fit to these very rows: those within a distance of 1 in it went into `fit`."""
+    are_new: bool
+    explains: bool
+
+    @classmethod
+    def of(
+        cls, statistics: FeatureStatistics, precision: np.ndarray, are_new: bool, explains: bool
+    ) -> "Scorer":
+        """The scorer for rows that were given with this `precision`."""
+        coarser = np.maximum(precision, statistics.precision)
+        fit = Gaussian(statistics.moments, statistics.whitening(), coarser)
+        bound = None
+        if statistics.inlier_bound and not are_new:
+            bound = Gaussian.of(statistics.inlier_bound, statistics.precision)
+        return cls(fit, bound, are_new, explains)
+
+    def __call__(self, values: np.ndarray) -> Scores:
+        bound = self.inlier_bound
+        distances = self.fit.distances(values, self.are_new)
+        is_in_fit = bound.distances(values) <= 1 if bound else not self.are_new
+        scores = {"distance": distances, "p_value": self.fit.p_values(distances, is_in_fit)}
+        if self.explains:
+            scores["feature"] = self.fit.most_surprising(values, distances)
+        return scores
+
+
+def unscored(rows: int, explains: bool) -> Scores:
+    scores = {"distance": np.full(rows, np.nan), "p_value": np.full(rows, np.nan)}
+    return scores | {"feature": np.full(rows, -1)} if explains else scores

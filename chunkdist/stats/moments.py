@@ -111,6 +111,6 @@ class Moments:
 
     @property
     def correlation(self) -> np.ndarray:
-        """With zeros for a constant column."""
+        """The correlation matrix, with zeros for a constant column."""
         scale = np.where(self.varies, np.sqrt(self._squares), np.inf)
         return self.products / np.outer(scale, scale)

@@ -33,7 +33,7 @@ def _centre(rows: np.ndarray) -> np.ndarray:
 
 @jit_sums
 def _whitening(centred: np.ndarray, mean: np.ndarray, precision: np.ndarray) -> np.ndarray:
-    """Empty, unless the rows are ordinary."""
+    """The whitening matrix of one group; empty unless its rows are ordinary."""
     size = len(mean)
     products, matrix = np.zeros((size, size)), np.zeros((size, size))
     for row in centred:

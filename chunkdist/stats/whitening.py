@@ -18,7 +18,7 @@ OFF_PLANE = 8  # A residual this many times its rounding noise is real.
 
 @dataclass(frozen=True, eq=False)
 class Whitening:
-    """Each row of `matrix` is a direction of unit variance, uncorrelated with the others."""
+    """A `matrix` whose rows are uncorrelated directions of unit variance."""
 
     matrix: np.ndarray
     residuals: np.ndarray

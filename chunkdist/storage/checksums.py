@@ -12,7 +12,7 @@ checksum = xxh3_128_hexdigest
 
 
 class DamagedFile(OSError):
-    pass
+    """A file is gone, or does not hold what was written."""
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,8 @@ _connections = threading.local()
 
 @dataclass(frozen=True)
 class Location:
+    """A file or folder, with its file system."""
+
     filesystem: AbstractFileSystem
     path: str
     url_start: str = ""
@@ -123,14 +125,10 @@ class Location:
             return None
 
     def _entries(self) -> dict[str, bool]:
-        """What lies directly in this folder, and whether each is a folder."""
         try:
-            listed = self.fs.ls(self.path, detail=True)
+            return entries_of(self.fs, self.path)
         except ABSENT:
             return {}
-        own = self.path.strip("/")
-        inside = [each for each in listed if each["name"].strip("/") != own]
-        return {os.path.basename(e["name"].rstrip("/")): e["type"] == "directory" for e in inside}
 
     def names(self) -> list[str]:
         return list(self._entries())
@@ -157,7 +155,7 @@ class Location:
 
     @contextmanager
     def writing(self, durable: bool = False) -> Iterator[BinaryIO]:
-        """Into a folder that exists. After a failure, neither a file nor an upload is left."""
+        """A new file in a folder that exists. After a failure, no file or upload is left."""
         with self._naming_a_full_disk():
             file = open(self.path, "wb") if self.is_local else self.fs.open(self.path, "wb")  # noqa: SIM115
             try:
@@ -204,7 +202,7 @@ class Location:
             fs.mv(self.path, target.path)
 
     def _wait_for_size(self, size: int) -> None:
-        """On Azure a copy goes on after its request has returned, and fails without its source."""
+        """Wait for a copy. On Azure it outlasts its request, and fails without its source."""
         for pause in COPY_PAUSES:
             with suppress(*ABSENT):
                 if self.fs.size(self.path) == size:
@@ -263,3 +261,13 @@ class Location:
                     f"Worker {worker} cannot see {self.parent}. Give {option} a folder on a file "
                     "system that every worker shares, or an object store's URL."
                 )
+
+
+def entries_of(fs: AbstractFileSystem, folder: str) -> dict[str, bool]:
+    """The names in a folder, and whether each is a folder."""
+    # Consoles mark a folder on an object store with an empty key of its name.
+    return {
+        os.path.basename(entry["name"].rstrip("/")): entry["type"] == "directory"
+        for entry in fs.ls(folder, detail=True)
+        if entry["name"].strip("/") != folder.strip("/") and not entry["name"].endswith("_$folder$")
+    }

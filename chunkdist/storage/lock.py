@@ -11,7 +11,7 @@ LOCK = "lock"
 
 
 class LockedFolder:
-    """Creates the folder and holds it. Other stores have no locks, and there it only creates."""
+    """A folder that is created and held. Other stores than local ones have no locks."""
 
     def __init__(self, folder: Location, guards: object, private: bool = False) -> None:
         self.folder = folder

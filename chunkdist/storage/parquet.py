@@ -10,9 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from chunkdist.storage.checksums import CheckedFile
-from chunkdist.storage.formats import RUN_AGAIN, Format, part_name
+from chunkdist.storage.formats import RUN_AGAIN, Format, Manifest, part_name
 from chunkdist.storage.location import Location
-from chunkdist.storage.manifest import Manifest
 from chunkdist.storage.writer import HashingStream, Receipt, Writer
 
 if TYPE_CHECKING:
@@ -29,7 +28,7 @@ def write_part(
     index: bool,
     schema: pa.Schema | None,
 ) -> list[Receipt]:
-    """`schema` is that of the parts that an earlier run wrote, if there are any."""
+    """Write one block of a table; in the `schema` of an earlier run's parts, if any."""
     table = pa.Table.from_pandas(frame, preserve_index=index, nthreads=1)
     table = table.replace_schema_metadata({**table.schema.metadata, "chunkdist": json.dumps(about)})
     table = table if schema is None else table.cast(schema)
@@ -41,7 +40,7 @@ def write_part(
 
 
 def _read_part(file: CheckedFile, result_id: str, columns: list[str] | None = None) -> pd.DataFrame:
-    """`result_id` tells dask this result from an earlier one at the same path."""
+    """One block of a table. `result_id` tells dask this result from an earlier one there."""
     part = pq.ParquetFile(pa.BufferReader(file.read(RUN_AGAIN)))
     return part.read(columns, use_threads=False, use_pandas_metadata=True).to_pandas()
 
@@ -53,6 +52,8 @@ def schema_of(file: Location) -> pa.Schema:
 
 class Parquet(Format):
     # Polars refuses a folder with other kinds of file, so this is a table with no rows.
+    """A folder of Parquet files, for tables."""
+
     manifest_name = "_chunkdist.parquet"
     reader = "pandas.read_parquet"
     unfinished_mark = "0-unfinished.parquet"  # Not valid, and first by name.

@@ -37,7 +37,7 @@ def temporary_folder(scratch: PathLike | None, storage_options: StorageOptions) 
 
 
 class Scratch:
-    """Whatever reads from the folder refers to this object, whose end shows that nothing does."""
+    """A folder of temporary files. All that read it refer to this object, whose end frees it."""
 
     def __init__(self, folder: Location) -> None:
         self.folder, self.is_created = folder, False
@@ -86,7 +86,7 @@ class Scratch:
         return staged
 
     def remove_when_unused(self) -> None:
-        """Once the last lazy result that refers to it is gone, or at exit."""
+        """Remove it once the last lazy result that refers to it is gone, or at exit."""
         client = active_client()
         removal = _Removal(self.folder, os.getpid(), frozenset(client.futures if client else ()))
         atexit.register(removal.now)
@@ -118,7 +118,7 @@ class StagedTable:
         return pa.ipc.open_stream(content).read_all()
 
     def describe(self) -> list[Any]:
-        """For JSON, from which a later run can `restore` it."""
+        """Where it is, as JSON from which a later run can `restore` it."""
         return [self.file.name, self.start, self.stop, self.checksum]
 
     @classmethod
@@ -135,7 +135,7 @@ class _Removal:
     folder: Location
     process: int
     earlier_futures: frozenset[Hashable]
-    """They were there before the result, so they cannot come from it."""
+    """The futures that were there before the result, and so cannot come from it."""
 
     def now(self) -> None:
         atexit.unregister(self.now)

@@ -25,21 +25,23 @@ from chunkdist.runtime.grid import spans
 from chunkdist.runtime.runner import Runner
 from chunkdist.runtime.tasks import Call
 from chunkdist.storage.checksums import CheckedFile, checksum, seal, unseal
-from chunkdist.storage.formats import Suffix, format_for
+from chunkdist.storage.formats import FORMAT, JSON_MANIFEST, Identity, Manifest, Suffix, format_for
 from chunkdist.storage.location import Location, PathLike, StorageOptions
 from chunkdist.storage.lock import LOCK, LockedFolder
-from chunkdist.storage.manifest import FORMAT, JSON_MANIFEST, Identity, Manifest
 from chunkdist.storage.writer import Receipt, Writer
 
 CHECKS_IN_A_TASK = 8
 
 
 class DiskTooSmall(OSError, ValueError):
-    pass
+    """The result would not fit on its disk."""
 
 
 class Store:
-    """Use it in a ``with`` block: `claim`; then unless `is_whole`, `begin`, `keep`, `publish`."""
+    """The path of one stored result.
+
+    Use it in a ``with`` block: `claim`; then unless `is_whole`, `begin`, `keep` and `publish`.
+    """
 
     def __init__(
         self, out: PathLike, suffix: Suffix, scratch: PathLike | None, options: StorageOptions
@@ -56,7 +58,7 @@ class Store:
         self.folder = self.out
         """Where this job's files go."""
         self.manifest: Manifest | None = None
-        """This job's, once an earlier run or `begin` has made one."""
+        """This job's manifest, once an earlier run or `begin` has made one."""
         self.intact: dict[str, str] = {}
         """The checksum of each file that needs no more work."""
         self.about: dict[str, str] = {}
@@ -116,7 +118,7 @@ class Store:
         return [manifest for manifest in found if manifest]
 
     def _read_manifest(self, folder: Location) -> Manifest | None:
-        """None for a free path. Anything that is not a result of ours is refused."""
+        """The manifest there, or None for a free path. What is no result of ours is refused."""
         if not folder.exists():
             return None
         names = folder.names() if folder.is_folder() else None
@@ -226,11 +228,11 @@ class Store:
         return unseal((self.work / self.manifest.id / name).read_if_there())
 
     def note(self, name: str, content: bytes) -> None:
-        """`begin` writes it down."""
+        """Keep a note for a later run. `begin` writes it down."""
         self._notes[name] = content
 
     def interim_folder(self) -> Location:
-        """For files of this job's that are to last until it is finished."""
+        """A folder for files that are to last until this job is finished."""
         self._start_writing([])
         assert self.manifest is not None
         (folder := self.work / self.manifest.id / "interim").make_folder()

@@ -16,6 +16,8 @@ from chunkdist.storage.location import Location
 
 
 class Receipt(NamedTuple):
+    """A task's word that it has written a file."""
+
     name: str
     """The file's path in the result."""
     waiting_as: str
@@ -38,11 +40,13 @@ class HashingStream:
 
 @dataclass(frozen=True)
 class Writer:
+    """What a task needs to write a file of a result."""
+
     out: Location
     owner_file: Location
-    """It names the one run that may write."""
+    """The file that names the one run that may write."""
     folder: Location
-    """Named after this run."""
+    """The folder that is named after this run."""
 
     @property
     def is_owner(self) -> bool:

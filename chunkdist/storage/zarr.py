@@ -16,9 +16,8 @@ from zarr.storage import MemoryStore
 from chunkdist.runtime.grid import spans
 from chunkdist.runtime.sizes import TILE
 from chunkdist.storage.checksums import CheckedFile
-from chunkdist.storage.formats import RUN_AGAIN, Format
+from chunkdist.storage.formats import JSON_MANIFEST, RUN_AGAIN, Format, Manifest
 from chunkdist.storage.location import Location
-from chunkdist.storage.manifest import JSON_MANIFEST, Manifest
 from chunkdist.storage.writer import HashingStream, Receipt, Writer
 
 ROOT = "zarr.json"
@@ -32,7 +31,7 @@ def chunk_name(array: str, number: tuple[int, ...]) -> str:
 
 
 def write_chunk(writer: Writer, name: str, values: np.ndarray, chunk: tuple[int, ...]) -> Receipt:
-    """Padded to full size as Zarr requires; a few rows at a time, to avoid a whole copy."""
+    """Write one chunk, padded as Zarr requires; a few rows at a time, to avoid a whole copy."""
     dtype = values.dtype.newbyteorder("<")
 
     def fill(stream: HashingStream) -> None:
@@ -58,7 +57,7 @@ def _create(files: Files, name: str, **layout: Any) -> zarr.Array:
 
 
 def label_layout(variable: xr.Variable) -> dict[str, Any]:
-    """Of labels that are too many to hold, and so come as a dask array."""
+    """The layout of labels that are too many to hold, and so come as a dask array."""
     dtype = str if variable.dtype == object else variable.dtype
     chunks = variable.data.chunksize
     return {"shape": variable.shape, "chunks": chunks, "dtype": dtype, "compressors": LABEL_CODECS}
@@ -124,6 +123,8 @@ class _CheckedStore(MemoryStore):
 
 
 class Zarr(Format):
+    """A Zarr group, for a matrix and its labels."""
+
     manifest_name = JSON_MANIFEST
     reader = "xarray.open_zarr"
 

@@ -10,8 +10,7 @@ from chunkdist.containers.types import ColumnResult, Data, Frame
 from chunkdist.engine.closest import NOBODY, CountWithin
 from chunkdist.engine.reducers import SearchReducer, Wanted
 from chunkdist.engine.schedules import Search
-from chunkdist.engine.tile import Meeting, Tile
-from chunkdist.engine.tilings import Cutoffs
+from chunkdist.engine.tiles import Cutoffs, Meeting, Tile
 from chunkdist.kernels.prepared import Pairs
 from chunkdist.loops.components import are_apart, join, keep_nearest, roots
 from chunkdist.metrics import MetricLike
@@ -118,8 +117,10 @@ class Forest:
 
 @dataclass
 class Linked:
+    """The state of `Links`: the pairs that it has kept, and what they have joined."""
+
     forest: Forest
-    """Its nodes are the rows, and after them the columns."""
+    """A forest whose nodes are the rows, and after them the columns."""
     row_shift: int
     column_shift: int
     links: list[Records]

@@ -106,9 +106,7 @@ class Metric(Definition):
         """
         request = Request.of(_computed(X), _computed(Y), self, Needs(Matrix, at_once=True), {})
         request = replace(request, names=("X", "Y"))
-        # On the calling thread, since it may be inside a task of the user's own.
-        budget = replace(Budget.of_this_process(None), threads=1)
-        runner = Runner(budget, progress=False, in_process=True)
+        runner = Runner.on_this_thread(Budget.of_this_process(None))  # It may be in a user's task.
         loader = Loader(
             request, runner, Scratch.inside(temporary_folder(None, None)), is_lazy=False
         )

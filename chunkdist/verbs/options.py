@@ -200,7 +200,7 @@ def p_values_flag(request: Request, value: object) -> bool:
     is_weighted = "w" in request.metric_parameters or (fit and fit.settings.w is not None)
     if flag("p_values", value) and (not is_correlation or is_weighted):
         raise ValueError(
-            f"{request.metric.name}{' with w=' * is_correlation} has no p-values. Use "
+            f"{request.metric.name}{' with w=' if is_correlation else ''} has no p-values. Use "
             "p_values=True with 'pearson', 'spearman' or their distances, and without weights."
         )
     return bool(value)

@@ -23,7 +23,7 @@ from chunkdist.space.request import Chunks, Fit, Needs, Request, flag
 from chunkdist.space.results import Result
 from chunkdist.space.space import Space
 from chunkdist.space.tables import Columns
-from chunkdist.stats.scores import Scorer, Scores, unscored
+from chunkdist.stats.gaussian import Scorer, Scores, unscored
 from chunkdist.storage.location import PathLike
 from chunkdist.verbs.metric import Metric
 from chunkdist.verbs.options import Grouping, Reading, Storing, verb

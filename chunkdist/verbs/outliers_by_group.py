@@ -22,9 +22,8 @@ from chunkdist.space.robust import robust_moments
 from chunkdist.space.space import Space
 from chunkdist.space.survey import SurveyRequest, add_distinct, survey
 from chunkdist.stats.features import FeatureStatistics
-from chunkdist.stats.gaussian import p_values
+from chunkdist.stats.gaussian import Scorer, Scores, p_values, unscored
 from chunkdist.stats.moments import Moments
-from chunkdist.stats.scores import Scorer, Scores, unscored
 from chunkdist.stats.small_groups import distances_in_groups
 
 FEWEST_ROWS = 3
@@ -45,7 +44,7 @@ class _Fitter:
     def _scorer(
         self, moments: Moments, distinct: int, rows: Callable[[], Rows], runner: Runner
     ) -> Scorer | None:
-        """None for a group that has too few different rows."""
+        """A group's scorer, or None if it has too few different rows."""
         statistics = FeatureStatistics(moments, self.precision, np.empty(0, bool), distinct)
         try:
             if self.is_robust:
@@ -74,7 +73,7 @@ class _GroupScorer:
     fitter: _Fitter
     reference: Grouped
     large: dict[complex, Scorer | None]
-    """For the groups that one task cannot hold."""
+    """The scorers of the groups that one task cannot hold."""
 
     def _score_small(
         self, values: np.ndarray, keys: np.ndarray, partners: Rows, into: Scores
@@ -93,13 +92,13 @@ class _GroupScorer:
                 distances[at], fitted_rows[at], values.shape[1], not fitter.are_new
             )
         advance(int(lengths[counts > 0].sum()))
-        runner = Runner(replace(fitter.sizes.budget, threads=1, is_remote=False), False, True)
+        runner = Runner.on_this_thread(fitter.sizes.budget)
         for n in np.flatnonzero((counts == 0) & (stops - firsts >= FEWEST_ROWS)):
             scorer = fitter.of_small(theirs[firsts[n] : stops[n]], runner)
             _write(scorer, values, into, slice(starts[n], starts[n + 1]))
 
     def score(self, rows: Rows) -> list[Records]:
-        """For those of some sorted rows that get scores, by their first positions."""
+        """The scores of those of some sorted rows that get any, by their first positions."""
         values, keys = rows.read(), rows.keys["by"].read()[:, 0]
         scores = unscored(len(rows), self.fitter.explains) | {SCORED: np.zeros(len(rows), bool)}
         for run, own, partners in self.reference.partners_of(keys):
@@ -134,8 +133,8 @@ class _ScoresByGroup(Work):
         return Records.for_each(range(0), **unscored(0, self.scorer.fitter.explains))
 
     def block_rows(self) -> int:
-        rows = self.queries
-        return self.scorer.fitter.sizes.row_results_block(len(rows), False, rows.label_bytes)
+        rows, sizes = self.queries, self.scorer.fitter.sizes
+        return sizes.row_results_block(len(rows), rows.label_bytes, is_streamed=False)
 
     def parts(self) -> list[Part]:
         handle, (rows, name) = shared(self.scorer), (self.in_groups.rows, self.in_groups.name)

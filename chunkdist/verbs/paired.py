@@ -11,7 +11,7 @@ from chunkdist.engine.evaluators import Evaluator
 from chunkdist.engine.loop import TileLoop
 from chunkdist.engine.reducers import KeepDiagonal
 from chunkdist.engine.schedules import RowByRow
-from chunkdist.engine.tilings import ListedTiling
+from chunkdist.engine.tiles import ListedTiling
 from chunkdist.engine.work import BlockByBlock
 from chunkdist.metrics import MetricLike
 from chunkdist.rows.records import Records

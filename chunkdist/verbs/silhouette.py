@@ -9,7 +9,7 @@ import pandas as pd
 from chunkdist.containers.types import ColumnResult, Data, Frame, Keys
 from chunkdist.engine.reducers import Filling, SearchReducer, added
 from chunkdist.engine.schedules import Search
-from chunkdist.engine.tile import DenseTile, Tile
+from chunkdist.engine.tiles import DenseTile, Tile
 from chunkdist.loops.labelled_sums import add_pairs, add_tile, blank_unallowed
 from chunkdist.loops.numerics import quietly
 from chunkdist.metrics import MetricLike

@@ -18,7 +18,7 @@ from searches import assert_nearest, assert_within, chosen
 from sklearn.neighbors import KNeighborsTransformer
 
 import chunkdist
-from chunkdist.engine.tile import ListedTile
+from chunkdist.engine.tiles import ListedTile
 from chunkdist.kernels.sparse_forms import FORMS
 from chunkdist.sklearn import NeighborsTransformer
 

@@ -135,14 +135,8 @@ def test_xarray_labels_that_name_no_rows_are_refused():
         FIELD.assign_coords(cell=FIELD[..., 0].variable).dist.pairwise(dim="time", label="cell")
 
 
-X = normal(12, 3)
-
-
-DF = table(X)
-
-
 def test_two_sides_of_one_shuffle_are_matched_or_refused():
-    df = dd.from_pandas(DF.reset_index(), npartitions=4)
+    df = dd.from_pandas(A[:12].reset_index(), npartitions=4)
     merged = df[["id", "f0"]].merge(df[["id", "f1"]], on="id", broadcast=False)
     with pytest.raises(ValueError, match="persist"):
         merged[["f0", "f1"]].dist.pairwise("pearson", between="columns", other=merged["f0"])

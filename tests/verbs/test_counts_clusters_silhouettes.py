@@ -16,7 +16,7 @@ from sklearn.metrics import silhouette_samples
 
 import chunkdist
 from chunkdist.engine import screens
-from chunkdist.engine.tile import ListedTile
+from chunkdist.engine.tiles import ListedTile
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*left out")
 plans = st.fixed_dictionaries({}, optional={"memory": st.just("150kB"), "chunks": st.just(70)})

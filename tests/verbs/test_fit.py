@@ -1,13 +1,11 @@
 """Statistics from `fit` or `other`: what a later call keeps, replaces and warns of."""
 
-import pickle
-
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from samples import NAMES, computed, normal, suited, table
+from samples import computed, normal, table
 from scipy.spatial.distance import cdist, pdist
 from sklearn.metrics.pairwise import nan_euclidean_distances
 
@@ -125,15 +123,3 @@ def test_a_feature_that_was_constant_adds_nothing_and_is_named(name, wrap):
     with pytest.warns(UserWarning, match="^'f1' was constant"):
         assert_allclose(wrap(table(Y)).dist.pairwise(fitted, other=corpus), expected)
     assert_allclose(wrap(table(Y).assign(f1=5.0)).dist.pairwise(fitted, other=corpus), expected)
-
-
-@pytest.mark.parametrize("name", NAMES)
-@pytest.mark.filterwarnings("ignore:.*haversine takes")
-def test_a_fitted_metric_pickles_aligns_and_has_a_kernel(name):
-    df = table(suited(normal(30, 14), name))
-    metric = pickle.loads(pickle.dumps(df.dist.fit(name)))
-    expected = df.dist.pairwise(name).to_numpy()
-    assert_allclose(metric.block(df[:5], df[5:]), expected[:5, 5:], atol=1e-13)
-    assert_allclose(df.iloc[:5, ::-1].dist.pairwise(metric), expected[:5, :5], atol=1e-13)
-    with pytest.raises(ValueError, match="f0"):
-        df.drop(columns="f0").dist.pairwise(metric)

@@ -1,5 +1,6 @@
 """`moments`, and the statistics that metrics learn."""
 
+import pickle
 from fractions import Fraction
 
 import dask.array as da
@@ -8,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from samples import chunked, normal, plans, table
+from samples import NAMES, chunked, normal, plans, suited, table
 from scipy.spatial.distance import pdist
 
 import chunkdist
@@ -69,3 +70,15 @@ def test_too_few_rows():
     with pytest.raises(ValueError, match="4 complete rows are too few"):
         chunkdist.pairwise(normal(4, 3), "mahalanobis")
     assert chunkdist.fit(normal(5, 3), "mahalanobis").rank == 3
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.filterwarnings("ignore:.*haversine takes")
+def test_a_fitted_metric_pickles_aligns_and_has_a_kernel(name):
+    df = table(suited(normal(30, 14), name))
+    metric = pickle.loads(pickle.dumps(df.dist.fit(name)))
+    expected = df.dist.pairwise(name).to_numpy()
+    assert_allclose(metric.block(df[:5], df[5:]), expected[:5, 5:], atol=1e-13)
+    assert_allclose(df.iloc[:5, ::-1].dist.pairwise(metric), expected[:5, :5], atol=1e-13)
+    with pytest.raises(ValueError, match="f0"):
+        df.drop(columns="f0").dist.pairwise(metric)

@@ -62,7 +62,7 @@ def _open(url: str, found: Located, options: ReadOptions, cleanup: ExitStack) ->
 
 
 def _can_seek(fs: AbstractFileSystem, path: str) -> bool:
-    """A web server need not give a file's length, nor a range of its bytes."""
+    """Whether a file can be read in parts. A web server need not give its length, nor a range."""
     if "http" not in fs.protocol:
         return True
     with suppress(ValueError), fs.open(path, cache_type="none") as file:

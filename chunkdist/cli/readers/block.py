@@ -16,6 +16,8 @@ from chunkdist.cli.readers.text import QUOTED, count_lines
 
 @dataclass
 class TextBlock:
+    """Consecutive rows of one file, as text."""
+
     text: str
     """One row on each line, as `whole_rows` gives them."""
     path: str
@@ -46,7 +48,7 @@ class TextBlock:
         return [(number, row) for number, row in zip(numbers, rows) if not blank.fullmatch(row)]
 
     def most_bytes(self, columns: int) -> int:
-        """Of so many of its columns, as text or as numbers."""
+        """The most that so many of its columns take, as text or as numbers."""
         return max(len(self.text), 8 * self.lines * columns)
 
     def where(self, row: int) -> str:
@@ -66,7 +68,7 @@ class TextBlock:
 
     @cached_property
     def _tidy_text(self) -> str:
-        """Without blank rows, and without spaces that Arrow would take for a cell or its start."""
+        """The text without blank rows, or spaces that Arrow would take for a cell or its start."""
         text, mark = self.text, re.escape(self.delimiter)
         if re.match(rf"{self._blank}\n", text) or re.search(rf"\n{self._blank}\n", text):
             if re.search(rf"(?m)^(?=.*[\S\t]){self._blank}$", text):

@@ -61,7 +61,7 @@ def is_among(cells: pa.Array | list[str], words: Sequence[str]) -> np.ndarray:
 
 
 def end_to_end(columns: Sequence[pa.ChunkedArray], kind: pa.DataType) -> pa.Array:
-    """As one array, so that a wide table takes no more calls than a narrow one."""
+    """The columns as one array, so that a wide table takes no more calls than a narrow one."""
     chunks = [chunk for column in columns for chunk in column.chunks]
     return pa.chunked_array(chunks, kind).combine_chunks()
 
@@ -113,7 +113,7 @@ class Cells:
 
 
 def as_typed(column: pa.ChunkedArray) -> pd.Series:
-    """Without spaces round it, though a no-break space alone is a word."""
+    """The cells without spaces round them, though a no-break space alone is a word."""
     trimmed = pc.utf8_trim_whitespace(column)
     cells = pc.if_else(pc.equal(trimmed, ""), pc.utf8_trim(column, " \t"), trimmed)
     return pc.replace_substring(cells, "\r", "\n").to_pandas().astype("string")

@@ -32,7 +32,7 @@ MONTHS = re.compile(r"\s*(month|year)s? since (.+)", re.IGNORECASE)
 
 
 def decode(raw: xr.Dataset, options: ReadOptions, is_netcdf: bool) -> xr.Dataset:
-    """`raw` as opened with ``decode_cf=False``. Labels and keys become coordinates."""
+    """A dataset that was opened with ``decode_cf=False``, decoded. Keys become coordinates."""
     dataset = xr.decode_cf(raw, decode_times=False, decode_timedelta=False, decode_coords="all")
     # Bounds are never used, and their times often cannot be read.
     bounds = [each.encoding.pop("bounds", None) for each in dataset.variables.values()]
@@ -59,7 +59,7 @@ def _is_packed(raw: xr.Variable) -> bool:
 
 
 def _with_every_digit(raw: xr.Variable, decoded: xr.Variable) -> xr.Variable:
-    """xarray makes floats of integers that have a fill value. Long ones become text instead."""
+    """Long integers that have a fill value as text, since xarray would make floats of them."""
     was_converted = raw.dtype.kind in "iu" and decoded.dtype.kind == "f" and not _is_packed(raw)
     if not was_converted or TIME_UNITS.match(str(raw.attrs.get("units"))):
         return decoded
@@ -93,7 +93,7 @@ def _masked(raw: xr.Variable, decoded: xr.Variable, is_netcdf: bool) -> xr.Varia
 
 
 def _comparable(raw: xr.Variable, decoded: xr.Variable, limit: Any) -> tuple[xr.Variable, Any]:
-    """A limit is in stored units, unless it is a float and they are packed integers."""
+    """The values in a limit's units: as stored, unless it is a float and they are packed."""
     limit = np.asarray(float(limit) if isinstance(limit, str) else limit)
     if raw.dtype.kind == "f":
         return raw, limit.astype(raw.dtype)
@@ -129,7 +129,7 @@ def _with_dates(name: str, variable: xr.Variable) -> xr.Variable:
 
 
 def _months_as_days(months: np.ndarray, units: str, calendar: str) -> np.ndarray:
-    """By the calendar: month 1 since 1 January is 1 February, and month 1.5 is half way through."""
+    """Months as days: month 1 since 1 January is 1 February, and month 1.5 is half way on."""
     cftime = require("cftime", "netcdf")
     origin = cftime.num2date(0, units, calendar)
     whole = range(int(np.nanmin(months)) - 1, int(np.nanmax(months)) + 2)

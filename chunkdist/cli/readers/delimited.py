@@ -72,6 +72,8 @@ def bytes_to_hold(budget: Budget) -> int:
 
 
 class Reader:
+    """One pass over the files of one input."""
+
     def __init__(
         self, fs: AbstractFileSystem, paths: list[str], options: ReadOptions, cleanup: ExitStack
     ) -> None:

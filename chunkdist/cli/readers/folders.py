@@ -37,7 +37,7 @@ def folder_columns(paths: list[str], options: ReadOptions, own: Collection[str])
 
 
 def _typed(text: pa.Array) -> pd.api.extensions.ExtensionArray:
-    """In the first type that holds every value, and keeps unequal ones apart."""
+    """The names in the first type that holds every value, and keeps unequal ones apart."""
     for kind, dtype in [("int64", "Int64"), ("float64", "float64"), ("timestamp[us]", "M8[us]")]:
         with suppress(pa.ArrowInvalid):
             if len((values := text.cast(kind)).unique()) == len(text.unique()):

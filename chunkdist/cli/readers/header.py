@@ -59,7 +59,7 @@ def are_vectors(lines: list[str]) -> bool:
 
 
 def split(lines: list[str], delimiter: str, is_quoted: bool) -> Lines:
-    """For the few lines around the header, whose unequal lengths Arrow does not take."""
+    """The cells of the lines around the header, whose unequal lengths Arrow does not take."""
     csv.field_size_limit(MAX_LINE)
     quote = '"' if is_quoted else None
     stripped = (line.strip(" ") for line in lines)
@@ -82,34 +82,55 @@ def find_header(
         at = next(n for n, row in enumerate(rows) if reach(row) == width)
     else:  # A title does not reach as far to the right as the table under it.
         at = next(n for n, row in enumerate(rows) if reach(row) >= width)
-    names = _over_values(rows[at:], options)
-
-    # R's write.table gives the column of row labels no name, not even an empty one.
     is_one_short = at > 0 and reach(rows[at - 1]) == reach(rows[at]) - 1
-    if is_one_short and len(rows[at - 1]) < len(rows[at]):
-        is_quoted = lines[at - 1][0] == lines[at][0] == '"'
-        is_spaced = delimiter in " \t" and width > 2
-        is_like_r = (is_quoted or is_spaced) and not options.header and _is_data(names, options)
-        if is_like_r or (is_quoted and is_spaced and not names):
-            return at - 1, ["", *rows[at - 1]]
+    is_spaced = delimiter in " \t" and width > 2
+    if is_one_short and _is_from_r(lines[at - 1 :], rows[at - 1 :], is_spaced, options):
+        return at - 1, ["", *rows[at - 1]]
     if options.skip_rows is not None:
-        at, is_one_short, names = 0, False, _over_values(rows, options)
-
+        at, is_one_short = 0, False
     header = rows[at][: reach(rows[at])]
+    if not _is_surely_a_header(header, options):
+        names = _over_values(rows[at:], options)
+        if is_one_short:
+            _refuse_a_short_line_above(header, names, width, path, options)
+        _doubt_names_like_data(header, names, delimiter, path, options)
+    return at, header
+
+
+def _is_from_r(lines: list[str], rows: Lines, is_spaced: bool, options: ReadOptions) -> bool:
+    """Whether the first row is a header from R's write.table, which has no cell for row labels."""
+    if len(rows[0]) >= len(rows[1]):
+        return False
+    is_quoted, names = lines[0][0] == lines[1][0] == '"', _over_values(rows[1:], options)
+    if not names:
+        return is_quoted and is_spaced
+    return (is_quoted or is_spaced) and not options.header and _is_data(names, options)
+
+
+def _is_surely_a_header(header: list[str], options: ReadOptions) -> bool:
     is_from_pandas = header == ["", *map(str, range(len(header) - 1))]  # Of a plain array.
-    is_named = {name.casefold() for name in header} & {name.casefold() for name in options.named}
-    if options.header or is_from_pandas or is_named:
-        return at, header
-    if is_one_short and width > 2 and not names:
+    asked_for = {name.casefold() for name in header} & {name.casefold() for name in options.named}
+    return bool(options.header or is_from_pandas or asked_for)
+
+
+def _refuse_a_short_line_above(
+    header: list[str], names: list[str], width: int, path: str, options: ReadOptions
+) -> None:
+    if width > 2 and not names:
         raise ValueError(
             f"{path}: the line above {header[0]!r} could be a title, or a header that lacks a "
             "name. Name every column, or pass --skip-rows to say where the header is."
         )
-    if is_one_short and _is_data(names, options):
+    if _is_data(names, options):
         raise ValueError(
             f"{path}: the line above {header[0]!r} has one cell too few for a header. Name every "
             "column; or if it is a title, pass --skip-rows, and --no-header if none follows."
         )
+
+
+def _doubt_names_like_data(
+    header: list[str], names: list[str], delimiter: str, path: str, options: ReadOptions
+) -> None:
     if _is_data(names, options) and (header[0] or names != [""]):
         raise ValueError(
             f"{path}: the header looks like data ({names[0]!r} names a column). Pass --no-header "
@@ -119,7 +140,6 @@ def find_header(
     if names and matches(names, VALUE).mean() >= 0.5:
         doubt = f"{path}: took the line that starts {header[0]!r} for the header."
         warnings.warn(f"{doubt} If it is data, pass --no-header.", stacklevel=1)
-    return at, header
 
 
 def _over_values(rows: Lines, options: ReadOptions) -> list[str]:

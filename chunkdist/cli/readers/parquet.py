@@ -10,7 +10,6 @@ from typing import Any
 
 import dask
 import dask.dataframe as dd
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -18,6 +17,7 @@ from fsspec import AbstractFileSystem
 
 from chunkdist.cli.readers.folders import folder_columns, with_folder_columns
 from chunkdist.cli.readers.options import ReadOptions
+from chunkdist.containers.arrow import pandas_types
 
 PARTITION_BYTES = 32 * 2**20
 
@@ -45,7 +45,7 @@ def read_parquet(fs: AbstractFileSystem, paths: list[str], options: ReadOptions)
         parts = [(path, groups, _named(labels)) for path, groups, labels in parts]
     # NumPy would make floats of integers beside a null, and so round large ones.
     with_nulls = set().union(*nullable)
-    types = {field.type for field in schema if field.name in with_nulls}
+    types = {field.type for field in schema if field.name in with_nulls} | {pa.bool_()}
     meta = _frame(schema.empty_table(), parts[0], types, folders)
     read = partial(_read, fs, schema, types, folders)
     with dask.config.set({"dataframe.convert-string": False}):  # It would turn lists into text.
@@ -118,17 +118,8 @@ def _frame(
     table: pa.Table, part: RowGroups, nullable: set[pa.DataType], folders: pd.DataFrame
 ) -> pd.DataFrame:
     path, _, labels = part
-    frame = table.to_pandas(types_mapper=partial(_dtype, nullable), date_as_object=False)
+    frame = table.to_pandas(types_mapper=pandas_types(nullable), date_as_object=False)
     frame = with_folder_columns(frame, folders, path)
     if labels is not None:
         return frame.set_axis(labels[: len(frame)])
     return frame.reset_index(drop=True) if isinstance(frame.index, pd.RangeIndex) else frame
-
-
-def _dtype(nullable: set[pa.DataType], kind: pa.DataType) -> Any:
-    """Types that NumPy could hold only as objects, and so not show in an empty frame."""
-    if pa.types.is_nested(kind) or pa.types.is_decimal(kind):
-        return pd.ArrowDtype(kind)
-    if pa.types.is_integer(kind) and kind in nullable:
-        return pd.array(np.empty(0, kind.to_pandas_dtype())).dtype
-    return pd.BooleanDtype() if pa.types.is_boolean(kind) else None

@@ -13,6 +13,7 @@ from chunkdist.cli.readers.block import TextBlock
 from chunkdist.cli.readers.cells import TEXT_GAPS, Cells, as_dates, as_typed, end_to_end
 from chunkdist.cli.readers.folders import with_folder_columns
 from chunkdist.cli.readers.survey import CellCounts, Schema
+from chunkdist.containers.arrow import pandas_types
 from chunkdist.containers.integers import EXACT, distinct_floats_of_objects
 from chunkdist.rows.staging import StagedValues
 from chunkdist.storage.scratch import Scratch, StagedTable
@@ -20,6 +21,8 @@ from chunkdist.storage.scratch import Scratch, StagedTable
 
 @dataclass(frozen=True)
 class Part:
+    """A converted block: its numbers and its other columns, in memory or staged."""
+
     path: str
     most_bytes: int
     numbers: np.ndarray | StagedValues
@@ -103,7 +106,7 @@ def convert(
 
 
 def _distinct(text: pa.ChunkedArray, floats: np.ndarray) -> np.ndarray:
-    """With integers that no float holds as the library would have made floats of them."""
+    """The floats of a column, with integers that no float holds kept distinct."""
     objects = floats.astype(object)
     for row in np.flatnonzero(np.abs(floats) >= EXACT).tolist():
         cell = text[row].as_py().strip().replace("−", "-")
@@ -114,7 +117,7 @@ def _distinct(text: pa.ChunkedArray, floats: np.ndarray) -> np.ndarray:
 
 def _typed(text: pa.Array, kind: str, name: str, block: TextBlock) -> pd.Series:
     if kind == "integer":
-        return text.cast(pa.int64()).to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get)
+        return text.cast(pa.int64()).to_pandas(types_mapper=pandas_types([pa.int64()]))
     if kind == "boolean":
         return text.cast(pa.bool_()).to_pandas().astype("boolean")
     dates = as_dates(text.to_pandas())

@@ -14,6 +14,8 @@ from chunkdist.cli.readers.options import ReadOptions
 
 @dataclass(frozen=True)
 class Schema:
+    """The kind of each column, and how numbers are written."""
+
     kinds: dict[str, str]  # By name: number, integer, boolean, date, text, label or skip.
     decimal: str
     is_decimal_shown: bool = field(compare=False)
@@ -36,7 +38,7 @@ class CellCounts:
         self.with_na: set[str] = set()
 
     def guess(self, block: TextBlock, places: dict[str, int]) -> Schema:
-        """From the first block. Its misfits stay known, but its cells will be counted again."""
+        """A schema from the first block. Its misfits stay known, but it is counted again."""
         table = block.table(dict.fromkeys(places.values(), pa.string()))
         cells = Cells(table.columns, table.num_rows, self.options.na_values or ())
         self.add(self.of_block(block, [*places], cells))
@@ -85,12 +87,12 @@ class CellCounts:
         return Schema(kinds, fitting[0] if fitting else likeliest, len(fitting) < 2, keeps_na)
 
     def _may_have_na_as_code(self, name: str) -> bool:
-        """As for Namibia or North America."""
+        """Whether NA may be a code in a column, as for Namibia or North America."""
         has_na = name in self.with_na and "NA" not in (self.options.na_values or ())
         return has_na and name not in self.misfits["two capitals"]
 
     def _is_mostly(self, form: str, name: str) -> bool:
-        """By majority, so that a typo cannot turn a column into text and get it left out."""
+        """Whether most cells have a form, so that a typo cannot turn a column into text."""
         column = self.column[name]
         return 2 * self.counts[form][column] >= self.counts["anything"][column] > 0
 

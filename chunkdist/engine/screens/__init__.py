@@ -14,8 +14,8 @@ from chunkdist.engine.screens.placement import Placement
 from chunkdist.engine.screens.postings import PostingsScreen
 from chunkdist.engine.screens.products import ProductScreen
 from chunkdist.engine.screens.tree import TreeScreen
-from chunkdist.engine.tilings import DenseTiling, ListedTiling, Tiling
-from chunkdist.kernels.geometry import Geometry
+from chunkdist.engine.tiles import DenseTiling, ListedTiling, Tiling
+from chunkdist.kernels.prepared import Geometry
 from chunkdist.loops.reduce import LONGEST_PACKED
 from chunkdist.runtime.sizes import DENSE, LONG, SPARSE
 
@@ -30,7 +30,7 @@ Sample = Callable[[int], np.ndarray]
 
 
 def _geometry(evaluator: Evaluator, wanted: Wanted | None) -> Geometry | None:
-    """None if no screen applies."""
+    """The geometry to screen by, or None if no screen applies."""
     kernel, sizes = evaluator.kernel, evaluator.sizes
     is_too_long = sizes.layout is LONG or sizes.features > MOST_SCREENED_FEATURES
     if wanted is None or is_too_long or kernel.omits or evaluator.is_absolute:

@@ -10,9 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from chunkdist.engine.batches import Batch
-from chunkdist.engine.tile import ListedTile, Meeting, Tile
-from chunkdist.engine.tilings import Cutoffs, Tiling
-from chunkdist.kernels.geometry import Geometry
+from chunkdist.engine.tiles import Cutoffs, ListedTile, Meeting, Tile, Tiling
+from chunkdist.kernels.prepared import Geometry
 from chunkdist.loops import reduce
 from chunkdist.loops.candidates import LOOSER
 from chunkdist.loops.codes import EPSILON
@@ -30,15 +29,17 @@ SUMS = {
 
 @dataclass(frozen=True, eq=False)
 class AngleScreen(Tiling):
+    """A screen that estimates each cosine from the corpus as it was read."""
+
     geometry: Geometry
     sign: int
-    """A value of the metric is its score times this."""
+    """The factor that turns a score into the metric's value."""
 
     can_mirror = False
     prepares_corpus = True
 
     def _squares(self, query: np.ndarray, values: np.ndarray, j: np.ndarray) -> np.ndarray:
-        """Between the query's unit row and those of `values[j]`; NaN where that is in doubt."""
+        """Squared distances of the query's unit row to those of `values[j]`; NaN if in doubt."""
         query, is_centred = query[None], self.geometry.unit_rows == "centred"
         products, squares, *totals = reduce.pairs(SUMS[is_centred], "add", query, values, 0 * j, j)
         lengths = squares - totals[0] ** 2 / values.shape[1] if totals else squares

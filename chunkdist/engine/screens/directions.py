@@ -20,7 +20,7 @@ ROUNDING_SHARE = 0.02  # Of a typical norm: about what codes of one byte add to 
 def leading_directions(
     points: np.ndarray, threshold: float, pairs_per_row: float
 ) -> np.ndarray | None:
-    """As many as cost the least on a sample of the points; None if all features do as well."""
+    """The directions that cost the least on a sample; None if all features do as well."""
     features = points.shape[1]
     points = points[np.abs(points).max(axis=1) < 1e6]
     choices = [count for count in CHOICES if 2 * count <= features]

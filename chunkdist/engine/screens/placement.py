@@ -7,8 +7,8 @@ import numpy as np
 from pandas.util import hash_array
 
 from chunkdist.engine.batches import Batch
-from chunkdist.kernels.geometry import Geometry
 from chunkdist.kernels.kernel import Kernel
+from chunkdist.kernels.prepared import Geometry
 from chunkdist.loops.codes import EPSILON, centred, earlier_copies
 from chunkdist.loops.numerics import quietly
 from chunkdist.loops.reduce import dot
@@ -19,11 +19,11 @@ from chunkdist.storage.checksums import checksum
 
 @dataclass(frozen=True, eq=False)
 class Placement:
-    """Any placement gives the same answers. One that suits the data gives tighter bounds."""
+    """A centre and a unit for points. Any gives the same answers; a good one, tighter bounds."""
 
     geometry: Geometry
     sign: int
-    """A value of the metric is its score times this."""
+    """The factor that turns a score into the metric's value."""
     centre: np.ndarray
     unit: float
     """A power of two that brings a typical point's norm near 1."""
@@ -55,7 +55,7 @@ class Placement:
         return np.ones(len(self.centre)) if self.geometry.scale is None else self.geometry.scale
 
     def points(self, rows: np.ndarray) -> np.ndarray:
-        """With no bound on their rounding, so only for making choices."""
+        """The rows as points, with no bound on their rounding, and so only for making choices."""
         moved, matrix = rows - self.centre, self.geometry.matrix
         if matrix is None or not len(rows):
             return moved * self.scale * self.unit

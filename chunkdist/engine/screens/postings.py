@@ -7,8 +7,7 @@ import numpy as np
 
 from chunkdist.engine.batches import Batch
 from chunkdist.engine.screens.placement import can_be_neighbor
-from chunkdist.engine.tile import Meeting, Tile
-from chunkdist.engine.tilings import Cutoffs, DenseTiling, Tiling, listed
+from chunkdist.engine.tiles import Cutoffs, DenseTiling, Meeting, Tile, Tiling, listed
 from chunkdist.kernels.sparse import PreparedSparse
 from chunkdist.kernels.sparse_forms import Form
 from chunkdist.loops import sparse_search

@@ -18,10 +18,9 @@ import numpy as np
 from chunkdist.engine.batches import Batch
 from chunkdist.engine.screens import directions
 from chunkdist.engine.screens.placement import Placement, can_be_neighbor
-from chunkdist.engine.tile import Meeting, Tile
-from chunkdist.engine.tilings import Cutoffs, Tiling, listed
-from chunkdist.kernels.geometry import Geometry
+from chunkdist.engine.tiles import Cutoffs, Meeting, Tile, Tiling, listed
 from chunkdist.kernels.kernel import Kernel
+from chunkdist.kernels.prepared import Geometry
 from chunkdist.loops import candidates as sweeps
 from chunkdist.loops.candidates import (
     ERROR,
@@ -78,6 +77,8 @@ def _test(is_product: bool, both: bool) -> Formula:
 
 
 class Codes(NamedTuple):
+    """A batch's rounded points, and the numbers that bound their error."""
+
     words: np.ndarray
     starts: np.ndarray
     terms: np.ndarray
@@ -90,7 +91,7 @@ class Level:
     placement: Placement
     dtype: np.dtype
     directions: np.ndarray | None = None
-    """If given, points are projected on these, and have no high bounds."""
+    """The directions, if any, that points are projected on. They then have no high bounds."""
 
     @cached_property
     def name(self) -> str:
@@ -113,7 +114,7 @@ class Level:
 
     @property
     def rounding(self) -> float:
-        """Of a squared distance, relative to its points' squared norms. Bytes multiply exactly."""
+        """The error of a squared distance, relative to its points' squared norms."""
         additions = 0 if self.dtype == INT8 else 2 * self.dimensions
         return (additions + 16) * float(np.finfo(test_type(self.dtype)).eps) / 2
 
@@ -186,12 +187,14 @@ class Level:
 
 @dataclass(frozen=True, eq=False)
 class ProductScreen(Tiling):
+    """A screen that multiplies codes, at the coarsest level that rules out enough pairs."""
+
     all_levels: tuple[Level, ...]
-    """From the fastest to the finest, for processors that multiply bytes and for others."""
+    """The levels from the fastest to the finest, for processors with and without byte products."""
 
     @property
     def levels(self) -> list[Level]:
-        """Those for this processor, which need not be the one that made the screen."""
+        """The levels for this processor, which need not be the one that made the screen."""
         if byte_products() is None:
             return [each for each in self.all_levels if each.dtype != INT8]
         return [each for each in self.all_levels if each.dtype == INT8 or each.directions is None]

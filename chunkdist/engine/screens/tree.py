@@ -7,8 +7,7 @@ import numpy as np
 
 from chunkdist.engine.batches import Batch
 from chunkdist.engine.screens.placement import Placement, can_be_neighbor
-from chunkdist.engine.tile import Meeting, Tile
-from chunkdist.engine.tilings import Cutoffs, Tiling, listed
+from chunkdist.engine.tiles import Cutoffs, Meeting, Tile, Tiling, listed
 from chunkdist.kernels.prepared import PreparedRows
 from chunkdist.loops import tree
 from chunkdist.loops.candidates import Candidates
@@ -22,6 +21,8 @@ QUERIES_AT_ONCE = 2**14
 
 @dataclass(frozen=True, eq=False)
 class TreeScreen(Tiling):
+    """A screen that walks a k-d tree for each query."""
+
     placement: Placement
 
     can_mirror = False
@@ -29,14 +30,14 @@ class TreeScreen(Tiling):
 
     @property
     def scale(self) -> np.ndarray:
-        """Turns the gaps between `points` into distances in the placement's unit."""
+        """The factors that turn gaps between `points` into distances in the placement's unit."""
         matrix = self.placement.geometry.matrix
         scale = 2 * self.placement.scale if matrix is None else np.ones(len(matrix))
         return np.minimum(scale * self.placement.unit, np.finfo(float).max)
 
     @quietly
     def points(self, batch: PreparedRows) -> tuple[np.ndarray, float]:
-        """Their coordinates, and how far rounding may have moved any."""
+        """The rows' coordinates, and how far rounding may have moved any."""
         matrix = self.placement.geometry.matrix
         if matrix is None:  # Halved, so that no difference overflows.
             return np.multiply(batch.rows, 0.5, dtype=float), 5e-324 * float(self.scale.sum())

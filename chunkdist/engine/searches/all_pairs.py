@@ -13,7 +13,7 @@ from chunkdist.engine.closest import CountWithin
 from chunkdist.engine.schedules import Search, passes_through
 from chunkdist.engine.screens.products import ProductScreen
 from chunkdist.engine.searches.base import Searcher, SearchLoop
-from chunkdist.engine.tilings import ListedTiling, Tiling
+from chunkdist.engine.tiles import ListedTiling, Tiling
 from chunkdist.engine.work import OfBlock, OfRows, Part
 from chunkdist.rows.records import Records
 from chunkdist.rows.rows import Rows
@@ -178,7 +178,7 @@ class AllPairs(Searcher):
         return self.reducer.finish(loop.with_details(found, corpus, corpus), self.queries)
 
     def lazy_cuts(self) -> list[slice]:
-        """From two samples, since either side may have a few rows with very many pairs."""
+        """Blocks sized from two samples, since either side may have a few rows with many pairs."""
         queries, corpus, rows = self.queries, self.corpus, self.block_rows()
         if min(rows, len(queries)) * len(corpus) <= self.most_entries:
             return spans(len(queries), rows)

@@ -14,7 +14,7 @@ from chunkdist.engine.loop import TileLoop
 from chunkdist.engine.reducers import SearchReducer, Wanted
 from chunkdist.engine.schedules import Search
 from chunkdist.engine.screens import Sample, tiling_for_search
-from chunkdist.engine.tilings import ListedTiling, Tiling
+from chunkdist.engine.tiles import ListedTiling, Tiling
 from chunkdist.engine.work import Work
 from chunkdist.rows.records import Records
 from chunkdist.rows.rows import Rows
@@ -85,19 +85,19 @@ class Searcher(Work):
     runner: Runner
     queries: Rows
     corpus: Rows
-    """Its labels, if it has any here, become those of the edges."""
+    """The rows that are searched. Its labels, if it has any here, become those of the edges."""
     schedule: Search
     reducer: SearchReducer
     wants_counts: bool
     """Whether edges say how many features each pair shares."""
     most_entries: int
-    """Of results, in one task."""
+    """The most results that one task may hold."""
     scratch: Scratch
     cache: Cache
     """What searches of these rows have made so far."""
     reuse: Reuse
     round_keys: Collection[str]
-    """Those of the rows' keys that belong to this search alone."""
+    """The roles of the keys that belong to this search alone."""
 
     title = "Searching"
 
@@ -146,7 +146,7 @@ class Searcher(Work):
         return self.reducer.finish(found, self.queries[:0])
 
     def tiling_for(self, corpus: int, wanted: Wanted | None, sample: Sample) -> Tiling:
-        """For a query that meets so many rows. An index's serves any queries and threshold."""
+        """The tiling for queries that meet so many rows. An index's serves any search."""
         evaluator, queries = self.evaluator, len(self.queries)
         if wanted and self.reuse == "index":
             queries, wanted = ANY_QUERIES, Wanted(None, np.inf)

@@ -9,7 +9,7 @@ import numpy as np
 from chunkdist.engine.screens import tiling_for_small_groups
 from chunkdist.engine.searches.base import SearchLoop
 from chunkdist.engine.searches.rearranged import Finder, Plan, Rearranged
-from chunkdist.engine.tilings import ListedTiling, Tiling
+from chunkdist.engine.tiles import ListedTiling, Tiling
 from chunkdist.rows.groups import Grouped, in_groups
 from chunkdist.rows.records import Records
 from chunkdist.rows.rows import Rows
@@ -65,7 +65,7 @@ class ByGroup(Rearranged):
             at.append(run.rows.stop)
             pairs.append(len(run.rows) * size)
             # A large group is a search of its own, which has to be shared out.
-            rows = sizes.query_block(len(run.rows), int(size), len(run.rows), False)
+            rows = sizes.query_block(len(run.rows), int(size), len(run.rows), is_triangle=False)
             if rows < len(run.rows) and size > len(queries.rows) / (8 * sizes.budget.slots):
                 starts += [cut.start for cut in spans(run.rows.stop, rows, run.rows.start)]
         return Plan(queries.rows, queries.name, starts, np.array(at), np.cumsum(pairs))

@@ -25,6 +25,8 @@ SAMPLE_ROWS_A_CELL = 64
 
 
 class Cell(NamedTuple):
+    """What the calling process knows of one cell's rows."""
+
     box: np.ndarray
     """The least and the greatest coordinates."""
     error: float
@@ -83,7 +85,7 @@ class _PlaceFinder(Finder):
         return ((widest[n], *self.cells[n]) for n in np.argsort(widest, kind="stable"))
 
     def _partners(self, rows: range, points: np.ndarray, reach: float) -> Records:
-        """Across a border, few queries meet few rows, and a tree over the rest would be wasted."""
+        """A cell's rows within reach of some points. A tree over the rest would be wasted."""
         theirs = Records.of_rows(self.corpus[rows.start : rows.stop])
         reaches = np.full(len(theirs), reach)
         return theirs.take(self._near(_points(theirs), tree.box_of(points), reaches))

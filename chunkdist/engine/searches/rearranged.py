@@ -23,7 +23,7 @@ Copy = TypeVar("Copy", bound=Arranged)
 
 
 class Finder(ABC):
-    """Tasks get it whole. It holds the sorted corpus, and knows where a query's partners are."""
+    """The sorted corpus, and where each query's partners are in it. Tasks get it whole."""
 
     @abstractmethod
     def find(self, queries: Rows) -> Iterator[Records]:
@@ -37,7 +37,7 @@ class Plan(NamedTuple):
     name: str
     """Says which order they are in."""
     starts: list[int]
-    """Of blocks that should not be joined."""
+    """The first rows of blocks that should not be joined."""
     at: np.ndarray
     pairs_so_far: np.ndarray
     """The most pairs of the queries before each of `at`."""

@@ -1,0 +1,210 @@
+"""Tiles, whose pairs are computed together; and tilings, which cover two batches with tiles.
+
+The two tilings here cover every allowed pair. Those in `screens` leave out pairs that a bound rules
+out. Searches work with scores, which are smallest for the closest pairs: a distance is its own
+score, and a similarity's score is minus it, or with ``absolute=True`` minus its magnitude.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from chunkdist.engine.batches import Batch
+from chunkdist.engine.evaluators import Evaluator
+from chunkdist.kernels.prepared import Pairs, Sums
+from chunkdist.loops.numerics import borrow
+from chunkdist.loops.select import Allowed, Heaps, at_most, list_allowed, offer_pairs, offer_tile
+from chunkdist.runtime.cache import cached
+from chunkdist.runtime.grid import spans
+from chunkdist.runtime.sizes import LONG
+
+ASKED_PAIRS = 2**14
+WIDER = 16  # One width for all searches of few queries, since an index keeps each width packed.
+NO_HEAPS = Heaps(np.empty((0, 1)), np.empty((0, 1), np.int64))
+
+
+class Meeting(NamedTuple):
+    """Two batches that meet."""
+
+    x: Batch
+    y: Batch
+    allowed: Allowed
+    is_mirrored: bool
+    """Whether each pair also stands for its mirror image, which is not computed."""
+    evaluator: Evaluator
+
+
+class ScoredPairs(NamedTuple):
+    """Pairs with their scores, by row number within the two batches."""
+
+    i: np.ndarray
+    j: np.ndarray
+    scores: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Tile(ABC):
+    """Pairs of two batches whose values are computed together."""
+
+    batches: Meeting
+
+    @abstractmethod
+    def pairs_within(self, limit: float) -> ScoredPairs:
+        """The allowed pairs whose scores are at most `limit`."""
+
+    @abstractmethod
+    def offer_to(self, x_heaps: Heaps, y_heaps: Heaps) -> None:
+        """Offer the allowed pairs to the heaps of x's rows, and of y's unless those are empty."""
+
+    def _as_scores(self, values: np.ndarray) -> np.ndarray:
+        evaluator = self.batches.evaluator
+        if evaluator.is_absolute:
+            np.abs(values, out=values)
+        return np.negative(values, out=values) if evaluator.kernel.metric.similarity else values
+
+
+@dataclass(frozen=True, eq=False)
+class DenseTile(Tile):
+    """Some rows of x against some of y."""
+
+    write_values: Callable[[np.ndarray], object]
+    """What computes the values into an array. It may be called only once."""
+    rows: slice
+    columns: slice
+
+    def all_scores(self) -> tuple[np.ndarray, tuple[int, int]]:
+        """The scores, and where they start in the batches. Some pairs may not be allowed."""
+        shape = self.rows.stop - self.rows.start, self.columns.stop - self.columns.start
+        values = borrow(shape, self.batches.evaluator.kernel.dtype)
+        self.write_values(values)
+        return self._as_scores(values), (self.rows.start, self.columns.start)
+
+    def pairs_within(self, limit: float) -> ScoredPairs:
+        scores, (top, left) = self.all_scores()
+        i, j = at_most(scores, (top, left), self.batches.allowed, scores.dtype.type(limit)).copy()
+        return ScoredPairs(i, j, scores[i - top, j - left])
+
+    def offer_to(self, x_heaps: Heaps, y_heaps: Heaps) -> None:
+        x, y, allowed = self.batches.x, self.batches.y, self.batches.allowed
+        offer_tile(*self.all_scores(), allowed, x_heaps, y_heaps, x.positions, y.positions)
+
+
+@dataclass(frozen=True, eq=False)
+class ListedTile(Tile):
+    """Allowed pairs, one by one: those that a screen could not rule out, say."""
+
+    sums: Sums
+    i: np.ndarray
+    j: np.ndarray
+
+    @classmethod
+    def of(cls, batches: Meeting, at: Pairs, work: float = 0) -> "ListedTile":
+        i, j = (np.ascontiguousarray(each, np.int64) for each in at)
+        return cls(
+            batches, batches.evaluator.sums(batches.x.data, batches.y.data, (i, j), work), i, j
+        )
+
+    def values(self) -> np.ndarray:
+        """The pairs' values. It may be asked only once, since finishing spends the sums."""
+        return self.batches.evaluator.finish(self.sums)
+
+    def pairs_within(self, limit: float) -> ScoredPairs:
+        scores = self._as_scores(self.values())
+        close = np.flatnonzero(scores <= scores.dtype.type(limit))
+        return ScoredPairs(self.i[close], self.j[close], scores[close])
+
+    def offer_to(self, x_heaps: Heaps, y_heaps: Heaps) -> None:
+        scores = self._as_scores(self.values()).astype(float, copy=False)
+        offer_pairs(x_heaps, self.i, self.batches.y.positions[self.j], scores)
+        if len(y_heaps.scores):
+            offer_pairs(y_heaps, self.j, self.batches.x.positions[self.i], scores)
+
+
+class Cutoffs(NamedTuple):
+    """A reducer's word that a pair is of no use to a row unless it scores within that row's."""
+
+    x: np.ndarray
+    """For each row of x, a heap of scores whose first and greatest is the cutoff."""
+    y: np.ndarray
+    """The heaps of y's rows if pairs are mirrored, and otherwise empty."""
+    k: int | None
+    """How many pairs a row wants, if not all. Each that it takes pushes out its greatest."""
+    are_of_use: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
+    """What says, if given, which pairs (i, j) could still change anything at any score."""
+
+
+def listed(batches: Meeting, cutoffs: Cutoffs, i: np.ndarray, j: np.ndarray) -> Iterator[Tile]:
+    """The pairs that passed a screen, as far as the reducer has use for them."""
+    if cutoffs.are_of_use is None:
+        yield ListedTile.of(batches, (i, j))
+        return
+    for span in spans(len(i), ASKED_PAIRS):  # Each tile makes more of the rest useless.
+        if len(at := np.flatnonzero(cutoffs.are_of_use(i[span], j[span]))):
+            yield ListedTile.of(batches, (i[span][at], j[span][at]))
+
+
+class Tiling(ABC):
+    """A way to cover the allowed pairs of two batches with tiles."""
+
+    can_mirror: ClassVar[bool] = True
+    """Whether it gains from computing a pair once for both of its rows."""
+    visits_all_pairs: ClassVar[bool] = True
+    """Whether its time grows in step with the length of a batch of the corpus."""
+    prepares_corpus: ClassVar[bool] = False
+    """Whether it takes the corpus unread, and prepares only the rows that it lists."""
+
+    @abstractmethod
+    def tiles(self, batches: Meeting, cutoffs: Cutoffs | None) -> Iterator[Tile]: ...
+
+    def make_ready(self, corpus: Batch, k: int | None) -> None:  # noqa: B027
+        """Do now what `tiles` would do on first meeting a batch as y."""
+
+
+@dataclass(frozen=True)
+class DenseTiling(Tiling):
+    """A tiling of squares with so many rows on a side."""
+
+    size: int
+
+    def tiles(self, batches: Meeting, cutoffs: Cutoffs | None) -> Iterator[Tile]:
+        x, y, allowed = batches.x, batches.y, batches.allowed
+        # Where one side is short, longer tiles keep Python's share of the time small.
+        is_square = batches.is_mirrored or batches.evaluator.sizes.layout is LONG
+        has_few_queries = cutoffs is not None and WIDER * len(x) <= self.size and not is_square
+        width = self.size * (WIDER if has_few_queries else 1)
+        for rows in spans(len(x), self.size * (1 if is_square else max(1, self.size // len(y)))):
+            first = allowed.first[rows].min()
+            stop = allowed.stop[rows].max()
+            down = x[rows]
+            for columns, across in _columns(y, width):
+                if first < columns.stop and columns.start < stop:
+                    is_diagonal = batches.is_mirrored and down.rows == y.rows[columns]
+                    own = across if is_diagonal else down.data
+                    work = len(down) * len(across) / (2 if is_diagonal else 1)
+                    write = partial(batches.evaluator.write_tile, own, across, work)
+                    yield DenseTile(batches, write, rows, columns)
+
+
+@cached
+def _columns(y: Batch, width: int) -> list[tuple[slice, Any]]:
+    """Spans of a batch, each with its data. They are kept, since each gets packed on first use."""
+    return [(span, y[span].data) for span in spans(len(y), width)]
+
+
+class ListedTiling(Tiling):
+    """A tiling that lists every allowed pair, for pairs so few that each is computed directly."""
+
+    def tiles(self, batches: Meeting, cutoffs: Cutoffs | None) -> Iterator[Tile]:
+        allowed, most = batches.allowed, batches.evaluator.sizes.listed_pairs
+        if side := batches.evaluator.kernel.largest_tile:
+            most = min(most, side**2)
+        pairs_so_far = np.cumsum(np.maximum(allowed.stop - allowed.first, 0))
+        ends = np.searchsorted(pairs_so_far, range(most, int(pairs_so_far[-1]), most)).tolist()
+        for start, stop in zip([0, *ends], [*ends, len(batches.x)]):
+            i, j = list_allowed(allowed, start, stop)
+            if len(i):
+                yield ListedTile.of(batches, (i, j), len(i))
