@@ -83,7 +83,7 @@ class BatchReader:
     def get(self, wanted: range) -> Batch:
         """One of the ranges that `covering` gives."""
         batch = self._batch_of(wanted.start)
-        if wanted != batch and batch not in self._latest:
+        if wanted != batch and not (self.shelf or batch in self._latest):
             return self._read(wanted)
         return self._latest.get(batch, partial(self._read, batch), size=1)[inside(wanted, batch)]
 

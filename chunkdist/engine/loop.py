@@ -15,6 +15,7 @@ from chunkdist.engine.tiles import DenseTile, ListedTile, Meeting, Tile, Tiling
 from chunkdist.kernels.prepared import Sums
 from chunkdist.loops.numerics import quietly
 from chunkdist.rows.rows import Rows
+from chunkdist.runtime.grid import overlap
 from chunkdist.runtime.runner import Runner
 from chunkdist.runtime.tasks import Call, tree
 
@@ -82,7 +83,13 @@ class TileLoop(Generic[State, Collected]):
         state = self.reducer.start(x.positions, y.positions)
         is_diagonal = self.schedule.is_mirrored and x.positions == y.positions
         theirs = self.y_batches(y, keep=2 if is_diagonal else 1)
-        own = theirs if is_diagonal and theirs.evaluator else self.x_batches(x)
+        is_among_y = self.schedule.is_self and overlap(x.positions, y.positions) == x.positions
+        if is_diagonal and theirs.evaluator:
+            own = theirs
+        elif is_among_y and theirs.evaluator and self.y_shelf and not self.x_shelf:
+            own = self.y_batches(y)  # The queries are prepared already, as a part of the corpus.
+        else:
+            own = self.x_batches(x)
         return state, self.tiles(state, own, x.positions, theirs, y.positions)
 
     def run(self, x: Rows, y: Rows) -> Collected:
