@@ -93,6 +93,8 @@ def find_header(
         names = _over_values(rows[at:], options)
         if is_one_short:
             _refuse_a_short_line_above(header, names, width, path, options)
+        if not names:
+            _refuse_names_that_recur(header, rows[at + 1 :], path)
         _doubt_names_like_data(header, names, delimiter, path, options)
     return at, header
 
@@ -125,6 +127,16 @@ def _refuse_a_short_line_above(
         raise ValueError(
             f"{path}: the line above {header[0]!r} has one cell too few for a header. Name every "
             "column; or if it is a title, pass --skip-rows, and --no-header if none follows."
+        )
+
+
+def _refuse_names_that_recur(header: list[str], rows: Lines, path: str) -> None:
+    """Refuse a first row of words that are mostly among the words below them too."""
+    recurring = [name for name, *below in zip(header, *rows) if name and name in below]
+    if 2 * len(recurring) >= len(header):
+        raise ValueError(
+            f"{path}: the header looks like data ({recurring[0]!r} names a column, and is in it "
+            "too). Pass --no-header if it is data, or --header if it is not."
         )
 
 

@@ -182,3 +182,11 @@ def test_memory_bounds_blocks_and_what_is_held(tmp_path):
         assert staged == pytest.approx(values.nbytes, rel=0.05)  # Numbers, not text.
         assert table.npartitions > 10
         np.testing.assert_array_equal(table.compute(), values)
+
+
+def test_a_first_row_of_words_that_recur_is_not_spent_on_names(read):
+    rows = "red,round\nblue,flat\nred,flat\ngreen,round\n"
+    with pytest.raises(ValueError, match=r"'red' names a column.*--no-header"):
+        read(rows, mixed=True)
+    assert len(read(rows, mixed=True, header=False)) == 4
+    assert list(read(f"colour,shape\n{rows}", mixed=True)) == ["colour", "shape"]
