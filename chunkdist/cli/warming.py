@@ -44,6 +44,7 @@ def _jobs(dtype: str) -> Iterator[Callable]:
         yield from _searches(stored, stored[:2], metric)
     yield partial(chunkdist.nearest, wide[:, :2], 2, memory="200kB")  # It is sorted into cells.
     yield partial(chunkdist.within, wide, 2, by=groups)
+    yield partial(chunkdist.nearest, np.tile(wide, (2, 1)), 1)  # Large blocks are checked at once.
     yield partial(chunkdist.clusters, wide[:, :2], 0.02, min_samples=3)
     yield partial(leading_directions, wide.astype(float), 0.1, 1e6)  # Only huge searches get here.
 

@@ -1,18 +1,22 @@
 """Reducers that keep or count the closest pairs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from chunkdist.engine.batches import Batch
-from chunkdist.engine.reducers import Filling, SearchReducer, Wanted, added
+from chunkdist.engine.reducers import Filling, SearchReducer, State, Wanted, added
 from chunkdist.engine.tiles import NO_HEAPS, Cutoffs, DenseTile, Meeting, Tile
 from chunkdist.loops.select import Heaps, sort_heaps
 from chunkdist.loops.shortlists import Shortlists, append_tile
 from chunkdist.rows.records import Records
+from chunkdist.rows.rows import Rows
 from chunkdist.runtime.grid import inside
 
 NOBODY = np.iinfo(np.int64).max
+LastStep = Callable[[Records, Rows], Records]
+"""What makes the result for some queries out of their edges."""
 
 
 @dataclass
@@ -30,22 +34,37 @@ class Best:
 
 
 @dataclass(frozen=True)
-class NearestK(SearchReducer[Best]):
+class _Nearest(SearchReducer[State]):
     """The k least scores of each row, with ties by position."""
 
     k: int
     limit: float
     """The greatest score to keep."""
+    last_step: LastStep | None = field(default=None, repr=False, kw_only=True)
 
-    can_mirror = ranks_pairs = True
-
-    @property
-    def wanted(self) -> Wanted:
-        return Wanted(self.k, self.limit)
+    ranks_pairs = True
 
     @property
     def entries_per_row(self) -> int:
         return self.k
+
+    def merge(self, a: Records, b: Records) -> Records:
+        edges = Records.join([a, b]).in_order()
+        return edges.take(edges.ranks < self.k)
+
+    def finish(self, found: Records, queries: Rows) -> Records:
+        return self.last_step(found, queries) if self.last_step else found
+
+
+@dataclass(frozen=True)
+class NearestK(_Nearest[Best]):
+    """The nearest by way of heaps, whose tops tell a screen what it may skip."""
+
+    can_mirror = True
+
+    @property
+    def wanted(self) -> Wanted:
+        return Wanted(self.k, self.limit)
 
     def start(self, rows: range, columns: range) -> Best:
         shape = len(rows), min(self.k, len(columns))
@@ -66,14 +85,6 @@ class NearestK(SearchReducer[Best]):
         is_full = (j[:, -1] < NOBODY).all()
         return edges if is_full else edges.take(edges["j"] < NOBODY)
 
-    def merge(self, a: Records, b: Records) -> Records:
-        return _best_of_both(a, b, self.k)
-
-
-def _best_of_both(a: Records, b: Records, k: int) -> Records:
-    edges = Records.join([a, b]).in_order()
-    return edges.take(edges.ranks < k)
-
 
 @dataclass
 class Listed:
@@ -84,18 +95,12 @@ class Listed:
 
 
 @dataclass(frozen=True)
-class NearestMany(SearchReducer[Listed]):
-    """The same for a large k, from dense tiles that come in order of column."""
+class NearestMany(_Nearest[Listed]):
+    """The nearest for a large k, from dense tiles that come in order of column."""
 
-    k: int
-    limit: float
     tile: int
 
-    ranks_pairs = is_direct = True
-
-    @property
-    def entries_per_row(self) -> int:
-        return self.k
+    is_direct = True
 
     def start(self, rows: range, columns: range) -> Listed:
         room = min(2 * self.k + self.tile, len(columns)) + 1
@@ -113,9 +118,6 @@ class NearestMany(SearchReducer[Listed]):
         state.lists.cut_back(self.k)
         i = np.repeat(np.arange(state.rows.start, state.rows.stop), state.lists.counts)
         return Records.edges(i, *state.lists.in_order(self.k))
-
-    def merge(self, a: Records, b: Records) -> Records:
-        return _best_of_both(a, b, self.k)
 
 
 class TooManyPairs(MemoryError):

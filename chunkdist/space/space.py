@@ -1,5 +1,6 @@
 """`Space`: the prepared data that pass 1 makes, and all that a verb can ask of it."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from chunkdist.containers.table import Axis
-from chunkdist.engine.closest import NearestK, NearestMany, WithinThreshold
+from chunkdist.engine.closest import LastStep, NearestK, NearestMany, WithinThreshold
 from chunkdist.engine.evaluators import Evaluator
 from chunkdist.engine.matrix import MatrixTasks
 from chunkdist.engine.reducers import SearchReducer
@@ -62,6 +63,8 @@ class Space:
     cache: Cache = field(default_factory=Cache)
     """Sorted copies and prepared batches, with their trees and codes."""
     reuse: Reuse = "never"
+    rounds: Counter[str] = field(default_factory=Counter)
+    """How often a stored job has asked each question."""
 
     @property
     def x(self) -> Input:
@@ -88,8 +91,13 @@ class Space:
 
     # Pairs
 
-    def nearest(self, k: int, threshold: float | None = None, **how: Any) -> Result:
-        """The edges from each row of x to its k closest. `how` are the keywords of `search`."""
+    def nearest(
+        self, k: int, threshold: float | None = None, finish: LastStep | None = None, **how: Any
+    ) -> Result:
+        """The edges from each row of x to its k closest, or what `finish` makes of them.
+
+        `how` are the keywords of `search`.
+        """
         limit, corpus, sizes = self.limit(threshold), len(self.y.rows), self.sizes
         others = corpus - 1 if self.is_self else corpus
         if k > others and not self.request.selection.keys and threshold is None:
@@ -104,8 +112,8 @@ class Space:
             require_memory(total * sizes.edge_bytes(label_bytes), what, remedy)
         is_whitened = self.kernel.statistics == "covariance"  # It has no direct tiles.
         if sizes.is_k_large(k, corpus) and not (is_whitened or "by" in self.x.rows.keys):
-            return self.search(NearestMany(k, limit, sizes.tile), **how)
-        return self.search(NearestK(max(1, most), limit), **how)
+            return self.search(NearestMany(k, limit, sizes.tile, last_step=finish), **how)
+        return self.search(NearestK(max(1, most), limit, last_step=finish), **how)
 
     def within(self, threshold: float, **how: Any) -> Result:
         """The edges that are at least this close. `how` are the keywords of `search`."""
@@ -165,16 +173,10 @@ class Space:
         is_large = self.reuse != "index" and self.sizes.needs_cells(len(queries), len(corpus))
         if is_large and isinstance(work, AllPairs) and isinstance(work.tiling, TreeScreen):
             work = ByPlace(**common, screen=work.tiling)
-        asked = [
-            repr(reducer),
-            keys,
-            each_pair_once,
-            absolute,
-            carried and str(carried.empty.dtype),
-        ]
         targets = corpus.only_labels()
         targets = targets if are_here else replace(targets, label_partitions=())
-        name = digest(asked) if self.store else ""
+        label_type = carried and str(carried.empty.dtype)
+        name = self._name_of_round(repr(reducer), keys, each_pair_once, absolute, label_type)
         return Result(work, self.output, name, targets if with_details else None)
 
     def matrix(self, block_rows: tuple[int, int], flat: bool = False) -> MatrixTasks:
@@ -213,6 +215,13 @@ class Space:
         """Whether the pairs (i, j) and (j, i) of one input count as two."""
         return self.request.metric.symmetric is False or not self.seems_symmetric
 
+    def _name_of_round(self, *question: object) -> str:
+        """What a stored job keeps a round's parts under. Questions may only look alike."""
+        if not self.store:
+            return ""
+        self.rounds[name := digest(list(question))] += 1
+        return digest([name, self.rounds[name]])
+
     def _kernel_for(self, reducer: SearchReducer) -> Kernel:
         if not reducer.ranks_pairs:
             return self.kernel
@@ -240,7 +249,8 @@ class Space:
 
     def map_rows(self, function: OfRows, title: str) -> Result:
         """What `function` gives each row, a block of rows at a time."""
-        return Result(BlockByBlock.mapping(title, self.x.rows, self.sizes, function), self.output)
+        work = BlockByBlock.mapping(title, self.x.rows, self.sizes, function)
+        return Result(work, self.output, self._name_of_round(title))
 
     def with_rows(self, rows: Rows) -> "Space":
         """A space for a copy of some rows of x, whose results count by positions in that copy."""

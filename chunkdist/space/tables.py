@@ -26,6 +26,7 @@ class RowTable:
     is_stored: bool
 
     def columns(self, found: Records, rows: range) -> Columns:
+        assert len(found) <= len(rows), "A row may have at most one entry."
         columns = {name: found[name] for name in self.blanks}
         if len(found) < len(rows):
             for name, blank in self.blanks.items():

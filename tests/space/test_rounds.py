@@ -12,7 +12,9 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
 from scipy.spatial.distance import cdist
 
+from chunkdist.engine.closest import NearestK
 from chunkdist.engine.schedules import Search
+from chunkdist.rows.records import Records
 from chunkdist.runtime import cache
 from chunkdist.space.first_pass import run
 from chunkdist.space.request import Needs, Request
@@ -167,3 +169,48 @@ def test_taking_rows_from_any_partition():
     x, positions = normal(300, 3), np.array([0, 7, 150, 299])
     taken = in_rounds(da.from_array(x, 70), lambda space: space.take(positions), memory="8kB")
     assert_array_equal(taken, x[positions])
+
+
+def test_stored_rounds_that_look_alike_keep_their_own_results(tmp_path):
+    def algorithm(space):
+        def column(at):
+            return lambda rows: Records.for_each(rows.positions, value=rows.read()[:, at])
+
+        first, second = (space.map_rows(column(at), "Rows").gather()["value"] for at in (0, 1))
+        return space.per_row(first=first, second=second)
+
+    x = normal(20, 2)
+    assert_array_equal(in_rounds(x, algorithm, out=tmp_path / "a.parquet").compute(), x)
+
+
+def mean_of_edges(edges, queries):
+    at, rows = edges["i"] - queries.positions.start, len(queries)
+    means = np.bincount(at, edges["score"], rows) / np.bincount(at, minlength=rows)
+    return Records.for_each(queries.positions, mean=means)
+
+
+@pytest.mark.parametrize(("k", "memory"), [(3, None), (3, "200kB"), (300, None)])
+def test_a_last_step_sees_all_of_a_rows_neighbors(k, memory):
+    def algorithm(space):
+        return space.nearest(k, finish=mean_of_edges).per_row({"mean": np.nan})
+
+    x = normal(1000, 2)
+    expected = np.sort(cdist(x, x))[:, 1 : k + 1].mean(axis=1)
+    assert_allclose(in_rounds(da.from_array(x, 300), algorithm, memory=memory), expected)
+
+
+def test_a_reducer_with_a_k_need_not_collect_edges():
+    class Least(NearestK):
+        def collect(self, state):
+            return Records.for_each(state.rows, least=state.heaps.scores.min(axis=1))
+
+        def merge(self, a, b):
+            both = Records.join([a, b])
+            both = both.take(np.lexsort((both["least"], both["i"])))
+            return both.take(both.ranks == 0)
+
+    def algorithm(space):
+        return space.search(Least(1, np.inf)).per_row({"least": np.nan})
+
+    x = normal(1000, 2)
+    assert_allclose(in_rounds(x, algorithm, memory="200kB"), np.sort(cdist(x, x))[:, 1])

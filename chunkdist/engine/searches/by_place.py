@@ -126,7 +126,7 @@ class _PlaceFinder(Finder):
                     yield page.renumbered(i=first_positions)
                 else:
                     found = reducer.merge(found, page) if found else page
-            if k is not None and found:
+            if k is not None and found and "j" in found:
                 last = found.take(found.ranks == k - 1)
                 cutoffs[last["i"]] = placement.distances_of(last["score"])
                 last_neighbors[last["i"]] = last["j"]
