@@ -2,15 +2,25 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL ?= $(BIN)/python -m pip install
+OLDEST = $(VENV)/oldest
+QUICK_TESTS = tests/containers/test_arrow.py tests/containers/test_label_types.py \
+	tests/storage/test_other_systems.py tests/loops/test_arm.py
 NOTEBOOKS = $(wildcard notebooks/*.ipynb)
 
-.PHONY: demo test lint notebooks benchmarks $(NOTEBOOKS)
+.PHONY: demo test test-oldest lint notebooks benchmarks $(NOTEBOOKS)
 
 demo: $(VENV)/.sklearn
 	$(BIN)/python docs/demo.py
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n 2 --dist worksteal
+
+# The tests that lean most on dependencies, on the oldest versions of those that we declare.
+test-oldest: $(VENV)/.dev
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(OLDEST)
+	$(BIN)/uv pip install --quiet --system-certs --python $(OLDEST) --resolution lowest-direct \
+		--editable . --requirements pyproject.toml --extra dev
+	$(OLDEST)/bin/pytest $(QUICK_TESTS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
