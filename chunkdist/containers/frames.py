@@ -286,7 +286,8 @@ def _pandas_rows(frame: pd.DataFrame, layout: FrameLayout) -> tuple[Source, Axis
     if layout.is_mostly_sparse:
         return Source(layout.sparse_values(frame), layout.dtype, shape[1], is_sparse=True), axis
     is_small = shape[0] * shape[1] <= CONVERTED_AT_ONCE
-    values = layout.values(frame) if is_small else _Sliceable(frame, layout, shape)
+    is_whole = is_small or layout.gives_a_view(frame)
+    values = layout.values(frame) if is_whole else _Sliceable(frame, layout, shape)
     return Source(values, layout.dtype, shape[1]), axis
 
 

@@ -49,6 +49,14 @@ class FrameLayout:
             return values[:, features if self.order is None else self.order[features]]
         return self._numbers(frame, features)
 
+    def gives_a_view(self, frame: pd.DataFrame) -> bool:
+        """Whether `values` copies nothing: the features are one block of the right type."""
+        are_plain = all(each.kind == "number" and not each.exact_integers for each in self.columns)
+        if not (are_plain and self.takes_all(frame)):
+            return False
+        first, again = (head.to_numpy() for head in [frame.iloc[:2]] * 2)
+        return first.dtype == self.dtype and np.may_share_memory(first, again)
+
     @property
     def is_mostly_sparse(self) -> bool:
         """Whether it has plain numbers, of which at least half are in columns that leave out 0."""
@@ -72,7 +80,10 @@ class FrameLayout:
 
     def _numbers(self, frame: pd.DataFrame, features: slice) -> np.ndarray:
         columns = self.columns[features]
-        own = frame.iloc[:, features if self.takes_all(frame) else self.positions[features]]
+        if self.takes_all(frame):
+            own = frame if len(columns) == len(self.columns) else frame.iloc[:, features]
+        else:
+            own = frame.iloc[:, self.positions[features]]
         types = set(own.dtypes)
         fits = all(isinstance(t, np.dtype) and np.can_cast(t, self.dtype) for t in types)
         if fits and all(c.kind in ("number", "flag") and not c.exact_integers for c in columns):

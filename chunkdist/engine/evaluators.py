@@ -2,18 +2,22 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from chunkdist.kernels.kernel import Kernel
 from chunkdist.kernels.prepared import Pairs, PreparedRows, Sums
-from chunkdist.loops.numerics import quietly
+from chunkdist.loops.layouts import row_major, transpose_into
+from chunkdist.loops.numerics import borrow, quietly
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.grid import spans
 from chunkdist.runtime.progress import advance
 from chunkdist.runtime.sizes import LONG, Sizes
-from chunkdist.runtime.tasks import fold
+from chunkdist.runtime.tasks import Call, fold, shared, tree
+
+NARROW = 48  # So few columns fill vectors badly, and a tile of them is summed on its side.
 
 
 @dataclass(frozen=True)
@@ -52,8 +56,37 @@ class Evaluator:
     @quietly
     def write_tile(self, x: Any, y: Any, work: float, out: np.ndarray) -> None:
         """The values of all pairs."""
-        self.kernel.write_tile(x, y, out)
+        kernel = self.kernel
+        if (
+            len(y) < NARROW <= len(x) // 8
+            and kernel.metric.symmetric
+            and not kernel.is_reproducible
+        ):
+            turned = borrow(out.shape[::-1], out.dtype)
+            kernel.write_tile(y, x, turned)
+            transpose_into(out, turned)
+        else:
+            kernel.write_tile(x, y, out)
         advance(work)
+
+
+class Unprepared(Evaluator):
+    """Rows go through the kernel's shortcut as they are read. It serves tiles alone."""
+
+    def prepare(self, rows: Rows) -> Any:
+        return row_major(rows.read())
+
+    @quietly
+    def write_tile(self, x: np.ndarray, y: np.ndarray, work: float, out: np.ndarray) -> None:
+        values = borrow((out.size,), out.dtype)
+        self.kernel.write_pairs(x, y, _all_pairs(len(x), len(y)), values)
+        out[...] = values.reshape(out.shape)
+        advance(work)
+
+
+@lru_cache(maxsize=2)
+def _all_pairs(rows: int, columns: int) -> Pairs:
+    return np.repeat(np.arange(rows), columns), np.tile(np.arange(columns), rows)
 
 
 class InPanels(Evaluator):
@@ -65,14 +98,14 @@ class InPanels(Evaluator):
     @quietly
     def sums(self, x: Rows, y: Rows, at: Pairs | None, work: float = 0) -> Sums:
         # As wide for a short tile as for a full one, so that a pair rounds alike in either.
-        rows = 2 * self.sizes.tile if self.kernel.is_reproducible else len(x) + len(y)
+        rows = len(x) if y is x else len(x) + len(y)
+        rows = 2 * self.sizes.tile if self.kernel.is_reproducible else rows
         panels = spans(len(x.features), self.sizes.panel(rows))
 
         def sum_panel(panel: slice) -> Sums:
             kernel = self.kernel.for_panel(x.features[panel])
-            u = kernel.prepare(x[:, panel].read())
-            v = u if y is x else kernel.prepare(y[:, panel].read())
-            sums = kernel.sum_features(u, v, at)
+            u = x[:, panel].read()
+            sums = kernel.sum_panel(u, u if y is x else y[:, panel].read(), at)
             advance(work / len(panels))
             return sums
 
@@ -82,6 +115,25 @@ class InPanels(Evaluator):
         self.finish(self.sums(x, y, None, work), out)
 
 
+def sums_by_panels(
+    evaluator: Evaluator, x: Rows, y: Rows, at: Pairs | None, work: float
+) -> Call[Sums]:
+    """The call for the sums of long rows, as a tree over spans of their features."""
+    cuts, handle = (y if y.is_streamed else x).task_cuts(evaluator.sizes, axis=1), shared(evaluator)
+    share, sums = work / len(cuts), []
+    for cut in cuts:
+        own = x[:, cut].deferred()
+        theirs = None if y is x else y[:, cut].deferred()
+        sums.append(Call(_sum_panels, handle, own, theirs, at, share, work=share))
+    return tree(partial(_merge_sums, evaluator.kernel.for_panel(range(0))), sums)
+
+
+def _sum_panels(
+    evaluator: Evaluator, x: Rows, y: Rows | None, at: Pairs | None, work: float
+) -> Sums:
+    return evaluator.sums(x, x if y is None else y, at, work)
+
+
 @quietly
-def merge_sums(kernel: Kernel, a: Sums, b: Sums) -> Sums:
+def _merge_sums(kernel: Kernel, a: Sums, b: Sums) -> Sums:
     return kernel.merge(a, b)

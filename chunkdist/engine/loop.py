@@ -5,19 +5,17 @@ from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Generic, Self
 
-import numpy as np
-
 from chunkdist.engine.batches import Batch, BatchReader, Shelf
-from chunkdist.engine.evaluators import Evaluator, merge_sums
+from chunkdist.engine.evaluators import Evaluator, sums_by_panels
 from chunkdist.engine.reducers import Collected, Reducer, State
-from chunkdist.engine.schedules import Round, RowByRow, Schedule
-from chunkdist.engine.tiles import DenseTile, ListedTile, Meeting, Tile, Tiling
+from chunkdist.engine.schedules import Round, Schedule
+from chunkdist.engine.tiles import DenseTile, Meeting, Tile, Tiling
 from chunkdist.kernels.prepared import Sums
 from chunkdist.loops.numerics import quietly
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.grid import overlap
 from chunkdist.runtime.runner import Runner
-from chunkdist.runtime.tasks import Call, tree
+from chunkdist.runtime.tasks import Call
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,37 +103,15 @@ class TileLoop(Generic[State, Collected]):
 
     def by_panels(self, handle: "Call[TileLoop]", x: Rows, y: Rows) -> Call[Collected]:
         """The call for x against y, as a tree over their features. `handle` is this loop."""
-        cuts = (y if y.is_streamed else x).task_cuts(self.evaluator.sizes, axis=1)
-        work = self.work(x, y) / len(cuts)
-        sums = [
-            Call(
-                TileLoop._sum_panels,
-                handle,
-                x[:, cut].deferred(),
-                y[:, cut].deferred(),
-                work,
-                work=work,
-            )
-            for cut in cuts
-        ]
-        merge = partial(merge_sums, self.evaluator.kernel.for_panel(range(0)))
-        return Call(TileLoop._run_on_sums, handle, tree(merge, sums), x.no_data(), y.no_data())
-
-    def _sum_panels(self, x: Rows, y: Rows, work: float) -> Sums:
         is_diagonal = self.schedule.is_mirrored and x.positions == y.positions
-        at = (np.arange(len(x)),) * 2 if isinstance(self.schedule, RowByRow) else None
-        return self.evaluator.sums(x, x if is_diagonal else y, at, work)
+        sums = sums_by_panels(self.evaluator, x, x if is_diagonal else y, None, self.work(x, y))
+        return Call(TileLoop._run_on_sums, handle, sums, x.no_data(), y.no_data())
 
     def _run_on_sums(self, sums: Sums, x: Rows, y: Rows) -> Collected:
         batches = self._meeting(Batch.of(x), Batch.of(y))
         state = self.reducer.start(x.positions, y.positions)
-        if isinstance(self.schedule, RowByRow):
-            self.reducer.update(state, ListedTile(batches, sums, *[np.arange(len(x))] * 2))
-        else:
-            write = partial(self.evaluator.finish, sums)
-            self.reducer.update(
-                state, DenseTile(batches, write, slice(0, len(x)), slice(0, len(y)))
-            )
+        write = partial(self.evaluator.finish, sums)
+        self.reducer.update(state, DenseTile(batches, write, slice(0, len(x)), slice(0, len(y))))
         return self.reducer.collect(state)
 
     # All blocks, on threads that share one state

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from chunkdist.engine.evaluators import Evaluator
+from chunkdist.engine.evaluators import Evaluator, Unprepared
 from chunkdist.engine.loop import TileLoop
 from chunkdist.engine.reducers import Filling, KeepMatrix
 from chunkdist.engine.schedules import Matrix
@@ -16,22 +16,33 @@ from chunkdist.rows.rows import Rows
 from chunkdist.runtime.collections import lazy_array, lazy_outer_product
 from chunkdist.runtime.grid import Block, Grid
 from chunkdist.runtime.runner import Runner
-from chunkdist.runtime.sizes import LONG, Sizes
+from chunkdist.runtime.sizes import DENSE, LONG, TILE, Sizes
 from chunkdist.runtime.tasks import Call, shared
 
 if TYPE_CHECKING:
     import dask.array as da
 
 TITLE = "Distances"
+FEW_PARTNERS = 3  # So many passes over a row cost less than preparing it.
 Shaped = tuple[Rows, tuple[int, ...]]
 
 
 def _loop(
-    kernel: Kernel, sizes: Sizes, schedule: Matrix, tile: int
+    kernel: Kernel, sizes: Sizes, schedule: Matrix, tile: int, shape: tuple[int, int]
 ) -> TileLoop[Filling, np.ndarray]:
     tile = min(tile, kernel.largest_tile or tile)
     evaluator, batch = Evaluator.of(kernel, sizes), sizes.batch // tile * tile
-    return TileLoop(schedule, KeepMatrix(kernel.dtype), evaluator, DenseTiling(tile), batch, batch)
+    height, width = sizes.tile_shape(*shape, tile)
+    if (
+        sizes.layout is DENSE
+        and min(shape) <= FEW_PARTNERS < max(shape) // 64
+        and kernel.shortcut()
+    ):
+        evaluator = Unprepared(kernel, sizes)
+    # A long side that passes a short one is used once, and had better stay in cache.
+    batches = (height if height > tile else batch), (width if width > tile else batch)
+    tiling = DenseTiling(height, width)
+    return TileLoop(schedule, KeepMatrix(kernel.dtype), evaluator, tiling, *batches)
 
 
 def matrix_in_memory(kernel: Kernel, sizes: Sizes, x: Rows, y: Rows, runner: Runner) -> np.ndarray:
@@ -41,15 +52,19 @@ def matrix_in_memory(kernel: Kernel, sizes: Sizes, x: Rows, y: Rows, runner: Run
         heights = Matrix.block_rows(x, y, sizes)
         grids = Grid.regular((len(x),), heights[0]), Grid.regular((len(y),), heights[1])
         tasks = MatrixTasks(kernel, sizes, x, y, Matrix.of(grids, is_symmetric))
-        return tasks.fill(SquareArray((len(x), len(y)), kernel.dtype, is_symmetric), runner)
-    # Threads write a row of tiles each, straight into the result.
-    tile = min(sizes.shared_tile(len(x), is_symmetric), kernel.largest_tile or sizes.batch)
-    batch = sizes.batch // tile * tile
-    height = min(tile * (1 if is_symmetric else max(1, tile // len(y))), batch)
-    schedule = Matrix.of(
-        (Grid.regular((len(x),), height), Grid.regular((len(y),), batch)), is_symmetric
+        return tasks.fill(SquareArray((len(x), len(y)), kernel.dtype, runner, is_symmetric), runner)
+    # Threads write straight into the result: a row of tiles each, or a stretch of the long side.
+    shape = len(x), len(y)
+    tile = sizes.shared_tile(max(shape) if len(x) < TILE // 2 else len(x), is_symmetric)
+    tile = min(tile, kernel.largest_tile or sizes.batch)
+    height, width = sizes.tile_shape(*shape, tile)
+    block = (
+        sizes.in_whole_steps(len(x), height) if height > tile else height,
+        sizes.in_whole_steps(len(y), width) if len(x) <= height else sizes.batch // tile * tile,
     )
-    loop = _loop(kernel, sizes, schedule, tile)
+    grids = Grid.regular((len(x),), block[0]), Grid.regular((len(y),), block[1])
+    schedule = Matrix.of(grids, is_symmetric)
+    loop = _loop(kernel, sizes, schedule, tile, shape)
     across = loop.y_batches(y, keep=2 if y is x else 1)
     return loop.run_in_place(
         across if y is x else loop.x_batches(x), across, schedule.rounds(), runner, TITLE
@@ -60,7 +75,7 @@ class MatrixTasks:
     """A task for each block; or for a few blocks of long rows, a tree over their features."""
 
     def __init__(self, kernel: Kernel, sizes: Sizes, x: Rows, y: Rows, schedule: Matrix) -> None:
-        self.loop = _loop(kernel, sizes, schedule, sizes.tile)
+        self.loop = _loop(kernel, sizes, schedule, sizes.large_tile, (len(x), len(y)))
         self.schedule = schedule
         self.handle, self.dtype = shared(self.loop), kernel.dtype
         self.x = x.with_labels(None)

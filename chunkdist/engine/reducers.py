@@ -6,7 +6,8 @@ from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from chunkdist.engine.tiles import Cutoffs, DenseTile, ListedTile, Meeting, Tile
+from chunkdist.engine.tiles import Cutoffs, DenseTile, Meeting, Tile
+from chunkdist.loops.layouts import mirror, transpose_into
 from chunkdist.rows.records import Records
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.grid import inside
@@ -112,26 +113,9 @@ class KeepMatrix(Reducer[Filling, np.ndarray]):
         values = state.values[down, across]
         tile.write_values(values)
         if tile.batches.is_mirrored and rows == columns:  # So that it is symmetric bit for bit.
-            np.copyto(values, values.T.copy(), where=np.tri(len(values), k=-1, dtype=bool))
+            mirror(values)
         elif tile.batches.is_mirrored and state.rows == state.columns:
-            state.values[across, down] = values.T
-
-    def collect(self, state: Filling) -> np.ndarray:
-        return state.values
-
-
-@dataclass(frozen=True)
-class KeepDiagonal(Reducer[Filling, np.ndarray]):
-    """The value of each row's one pair."""
-
-    dtype: np.dtype
-
-    def start(self, rows: range, columns: range) -> Filling:
-        return Filling(rows, columns, np.empty(len(rows), self.dtype))
-
-    def update(self, state: Filling, tile: Tile) -> None:
-        assert isinstance(tile, ListedTile)
-        state.values[inside(tile.batches.x.rows, state.rows)][tile.i] = tile.values()
+            transpose_into(state.values[across, down], values)
 
     def collect(self, state: Filling) -> np.ndarray:
         return state.values

@@ -50,15 +50,11 @@ class Schedule(ABC):
         Pass 1 asks before it reads each input. `loaded` is the other one, if that came first.
         """
 
-    def columns_of(self, rows: np.ndarray, columns: range) -> tuple[np.ndarray, np.ndarray]:
-        """For each row, the first column that it goes with, and the one after its last."""
-        first = np.zeros_like(rows) if self.first_column is None else rows + self.first_column
-        return first, np.full_like(rows, columns.stop)
-
     def allowed(self, x: Batch, y: Batch) -> Allowed:
         """Rows with ``by=`` keys have to be in order of those."""
-        ends = self.columns_of(x.positions, y.rows)
-        first, stop = (np.minimum(np.maximum(end - y.rows.start, 0), len(y)) for end in ends)
+        first, stop = np.zeros(len(x), np.int64), np.full(len(x), len(y))
+        if self.first_column is not None:
+            first = np.clip(x.positions + (self.first_column - y.rows.start), 0, len(y))
         if self.only_later_rows:
             first = np.searchsorted(y.ids, x.ids, "right")
         if "by" in x.keys:
@@ -172,6 +168,9 @@ class Matrix(Schedule):
     def rounds(self) -> Iterator[Round]:
         """The blocks, column by column, so that threads share the few batches that are prepared."""
         downs = list(self.grids[0])
+        if len(downs) == 1:  # Then no batch of columns is needed twice.
+            yield [(downs[0].rows, across.rows) for across in self.grids[1]]
+            return
         for across in self.grids[1]:
             yield [(d.rows, across.rows) for d in downs if self.count(d.rows, across.rows)]
 
@@ -209,12 +208,6 @@ class RowByRow(Schedule):
     @staticmethod
     def reuses(loaded: Rows | None, lengths: list[int | None], sizes: Sizes) -> bool:
         return False
-
-    def columns_of(self, rows: np.ndarray, columns: range) -> tuple[np.ndarray, np.ndarray]:
-        return rows, rows + 1
-
-    def count(self, rows: range, columns: range) -> int:
-        return max(0, min(rows.stop, columns.stop) - max(rows.start, columns.start))
 
 
 class EachRow(RowByRow):

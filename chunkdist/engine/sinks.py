@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pandas as pd
 
+from chunkdist.loops.layouts import condense, copy_into
 from chunkdist.runtime.grid import Block
 from chunkdist.runtime.runner import Runner
 from chunkdist.runtime.tasks import Call
@@ -25,8 +26,10 @@ MatrixKey = tuple[Block, Block]
 class Sink(ABC, Generic[BlockKey, Value, Result]):
     """A place for a result's blocks, which knows those that it lacks."""
 
-    wave: ClassVar[int] = 2
-    """Blocks in one graph, for each thread. Their results stay in memory until it ends."""
+    @property
+    def wave(self) -> int:
+        """Blocks in one graph, for each thread. Their results stay in memory until it ends."""
+        return 2
 
     def is_missing(self, key: BlockKey) -> bool:
         return True
@@ -68,43 +71,61 @@ def fill(
     return sink.publish()
 
 
-class SquareArray(Sink[MatrixKey, np.ndarray, np.ndarray]):
-    """A matrix in memory. With groups, their matrices lie one below another."""
+class ArraySink(Sink[MatrixKey, np.ndarray, np.ndarray]):
+    """An array in this process. Tasks on its threads put their blocks there themselves."""
 
-    def __init__(self, shape: tuple[int, int], dtype: np.dtype, is_mirrored: bool) -> None:
-        self.values, self.is_mirrored = np.empty(shape, dtype), is_mirrored
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype, runner: Runner) -> None:
+        self.values, self.is_shared = np.empty(shape, dtype), not runner.budget.is_remote
 
-    def _put(self, rows: range, columns: range, values: np.ndarray) -> None:
-        left = columns.start % self.values.shape[1]
-        self.values[rows.start : rows.stop, left : left + len(columns)] = values
+    @abstractmethod
+    def put(self, key: MatrixKey, block: np.ndarray) -> None: ...
+
+    @property
+    def wave(self) -> int:
+        return 64 if self.is_shared else super().wave
+
+    def write(self, key: MatrixKey, value: Call[np.ndarray]) -> Call:
+        return Call(self.put, key, value) if self.is_shared else value
 
     def receive(self, key: MatrixKey, written: np.ndarray) -> None:
-        self._put(key[0].rows, key[1].rows, written)
-        if self.is_mirrored:
-            self._put(key[1].rows, key[0].rows, written.T)
+        if not self.is_shared:
+            self.put(key, written)
 
     def publish(self) -> np.ndarray:
         return self.values
 
 
-class CondensedArray(Sink[MatrixKey, np.ndarray, np.ndarray]):
+class SquareArray(ArraySink):
+    """A matrix in memory. With groups, their matrices lie one below another."""
+
+    def __init__(
+        self, shape: tuple[int, int], dtype: np.dtype, runner: Runner, is_mirrored: bool
+    ) -> None:
+        super().__init__(shape, dtype, runner)
+        self.is_mirrored = is_mirrored
+
+    def _put(self, rows: range, columns: range, values: np.ndarray) -> None:
+        left = columns.start % self.values.shape[1]
+        copy_into(self.values[rows.start : rows.stop, left : left + len(columns)], values)
+
+    def put(self, key: MatrixKey, block: np.ndarray) -> None:
+        self._put(key[0].rows, key[1].rows, block)
+        if self.is_mirrored:
+            self._put(key[1].rows, key[0].rows, block.T)
+
+
+class CondensedArray(ArraySink):
     """The pairs i < j, in the order of scipy's ``pdist``."""
 
-    def __init__(self, rows: int, dtype: np.dtype) -> None:
-        self.rows, self.values = rows, np.empty(rows * (rows - 1) // 2, dtype)
+    def __init__(self, rows: int, dtype: np.dtype, runner: Runner) -> None:
+        super().__init__((rows * (rows - 1) // 2,), dtype, runner)
+        self.rows = rows
 
     def is_missing(self, key: MatrixKey) -> bool:
         return key[0].number <= key[1].number
 
-    def receive(self, key: MatrixKey, written: np.ndarray) -> None:
-        rows, columns = key[0].rows, key[1].rows
-        for i, row in zip(rows, written):
-            right_of_diagonal = row[max(i + 1 - columns.start, 0) :]
-            stop = i * (2 * self.rows - i - 3) // 2 + columns.stop - 1
-            self.values[stop - len(right_of_diagonal) : stop] = right_of_diagonal
-
-    def publish(self) -> np.ndarray:
-        return self.values
+    def put(self, key: MatrixKey, block: np.ndarray) -> None:
+        condense(block, key[0].rows.start, key[1].rows.start, self.rows, self.values)
 
 
 class StoredSink(Sink[BlockKey, Value, Any]):
@@ -134,8 +155,6 @@ class StoredSink(Sink[BlockKey, Value, Any]):
 class StoredTable(StoredSink[Block, pd.DataFrame]):
     """A table in Parquet, with a file for each block."""
 
-    wave = 16
-
     def __init__(self, store: Store, runner: Runner, with_index: bool) -> None:
         from chunkdist.storage.parquet import schema_of, write_part  # Slow to import.
 
@@ -145,6 +164,10 @@ class StoredTable(StoredSink[Block, pd.DataFrame]):
         # An earlier run may have had the same labels in another type, such as int32.
         self.schema = schema_of(store.folder / min(store.intact)) if store.intact else None
         self.about = {"format": FORMAT, **store.manifest.about}
+
+    @property
+    def wave(self) -> int:
+        return 16
 
     @staticmethod
     def lacks(store: Store, block: Block) -> bool:

@@ -166,17 +166,22 @@ class Tiling(ABC):
 
 @dataclass(frozen=True)
 class DenseTiling(Tiling):
-    """A tiling of squares with so many rows on a side."""
+    """A tiling of rectangles with so many rows, and as many columns unless `width` is given."""
 
     size: int
+    width: int | None = None
+
+    def _shape(self, batches: Meeting) -> tuple[int, int]:
+        if self.width or batches.is_mirrored or batches.evaluator.sizes.layout is LONG:
+            return self.size, self.width or self.size
+        # Where one side is short, longer tiles keep Python's share of the time small.
+        width = self.size * (WIDER if WIDER * len(batches.x) <= self.size else 1)
+        return self.size * max(1, self.size // len(batches.y)), width
 
     def tiles(self, batches: Meeting, cutoffs: Cutoffs | None) -> Iterator[Tile]:
         x, y, allowed = batches.x, batches.y, batches.allowed
-        # Where one side is short, longer tiles keep Python's share of the time small.
-        is_square = batches.is_mirrored or batches.evaluator.sizes.layout is LONG
-        has_few_queries = cutoffs is not None and WIDER * len(x) <= self.size and not is_square
-        width = self.size * (WIDER if has_few_queries else 1)
-        for rows in spans(len(x), self.size * (1 if is_square else max(1, self.size // len(y)))):
+        height, width = self._shape(batches)
+        for rows in spans(len(x), height):
             first = allowed.first[rows].min()
             stop = allowed.stop[rows].max()
             down = x[rows]

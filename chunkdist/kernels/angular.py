@@ -12,8 +12,8 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 from scipy import special
 
-from chunkdist.kernels.kernel import Definition, Kernel
-from chunkdist.kernels.minkowski import SquaredEuclidean
+from chunkdist.kernels.kernel import Definition, Kernel, Shortcut
+from chunkdist.kernels.minkowski import SAFE, TOLERANCE, SquaredEuclidean
 from chunkdist.kernels.prepared import (
     Geometry,
     Pairs,
@@ -25,9 +25,11 @@ from chunkdist.kernels.prepared import (
     signed_root,
 )
 from chunkdist.kernels.settings import Settings
-from chunkdist.loops import reduce
+from chunkdist.loops import long_rows, reduce
+from chunkdist.loops.codes import EPSILON
 from chunkdist.loops.elementwise import Finish, evaluate
 from chunkdist.loops.formula import Formula, Operand, trace
+from chunkdist.loops.long_rows import Strip
 from chunkdist.loops.numerics import FLOAT64, ratio
 from chunkdist.loops.ranks import Ties, average_ranks, shared_rank_sums
 from chunkdist.loops.rows import unit_rows
@@ -36,6 +38,7 @@ from chunkdist.runtime.grid import spans
 from chunkdist.runtime.progress import check_stop
 
 ROUNDING = 2.0**-48  # Of a squared distance near 2.
+FEW_FOR_FLOAT64 = 16  # With so few long rows, their products cost less than reading them.
 RANKED_CELLS = 2**26  # Between two looks at whether the job was stopped.
 
 
@@ -95,9 +98,71 @@ def _sums_over_shared_features(weighted: bool) -> Formula:
     return trace(term, 2 + weighted)
 
 
+RAW_SUMS = {
+    False: trace(lambda u, v: (u * v, u * u, v * v), 2),
+    True: trace(lambda u, v: (u * v, u * u, v * v, u, v), 2),
+}
+"""What an angle follows from, for rows as they are and for centred ones."""
+
+
+@cache
+def _from_raw_sums(finish: Finish, is_similarity: bool) -> Finish:
+    """A value from `RAW_SUMS`; NaN unless at least `least` of them is left after cancelling."""
+
+    def from_sums(features: Operand, least: Operand, *sums: Operand) -> Operand:
+        uv, uu, vv = product, u_square, v_square = sums[:3]
+        if sums[3:]:
+            u, v = sums[3:]
+            product, u_square, v_square = (
+                uv - u * v / features,
+                uu - u * u / features,
+                vv - v * v / features,
+            )
+        r = product / (np.sqrt(u_square) * np.sqrt(v_square))
+        # A similarity near 0 may be off by a thousandth of the relative tolerance.
+        left = np.minimum(1 - r, np.abs(r) + 1e-3) if is_similarity else 1 - r
+        is_sound = (left * u_square > least * uu) & (left * v_square > least * vv)
+        is_sound = is_sound & (u_square > 1e-200) & (v_square > 1e-200) & (uu + vv < 1e200)
+        return np.where(is_sound, finish(2 - 2 * r, u_square, v_square, features), np.nan)
+
+    return Finish(from_sums)
+
+
 def _moments(summary: RowSummary | None, at: object = np.s_[:]) -> RowMoments:
     assert summary is not None
     return RowMoments(summary.origin[at], summary.offset[at], summary.spread[at])  # type: ignore[call-overload]
+
+
+class _Panel(NamedTuple):
+    """Some features of long rows without gaps, each row less a value near its mean if centred."""
+
+    strip: Strip
+    moments: RowMoments
+    inverse_lengths: np.ndarray
+    error: np.ndarray
+    """Each row's share of the rounding error in a pair's square, in units of the tolerance."""
+
+    @classmethod
+    def of(cls, rows: np.ndarray, dtype: np.dtype, is_centred: bool) -> "_Panel | None":
+        """None if some row has a gap, or could overflow or lose its spread to rounding."""
+        strip, features = Strip.of(rows, dtype), rows.shape[1]
+        origin, total, squares = long_rows.roughly_centre(strip, is_centred)
+        offset = total * (is_centred / features)
+        centred = squares - total * offset
+        is_sound = (centred > SAFE[dtype]) & (squares < 1 / SAFE[dtype]) & (8 * centred > squares)
+        if strip.cells[~is_sound].any():  # A row of zeros is sound too.
+            return None
+        roundings = long_rows.ROUNDINGS * np.finfo(dtype).eps + (features / 256 + 256) * EPSILON
+        error = ratio(squares, centred) * (roundings / 2 / TOLERANCE[dtype])
+        moments = RowMoments(origin, offset, np.sqrt(centred / features))
+        return cls(strip, moments, ratio(is_sound, np.sqrt(centred)), error)
+
+    def squares_with(self, other: "_Panel") -> tuple[np.ndarray, np.ndarray]:
+        """The squared distances between the unit rows, and which may have lost too many digits."""
+        products = long_rows.products(self.strip, other.strip)
+        products -= np.outer(self.moments.offset * self.strip.length, other.moments.offset)
+        square = 2 - products * np.outer(2 * self.inverse_lengths, other.inverse_lengths)
+        return square, square < self.error[:, None] + other.error
 
 
 class Cosine(Kernel[Angle]):
@@ -120,12 +185,20 @@ class Cosine(Kernel[Angle]):
             return geometry
         return replace(geometry, unit_rows="centred" if self.centred else "plain")
 
+    def shortcut(self) -> Shortcut | None:
+        if self.w is not None or self.columns == "ranks" or not self.is_an_angle:
+            return None
+        error = 3 * reduce.pair_roundings(self.size) * EPSILON
+        finish = _from_raw_sums(self._finish, self.metric.similarity)
+        return Shortcut(
+            RAW_SUMS[self.centred], (), finish, (self.size, error / TOLERANCE[self.dtype])
+        )
+
     def _distance_of(self, values: np.ndarray) -> np.ndarray:
         return signed_root(2 * (1 - values if self.metric.similarity else values))
 
     def _unit_rows(self, values: np.ndarray) -> tuple[np.ndarray, RowSummary]:
-        weights = np.ones(values.shape[1]) if self.w is None else self.w
-        rows, summary = unit_rows(values, weights, self.centred)
+        rows, summary = unit_rows(values, self.w, self.centred)
         return rows, RowSummary(*summary)
 
     def transform(self, batch: PreparedRows) -> PreparedRows:
@@ -148,6 +221,28 @@ class Cosine(Kernel[Angle]):
             for rough_array, exact_array in zip(sums.totals.arrays, exact.arrays):
                 rough_array[i, j] = exact_array
         return sums
+
+    def sum_panel(self, x: np.ndarray, y: np.ndarray, at: Pairs | None) -> Sums[Angle]:
+        """A tile comes from products of the rows nearly as they are, where that loses nothing."""
+        if at is not None or self.w is not None or self.is_reproducible:
+            return super().sum_panel(x, y, at)
+        is_single = self.allows_float32 and min(len(x), len(y)) > FEW_FOR_FLOAT64
+        dtype = np.result_type(x, y, self.dtype) if is_single else FLOAT64
+        u = _Panel.of(x, dtype, self.centred)
+        v = u if y is x else _Panel.of(y, dtype, self.centred)
+        if u is None or v is None:
+            return super().sum_panel(x, y, at)
+        square, is_doubtful = u.squares_with(v)
+        if y is x:
+            np.fill_diagonal(square, 0)
+            np.fill_diagonal(is_doubtful, val=False)
+        if is_doubtful.any():
+            near = np.nonzero(is_doubtful)
+            (rows, i), (columns, j) = (np.unique(each, return_inverse=True) for each in near)
+            square[near] = super().sum_panel(x[rows], y[columns], (i, j)).totals.square
+        angle = Angle(square, RowMoments(*(each[:, None] for each in u.moments)), v.moments)
+        no_gaps = np.zeros((len(x), 1), bool), np.zeros(len(y), bool)
+        return Sums(angle, *no_gaps, x.shape[1], x.shape[1])
 
     def _estimate_with_gaps(
         self, x: PreparedRows, y: PreparedRows

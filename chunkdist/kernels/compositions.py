@@ -111,11 +111,15 @@ class _EuclideanComposition(Euclidean):
 
     parameters = ()
     whole_rows = True
+    least_product_rows = 0
 
     def __init__(self, metric: Definition, settings: Settings) -> None:
         super().__init__(metric, settings)
         # Only the product checks its own error, of which rounding the rescaled rows is a part.
         self.allows_float32 = self.uses_product and not self.omits
+
+    def shortcut(self) -> None:
+        return None
 
     def sum_features(self, x: PreparedRows, y: PreparedRows, at: Pairs | None) -> Sums[PowerSum]:
         sums = super().sum_features(x, y, at)

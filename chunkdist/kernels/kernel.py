@@ -20,6 +20,7 @@ from chunkdist.kernels.user_code import frozen
 from chunkdist.loops import reduce
 from chunkdist.loops.elementwise import Finish, evaluate
 from chunkdist.loops.formula import Formula, Operand, Term, trace
+from chunkdist.loops.layouts import row_major
 from chunkdist.loops.numerics import FLOAT64, incomplete_rows
 
 T = TypeVar("T")
@@ -78,6 +79,17 @@ class Domain(NamedTuple):
     low: float | np.ndarray
     high: float | np.ndarray
     reason: str
+
+
+class Shortcut(NamedTuple):
+    """A metric from sums over two rows as they were read, so that one pass over them does."""
+
+    formula: Formula
+    arguments: tuple[np.ndarray, ...]
+    """What the formula takes for each feature, after the two values."""
+    finish: Finish
+    """From `constants` and the sums to the value, or to NaN where that may have lost digits."""
+    constants: tuple[float, ...] = ()
 
 
 class Kernel(Generic[Totals]):
@@ -144,13 +156,21 @@ class Kernel(Generic[Totals]):
         """The pairs as distances between points, if they are. A search can then skip most."""
         return None
 
+    def sum_panel(self, x: np.ndarray, y: np.ndarray, at: Pairs | None) -> Sums[Totals]:
+        """Sums over some features of long rows, which are not prepared. `y` may be `x` itself."""
+        own = self.prepare(x)
+        return self.sum_features(own, own if y is x else self.prepare(y), at)
+
+    def shortcut(self) -> Shortcut | None:
+        """A way round `prepare`, if there is one, for rows that meet too few others to repay it."""
+        return None
+
     # Stages
 
     def prepare(self, values: np.ndarray) -> PreparedRows:
-        incomplete = incomplete_rows(values)
+        incomplete = incomplete_rows(values := row_major(values))
         if incomplete.any():
             values = np.where(np.isfinite(values), values, np.nan)
-        values = np.ascontiguousarray(values)
         return self.transform(PreparedRows(values, values, incomplete))
 
     def write_tile(self, x: PreparedRows, y: PreparedRows, out: np.ndarray) -> None:
@@ -160,6 +180,18 @@ class Kernel(Generic[Totals]):
     def pairs(self, x: PreparedRows, y: PreparedRows, i: np.ndarray, j: np.ndarray) -> Sums[Totals]:
         """Sums for rows ``x[i]`` against rows ``y[j]``."""
         return self.sum_features(x, y, (i, j))
+
+    def write_pairs(self, x: np.ndarray, y: np.ndarray, at: Pairs, out: np.ndarray) -> None:
+        """The values for listed pairs of rows that are not prepared."""
+        shortcut = self.shortcut()
+        rest: slice | np.ndarray = np.s_[:]
+        if shortcut:
+            totals = reduce.pairs(shortcut.formula, "add", x, y, *at, *shortcut.arguments)
+            evaluate(shortcut.finish, out, *map(np.float64, shortcut.constants), *totals)
+            if not len(rest := np.flatnonzero(np.isnan(out))):
+                return
+            x, y, at = x[at[0][rest]], y[at[1][rest]], (np.arange(len(rest)),) * 2
+        out[rest] = self.finish(self.pairs(self.prepare(x), self.prepare(y), *at))
 
     def merge(self, a: Sums[Totals], b: Sums[Totals]) -> Sums[Totals]:
         return Sums(
@@ -225,10 +257,10 @@ class Kernel(Generic[Totals]):
     def reduction(
         self, term: Term, reducer: np.ufunc, x: PreparedRows, y: PreparedRows
     ) -> reduce.Reduction:
-        """What `sum_term` sums for a tile with no gaps to omit."""
+        """What `sum_term` sums for a symmetric term, in a tile with no gaps to omit."""
         name, arguments = reducer.__name__, tuple(self._term_arguments)
-        formula = _full_formula(term, self.scale is not None, self.w is not None, name)
-        return reduce.Reduction(formula, name, x.rows, self._packed(x, y), arguments)
+        formula = full_formula(term, self.scale is not None, self.w is not None, name)
+        return reduce.Reduction(formula, name, x.rows, self._packed(x, y), arguments, x is y)
 
     def sum_term(
         self, term: Term, reducer: np.ufunc, x: PreparedRows, y: PreparedRows, at: Pairs | None
@@ -242,11 +274,11 @@ class Kernel(Generic[Totals]):
 
         gaps = self.has_gaps_to_omit(x, y)
         weights = [] if self.w is None else [self.w]
-        formula = _full_formula(term, self.scale is not None, bool(weights), reducer.__name__, gaps)
+        formula = full_formula(term, self.scale is not None, bool(weights), reducer.__name__, gaps)
         sums = self.complete_sums(run(formula, reducer.__name__, *self._term_arguments), x, y, at)
         if gaps:
             if reducer is not np.add:
-                counting = _full_formula(_no_results, weighted=bool(weights), gaps=True)
+                counting = full_formula(_no_results, weighted=bool(weights), gaps=True)
                 sums.totals += run(counting, "add", *weights)
             sums.weight = weight = sums.totals.pop()
             sums.count = sums.totals.pop() if weights else weight
@@ -300,7 +332,7 @@ class TermKernel(Kernel[list[np.ndarray]]):
 
 
 @lru_cache(maxsize=256)
-def _full_formula(
+def full_formula(
     term: Term,
     scaled: bool = False,
     weighted: bool = False,

@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from chunkdist.kernels.kernel import Definition, Kernel
+from chunkdist.kernels.kernel import Definition, Kernel, Shortcut, full_formula
 from chunkdist.kernels.prepared import (
     GATHERED_CELLS,
     Geometry,
@@ -23,15 +23,15 @@ from chunkdist.loops.elementwise import Finish, evaluate
 from chunkdist.loops.endings import Trusted
 from chunkdist.loops.formula import Operand, Term, trace
 from chunkdist.loops.numerics import FLOAT32, FLOAT64, borrow, inverse, ratio
-from chunkdist.loops.rows import RUN, with_norms
+from chunkdist.loops.rows import RUN, differences, with_norms
 from chunkdist.loops.select import outside
 from chunkdist.runtime.progress import check_stop
 
 TOLERANCE = {FLOAT32: 9e-5, FLOAT64: 9e-11}
 SAFE = {FLOAT32: 1e-24, FLOAT64: 1e-250}  # Totals between this and its inverse are sound.
 PRODUCT_FEATURES = 12  # With fewer, subtracting costs no more than a product and its repair.
+PRODUCT_ROWS = 16  # With fewer on one side, the product does not repay centring the other.
 SLACK = 24  # Roundings in centring, scaling and the norms.
-LinearMap = Callable[[np.ndarray], np.ndarray]
 DIFFERS = trace(lambda u, v: np.abs(u - v) > 0, 2)
 
 
@@ -42,6 +42,14 @@ def _power_term(p: float) -> Term:
         return np.abs(gap) if p == np.inf else (gap if p % 2 == 0 else np.abs(gap)) ** p
 
     return term
+
+
+@lru_cache(maxsize=8)
+def _unless_unsafe(root: Finish) -> Finish:
+    def finish(total: Operand) -> Operand:
+        return np.where((total > SAFE[FLOAT64]) & (total < 1 / SAFE[FLOAT64]), root(total), np.nan)
+
+    return Finish(finish)
 
 
 @dataclass
@@ -70,6 +78,7 @@ class Minkowski(Kernel[PowerSum]):
     parameters: ClassVar[tuple[str, ...]] = ("p", "w")
     p: float = 2
     takes_root = True
+    least_product_rows = PRODUCT_ROWS
 
     def __init__(self, metric: Definition, settings: Settings) -> None:
         super().__init__(metric, settings)
@@ -83,13 +92,24 @@ class Minkowski(Kernel[PowerSum]):
         resolution = float(distance_of(np.finfo(self.dtype).tiny))
         return Geometry(distance_of, resolution, self.p, self.embed(np.ones(self.size)))
 
-    def embed(self, differences: np.ndarray) -> np.ndarray:
+    def shortcut(self) -> Shortcut | None:
+        if self.p not in (1, 2) or self.w is not None or self._root is None:
+            return None
+        scale = () if self.scale is None else (self.scale,)
+        formula = full_formula(_power_term(self.p), scaled=bool(scale))
+        return Shortcut(formula, scale, _unless_unsafe(self._root))
+
+    def as_points(self, rows: np.ndarray, centre: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Rows, a centre and a scale, such that (rows − centre)·scale are the embedded rows."""
+        return rows, centre, self.embed(np.ones(len(centre)))
+
+    def embed(self, gaps: np.ndarray) -> np.ndarray:
         """The linear map after which this is the plain p-norm. It may work in place."""
         if self.scale is not None:
-            differences *= self.scale
+            gaps *= self.scale
         if self.w is not None:
-            differences *= self.w > 0 if self.p == np.inf else self.w ** (1 / self.p)
-        return differences
+            gaps *= self.w > 0 if self.p == np.inf else self.w ** (1 / self.p)
+        return gaps
 
     def sum_features(self, x: PreparedRows, y: PreparedRows, at: Pairs | None) -> Sums[PowerSum]:
         return self._fast_tile(x, y) if at is None else self._exact_pairs(x, y, *at)
@@ -126,11 +146,11 @@ class Minkowski(Kernel[PowerSum]):
         *inputs: np.ndarray | np.floating,
     ) -> Pairs:
         """Write ``finish(totals, *inputs)``, and return the pairs that may be wrong."""
-        if not self.uses_product:
+        if not self.uses_product or min(len(x), len(y)) < self.least_product_rows:
             reduction = self.reduction(_power_term(self.p), self.reducer, x, y)
             return reduction.finish(self._trusted_powers(x, y), finish, out, *inputs)
         dtype = self.arithmetic(x, y)
-        reduction, x_error, y_error = rough_squares(x, y, self.embed, dtype)
+        reduction, x_error, y_error = rough_squares(x, y, self, dtype)
         tolerance = TOLERANCE[dtype] * (2 if self.takes_root else 1)
         trusted = Trusted(x_error / tolerance, y_error / tolerance, dtype.type(1 / SAFE[dtype]))
         return reduction.finish(trusted, finish, out, *inputs)
@@ -139,6 +159,8 @@ class Minkowski(Kernel[PowerSum]):
         """A maximum can lose nothing, and a row that is undefined has nothing to lose."""
         dtype = self.arithmetic(x, y)
         floor = np.nan if self.p == np.inf else self._floor(dtype)
+        if self.p == 1 and self.w is None:  # A difference cannot underflow.
+            floor = -1
         x_floor, y_floor = (
             np.where(side.incomplete & (not self.omits), np.nan, floor).astype(dtype)
             for side in (x, y)
@@ -164,7 +186,7 @@ class Minkowski(Kernel[PowerSum]):
         safe = (total > self._floor(FLOAT64)) & (total < 1 / SAFE[FLOAT64])
         if self.p == np.inf or safe.all():
             return sums
-        unsafe = np.flatnonzero(~safe)
+        unsafe = np.flatnonzero(~safe & (i != j) if x is y else ~safe)
         unsafe = unsafe[
             reduce.pairs(DIFFERS, "maximum", x.rows, y.rows, i[unsafe], j[unsafe])[0] > 0
         ]
@@ -265,6 +287,7 @@ class Mahalanobis(Euclidean):
     statistics = "covariance"
     whole_rows = True
     gaps = "propagate"
+    least_product_rows = 0
 
     def __init__(self, metric: Definition, settings: Settings) -> None:
         super().__init__(metric, settings)
@@ -276,8 +299,16 @@ class Mahalanobis(Euclidean):
             batch.incomplete |= self.relations.are_broken(batch.raw)
         return batch
 
-    def embed(self, differences: np.ndarray) -> np.ndarray:
-        return self.whitening(differences)
+    def shortcut(self) -> None:
+        return None
+
+    def as_points(self, rows: np.ndarray, centre: np.ndarray) -> tuple[np.ndarray, ...]:
+        each = np.arange(len(rows))
+        points = self.whitening(differences(rows, centre[None], each, 0 * each))
+        return points, np.zeros(points.shape[1]), np.ones(points.shape[1])
+
+    def embed(self, gaps: np.ndarray) -> np.ndarray:
+        return self.whitening(gaps)
 
     def geometry(self) -> Geometry:
         matrix = self.whitening.matrix if self.whitening.rank else np.zeros((1, self.size))
@@ -291,36 +322,46 @@ class Mahalanobis(Euclidean):
             check_stop()
             span = slice(start, start + step)
             # Subtracting before whitening keeps the digits of near pairs.
-            whitened = self.whitening(np.subtract(x.rows[i[span]], y.rows[j[span]], dtype=float))
-            total[span] = np.einsum("ij,ij->i", whitened, whitened)
+            whitened = self.whitening(differences(x.rows, y.rows, i[span], j[span]))
+            each = np.arange(len(whitened))
+            (total[span],) = reduce.pairs(reduce.PRODUCT, "add", whitened, whitened, each, each)
         return self.complete_sums(PowerSum(total), x, y, at)
 
 
 class _Operand(NamedTuple):
-    """Rows less `centre`, with their norms as two more columns, and their shares of the error."""
+    """Rows less `centre`, with their norms in two more columns, and their shares of the error."""
 
     rows: np.ndarray | reduce.Packed
     error: np.ndarray
     centre: np.ndarray
 
 
-def _operand(
-    batch: PreparedRows, centre: np.ndarray, embed: LinearMap, dtype: np.dtype, left: bool
+def _left_operand(
+    batch: PreparedRows, centre: np.ndarray, kernel: Minkowski, dtype: np.dtype
 ) -> _Operand:
-    rows = embed(batch.rows - centre)
+    """Each row as [u, −|u|²/2, 1]."""
+    rows, origin, scale = kernel.as_points(batch.rows, centre)
     info, features = np.finfo(dtype), rows.shape[1]
-    operand = np.empty((len(rows), features + 2), dtype)
-    norms = with_norms(rows, -2.0 if left else 1.0, float(info.max) / 16, operand)
-    operand[:, -2 if left else -1] = np.where(norms < np.inf, norms, 0)
+    operand = borrow((len(rows), features + 2), dtype)
+    norms = with_norms(rows, origin, scale, float(info.max) / 16, operand)
     relative = (reduce.roundings(features + 2) + SLACK) * float(info.eps) / 2
     relative += (min(features, RUN) + features // RUN) * np.finfo(float).eps / 2
-    underflow = float(info.tiny) * (features + 2)
+    underflow = 2 * float(info.tiny) * (features + 2)
     error = np.where(batch.incomplete, np.nan, relative * norms + underflow).astype(dtype)
-    return _Operand(operand if left else reduce.pack(operand, dtype), error, centre)
+    return _Operand(operand, error, centre)
+
+
+def _right_operand(make_left: Callable[[], _Operand]) -> _Operand:
+    """Each row as −2·[v, 1, −|v|²/2], packed."""
+    left = make_left()
+    assert isinstance(left.rows, np.ndarray)
+    packed = reduce.pack(left.rows, left.rows.dtype, factor=-2)
+    packed.groups[:, -2:] = packed.groups[:, :-3:-1]
+    return left._replace(rows=packed)
 
 
 def rough_squares(
-    x: PreparedRows, y: PreparedRows, embed: LinearMap, dtype: np.dtype
+    x: PreparedRows, y: PreparedRows, kernel: Minkowski, dtype: np.dtype
 ) -> tuple[reduce.Reduction, np.ndarray, np.ndarray]:
     """Squared distances between the rows after a linear map, and a margin for each row.
 
@@ -331,10 +372,11 @@ def rough_squares(
     of −2u·v exceeds |u|² + |v|².
     """
     centre = y.centre()
-    make_left = partial(_operand, x, centre, embed, dtype, left=True)
-    make_right = partial(_operand, y, centre, embed, dtype, left=False)
+    own, theirs = (partial(_left_operand, side, centre, kernel, dtype) for side in (x, y))
     # x meets many centres, and keeps only the latest.
-    left, x_error, _ = x.cache.get((_operand, dtype, id(centre)), make_left, size=1)
-    right, y_error, _ = y.cache.get((_operand, dtype), make_right)
-    assert isinstance(left, np.ndarray) and isinstance(right, reduce.Packed)
-    return reduce.Reduction(reduce.PRODUCT, "add", left, right), x_error, y_error
+    left = x.cache.get((_left_operand, dtype, id(centre)), own, size=1)
+    make_right = partial(_right_operand, (lambda: left) if x is y else theirs)
+    right = y.cache.get((_right_operand, dtype), make_right)
+    assert isinstance(left.rows, np.ndarray) and isinstance(right.rows, reduce.Packed)
+    reduction = reduce.Reduction(reduce.PRODUCT, "add", left.rows, right.rows, (), x is y)
+    return reduction, left.error, right.error

@@ -10,12 +10,15 @@ from chunkdist.loops import reduce
 from chunkdist.runtime.cache import Cache, cached
 from chunkdist.runtime.progress import check_stop
 
-SAMPLE_ROWS = 15
 GATHERED_CELLS = 2**17
 Totals = TypeVar("Totals")
 OtherTotals = TypeVar("OtherTotals")
 Pairs = tuple[np.ndarray, np.ndarray]
 """Positions i and j, for the pairs of rows x[i] and y[j]."""
+
+
+def _middle(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
+    return np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))
 
 
 def picks(at: Pairs | None) -> tuple[Any, Any]:
@@ -69,10 +72,11 @@ class PreparedRows:
         """A point among the rows. Its coordinates are values of theirs, so integers stay whole."""
         if self.whole is not None:
             return self.whole.centre()
-        complete = np.flatnonzero(~self.incomplete)
-        sample = self.rows[complete[:: max(1, len(complete) // SAMPLE_ROWS)]]
-        middle = np.sort(sample, axis=0)[len(sample) // 2] if len(sample) else 0
-        return np.zeros(self.rows.shape[1]) + middle
+        complete = np.flatnonzero(~self.incomplete) if self.incomplete.any() else range(len(self))
+        if not len(complete):
+            return np.zeros(self.rows.shape[1])
+        sample = [self.rows[complete[(2 * n + 1) * len(complete) // 18]] for n in range(9)]
+        return _middle(*(_middle(*sample[n::3]) for n in range(3))).astype(float)
 
     @cached
     def packed(self, dtype: np.dtype) -> reduce.Packed:

@@ -11,6 +11,8 @@ from numba.extending import intrinsic
 from chunkdist.loops.disk_cache import DiskCache
 
 F = TypeVar("F", bound=Callable[..., Any])
+unsigned: Any = numba.uint64
+"""The type for indexes in a hot loop. Testing their sign would keep it from using vectors."""
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 

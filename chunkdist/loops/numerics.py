@@ -1,6 +1,8 @@
 """Small NumPy helpers that metrics and statistics share."""
 
 import math
+import os
+import threading
 import weakref
 from collections import deque
 
@@ -10,8 +12,9 @@ from numpy.typing import ArrayLike
 from chunkdist.loops.jit import jit
 
 FLOAT32, FLOAT64 = np.dtype("float32"), np.dtype("float64")
-SMALLEST, LARGEST = 2**16, 2**23
-_spare: deque[memoryview] = deque(maxlen=256)  # Holds no more than were ever in use at once.
+SMALLEST, LARGEST = 2**16, 2**23 + 2**20
+_spare: deque[memoryview] = deque(maxlen=6 * (os.cpu_count() or 1))
+_taking = threading.Lock()
 
 quietly = np.errstate(all="ignore")
 """A decorator for code that deals with overflow and NaN itself."""
@@ -56,20 +59,26 @@ def comparable(values: np.ndarray) -> np.ndarray:
 
 
 def borrow(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """An empty array, whose memory is used again once the last view of it goes.
+    """An empty array at the start of a line of cache. Its memory is used again once it goes.
 
-    dask's workers set malloc to give freed memory back to the system at once. Faulting a tile's
-    pages in again then takes longer than computing it.
+    malloc gives large blocks back to the system at once, and on dask's workers small ones too.
+    Faulting a tile's pages in again then takes longer than computing it.
     """
     count = math.prod(shape)
-    if not SMALLEST <= (size := count * dtype.itemsize) <= LARGEST:
-        return np.empty(shape, dtype)
-    try:
-        memory = _spare.pop()
-    except IndexError:
-        memory = memoryview(b"")
-    if len(memory) < size + 64:
-        memory = np.empty(size + 64, np.uint8).data  # Pages that are never written cost nothing.
+    size = count * dtype.itemsize + 64
+    is_kept = SMALLEST <= size <= LARGEST
+    memory = (is_kept and _spare_of(size)) or np.empty(size, np.uint8).data
     flat = np.frombuffer(memory, dtype, count, -np.frombuffer(memory, "u1").ctypes.data % 64)
-    weakref.finalize(flat, _spare.append, memory).atexit = False
+    if is_kept:
+        weakref.finalize(flat, _spare.append, memory).atexit = False
     return flat.reshape(shape)
+
+
+def _spare_of(size: int) -> memoryview | None:
+    """Spare memory that is not much larger, since an array may hold it for long."""
+    with _taking:
+        for _ in range(len(_spare)):
+            if size <= len(memory := _spare.pop()) <= 2 * size:
+                return memory
+            _spare.appendleft(memory)
+    return None

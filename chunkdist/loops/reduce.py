@@ -13,6 +13,7 @@ import numpy as np
 from chunkdist.loops.elementwise import Finish, evaluate
 from chunkdist.loops.endings import Ending, Trusted
 from chunkdist.loops.formula import Formula, trace
+from chunkdist.loops.layouts import in_groups, mirror, row_major
 from chunkdist.loops.numerics import FLOAT64, borrow
 from chunkdist.loops.select import outside
 from chunkdist.loops.vector import Code, Loop, Vectors, cache_loops, processor
@@ -42,28 +43,21 @@ def _group(dtype: np.dtype) -> tuple[int, int]:
     return cpu.registers // 8, cpu.vector_bytes // dtype.itemsize
 
 
-def pack(rows: np.ndarray, dtype: np.dtype) -> Packed:
+def pack(rows: np.ndarray, dtype: np.dtype, factor: float = 1) -> Packed:
+    """The rows, times a factor, ready to be the columns of a tile."""
     vectors, lanes = _group(dtype)
     (count, features), width = rows.shape, vectors * lanes
     if 2 * count < width and features > LONGEST_PACKED:
-        return Packed(np.ascontiguousarray(rows, dtype)[:, :, None], count)
-    return Packed(in_groups(rows, width, dtype), count)
+        rows = rows if factor == 1 else rows * factor
+        return Packed(row_major(rows.astype(dtype, copy=False))[:, :, None], count)
+    groups = in_groups(rows, width, dtype)
+    return Packed(groups if factor == 1 else np.multiply(groups, factor, out=groups), count)
 
 
-def in_groups(rows: np.ndarray, width: int, dtype: np.dtype | None = None) -> np.ndarray:
-    """The rows in shape (groups, features, width), aligned, and with zeros after the last."""
-    (count, features) = rows.shape
-    dtype = rows.dtype if dtype is None else dtype
-    whole, rest = divmod(count, width)
-    size = (whole + bool(rest)) * features * width
-    spare = np.empty(size + 64 // dtype.itemsize, dtype)
-    aligned = -spare.ctypes.data % 64 // dtype.itemsize
-    groups = spare[aligned : aligned + size].reshape(-1, features, width)
-    groups[:whole] = rows[: count - rest].reshape(whole, width, features).transpose(0, 2, 1)
-    if rest:
-        groups[whole] = 0
-        groups[whole, :, :rest] = rows[count - rest :].T
-    return groups
+def pair_roundings(features: int) -> int:
+    """How many additions, at most, lie between a term and its total in `pairs`."""
+    lanes = 2 * _group(FLOAT64)[1]
+    return min(features, RUN) // lanes + features // RUN + lanes + 4
 
 
 def roundings(features: int) -> int:
@@ -73,20 +67,21 @@ def roundings(features: int) -> int:
 
 @cache_loops
 def _tile_loop(
-    formula: Formula, reducer: str, dtype: np.dtype, extras: int, passed_on: int
+    formula: Formula, reducer: str, dtype: np.dtype, extras: int, passed_on: int, tallest: int
 ) -> Loop:
     """The loop for a tile. Given arguments to pass on, it calls `%ending` with each strip."""
     for_ending = "".join(f", i64 %passed{n}" for n in range(passed_on))
     code = Code(
         "i64 %first, i64 %nx, ptr %x, i64 %row_step, i64 %feature_step, ptr %y, i64 %ny, "
-        f"i64 %d, i64 %depth, ptr %extras, ptr %out, i64 %plane, ptr %ending{for_ending}"
+        "i64 %is_upper, i64 %d, i64 %depth, ptr %extras, ptr %out, i64 %plane, "
+        f"ptr %ending{for_ending}"
     )
     (vectors, lanes), results = _group(dtype), len(formula.results)
     wide, single = Vectors(code, dtype, lanes), Vectors(code, dtype, 1)
     width, slab = vectors * lanes, SLAB_BYTES // dtype.itemsize
     # As many rows of x as leave registers for the term's own work.
     free = processor().registers * 3 // 4 - min(len(formula.steps) - 3, 8) * vectors // 2
-    height = max(1, free // (vectors * results))
+    height = max(1, min(free // (vectors * results), tallest))
     cells = list(product(range(height), range(vectors)))
     spill = code(f"alloca {wide.type}, i32 {len(cells) * results}")
     plane, last = "%plane", code.add("%nx", -1)
@@ -124,7 +119,9 @@ def _tile_loop(
             join(single, total, code.add(code.add(code.add(corner, a, "%ny"), r, plane), b))
 
     def end_strip() -> None:
-        strip = f"ptr {wide.at('%out', top)}, i64 {i}, i64 {code.add(i, rows)}, i64 {j0}, i64 {j1}"
+        strip = (
+            f"ptr {wide.at('%out', top)}, i64 {i}, i64 {code.add(i, rows)}, i64 {left}, i64 {j1}"
+        )
         code.lines.append(f"call void %ending({strip}, i64 %ny{for_ending})")
 
     with (
@@ -139,7 +136,9 @@ def _tile_loop(
         j1 = code.least(code.add(j0, slab), "%ny")
         rows = code.least(code.add("%nx", i, -1), height)
         top = code.add(0, code(f"select i1 {reuses_strip}, i64 0, i64 {i}"), "%ny")
-        with code.loop(j0, j1, width) as j:
+        diagonal = code.add(0, code(f"and i64 {i}, {-width}"), "%is_upper")
+        left = code.least(code.greatest(j0, diagonal), j1)
+        with code.loop(left, j1, width) as j:
             group = wide.at("%y", code.add(0, j, "%d"))
             totals = [wide.constant(IDENTITY[reducer])] * (len(cells) * results)
             with code.loop(k0, k1, 1, wide.type, totals) as k:
@@ -177,15 +176,6 @@ def _pair_loop(formula: Formula, reducer: str, dtypes: tuple[np.dtype, ...], ext
             values += [kind.load("%extras", code.add(k, n, "%d")) for n in range(extras)]
             totals[:] = kind.accumulate(formula, reducer, totals, values)
 
-    def across_lanes(total: str) -> str:
-        for half in (lanes >> n for n in range(1, lanes.bit_length())):
-            kind = f"<{2 * half} x double>"
-            picks = [", ".join(f"i32 {n + at}" for n in range(half)) for at in (0, half)]
-            shuffle = f"shufflevector {kind} {total}, {kind} poison, <{half} x i32>"
-            halves = [code(f"{shuffle} <{pick}>") for pick in picks]
-            total = Vectors(code, FLOAT64, half).reduce(reducer, *halves)
-        return total
-
     with code.loop(0, "%n", 1) as pair:
         rows = {
             side: code(f"load i64, ptr {single.at(index, pair)}")
@@ -196,7 +186,7 @@ def _pair_loop(formula: Formula, reducer: str, dtypes: tuple[np.dtype, ...], ext
             run = [wide.constant(IDENTITY[reducer])] * results
             over(wide, start, code.least(code.add(start, RUN), split), run)
             totals[:] = [wide.reduce(reducer, *both) for both in zip(totals, run)]
-        totals = [across_lanes(total) for total in totals]
+        totals = [wide.across_lanes(reducer, total) for total in totals]
         over(single, split, "%d", totals)
         for result, total in enumerate(totals):
             single.store(total, "%out", code.add(pair, result, "%n"))
@@ -218,14 +208,20 @@ class Reduction(NamedTuple):
     x: np.ndarray
     y: Packed
     extras: tuple[np.ndarray, ...] = ()
+    is_symmetric: bool = False
+    """Whether the totals are, so that only their upper triangle has to be summed."""
 
     def totals(self) -> np.ndarray:
-        formula, reducer, x, y, extras = self
+        formula, reducer, x, y, extras, is_symmetric = self
         if y.groups.shape[2] > 1:
-            return self._run()
-        i, j = np.divmod(np.arange(len(x) * y.rows), y.rows)
-        totals = pairs(formula, reducer, x, y.groups[:, :, 0], i, j, *extras)
-        return totals.reshape(-1, len(x), y.rows).astype(y.groups.dtype)
+            totals = self._run()
+        else:
+            totals = np.empty((len(formula.results), len(x), y.rows), y.groups.dtype)
+            i, j = np.triu_indices(len(x), 0 if is_symmetric else -len(x), y.rows)
+            totals[:, i, j] = pairs(formula, reducer, x, y.groups[:, :, 0], i, j, *extras)
+        for plane in totals if is_symmetric else ():
+            mirror(plane)
+        return totals
 
     def finish(
         self, trusted: Trusted, finish: Finish, out: np.ndarray, *inputs: np.ndarray | np.floating
@@ -239,22 +235,28 @@ class Reduction(NamedTuple):
         assert trusted.ceiling.dtype == self.y.groups.dtype
         ending = Ending(trusted, finish, out, *inputs)
         self._run(ending.loop.address, *ending.arguments)
-        return ending.doubtful()
+        i, j = ending.doubtful()
+        if not self.is_symmetric:
+            return i, j
+        mirror(out)
+        return np.r_[i[i <= j], j[i < j]], np.r_[j[i <= j], i[i < j]]
 
     def _run(self, ending: int = 0, *passed_on: int) -> np.ndarray:
-        formula, reducer, x, y, extras = self
+        formula, reducer, x, y, extras, is_symmetric = self
         dtype, features = y.groups.dtype, y.groups.shape[1]
         x, table = np.require(x, dtype, "A"), _table(extras, dtype, features, x.shape[1])
         out = borrow((len(formula.results), len(x), y.rows), dtype)
         steps = [stride // dtype.itemsize for stride in x.strides]
         depth = -(-features // -(-features // DEPTH))
-        loop = _tile_loop(formula, reducer, dtype, len(extras), len(passed_on))
+        loop = _tile_loop(
+            formula, reducer, dtype, len(extras), len(passed_on), 2 if len(x) < 3 else 32
+        )
         step = max(24, STEP_WORK // max(1, features * y.rows))
         for start in range(0, len(x), step):
             check_stop()
             loop(
                 start, min(start + step, len(x)), x.ctypes.data, *steps,
-                y.groups.ctypes.data, y.rows, features, depth, table.ctypes.data,
+                y.groups.ctypes.data, y.rows, is_symmetric, features, depth, table.ctypes.data,
                 out.ctypes.data, len(x) * y.rows, ending, *passed_on,
             )  # fmt: skip
         return out
@@ -265,7 +267,7 @@ def pairs(
     *extras: np.ndarray,
 ) -> np.ndarray:  # fmt: skip
     """Totals of shape (results, pairs) for rows x[i] and y[j], in float64."""
-    x, y = (np.ascontiguousarray(each, np.result_type(each, np.float32)) for each in (x, y))
+    x, y = (row_major(np.asarray(each, np.result_type(each, np.float32))) for each in (x, y))
     i, j = np.ascontiguousarray(i, np.int64), np.ascontiguousarray(j, np.int64)
     table = _table(extras, FLOAT64, x.shape[1], y.shape[1])
     out = np.empty((len(formula.results), len(i)))

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from chunkdist.loops.jit import jit, jit_sums
+from chunkdist.loops.jit import jit, jit_sums, unsigned
+from chunkdist.loops.numerics import FLOAT64, borrow
 
 RUN = 256  # Long sums go in runs, so that rounding error does not grow with their length.
 
@@ -27,56 +28,73 @@ def _weighted_sum(row: np.ndarray, weights: np.ndarray, square: bool) -> float:
 
 
 @jit_sums
-def _sums(row: np.ndarray) -> tuple[float, float]:
-    """The sums of the values and of their squares."""
+def _sums(values: np.ndarray, i: int, origin: float) -> tuple[float, float]:
+    """The sums of a row's values less `origin`, and of their squares."""
     total = squares = 0.0
-    for start in range(0, len(row), RUN):
-        run, own_total, own_squares = row[start : start + RUN], 0.0, 0.0
-        for k in range(len(run)):
-            own_total += np.float64(run[k])
-            own_squares += np.float64(run[k]) * np.float64(run[k])
+    for start in range(0, values.shape[1], RUN):
+        own_total = own_squares = 0.0
+        for k in range(unsigned(start), unsigned(min(start + RUN, values.shape[1]))):
+            value = values[i, k] - origin
+            own_total, own_squares = own_total + value, own_squares + value * value
         total, squares = total + own_total, squares + own_squares
     return total, squares
 
 
-@jit
-def _plain_unit_row(raw: np.ndarray, centre: bool, row: np.ndarray, summary: np.ndarray) -> bool:
-    """The short way, which takes only a row of ordinary size, with no gap and a small mean."""
-    total, squares = _sums(raw)
-    mean = total / len(raw) if centre else 0.0
-    if not 1e-200 < squares < 1e200 or total * mean > squares / 4:
-        return False
-    length = math.sqrt(squares - total * mean)
-    factor = 1 / length
-    for k in range(len(raw)):
-        row[k] = (raw[k] - mean) * factor
-    summary[0] = len(raw)
-    summary[1] = mean
-    summary[3] = length / math.sqrt(len(raw))
-    return True
-
-
-def unit_rows(values: np.ndarray, w: np.ndarray, centre: bool) -> tuple[np.ndarray, np.ndarray]:
+def unit_rows(
+    values: np.ndarray, w: np.ndarray | None, centre: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """Rows scaled to length 1, after centring if asked, with zeros for a row of no length.
 
     Also returns a summary of each row: its total weight, its mean as origin + offset, and
     its root mean square about that mean.
     """
-    unit = np.empty(values.shape)  # NumPy asks for huge pages, which Numba does not.
-    return unit, _write_unit_rows(values, w, centre, unit)
+    unit, summary = borrow(values.shape, FLOAT64), borrow((4, len(values)), FLOAT64)
+    rest = np.arange(len(values))
+    if w is None:
+        rest = rest[: _write_plain_unit_rows(values, centre, unit, summary, rest)]
+    if len(rest):
+        summary[:, rest], weights = 0, np.ones(values.shape[1]) if w is None else w
+        _write_any_unit_rows(values, weights, centre, unit, summary, rest)
+    return unit, summary
 
 
 @jit
-def _write_unit_rows(
-    values: np.ndarray, w: np.ndarray, centre: bool, unit: np.ndarray
-) -> np.ndarray:
-    summary = np.zeros((4, len(values)))
-    weights, roots, ones = np.empty(len(w)), np.sqrt(w), np.ones(len(w))
-    is_plain = (w == 1).all()
+def _write_plain_unit_rows(
+    values: np.ndarray, centre: bool, unit: np.ndarray, summary: np.ndarray, rest: np.ndarray
+) -> int:
+    """The short way, for rows of ordinary size with no gap. It lists and counts the `rest`."""
+    features, count = values.shape[1], 0
+    share, root_of_share = centre / features, 1 / math.sqrt(features)
     for i in range(len(values)):
-        raw, row, low, high = values[i], unit[i], np.inf, -np.inf
-        if is_plain and _plain_unit_row(raw, centre, row, summary[:, i]):
+        origin, (total, squares) = 0.0, _sums(values, i, 0.0)
+        if total * total * share > squares / 4:  # Too much would cancel.
+            origin = total * share
+            total, squares = _sums(values, i, origin)
+        offset = total * share
+        if not 1e-200 < squares < 1e200 or total * offset > squares / 4:
+            rest[count], count = i, count + 1
             continue
+        length = math.sqrt(squares - total * offset)
+        factor = 1 / length
+        for k in range(features):
+            unit[i, k] = ((values[i, k] - origin) - offset) * factor
+        summary[0, i], summary[1, i], summary[2, i] = features, origin, offset
+        summary[3, i] = length * root_of_share
+    return count
+
+
+@jit
+def _write_any_unit_rows(
+    values: np.ndarray,
+    w: np.ndarray,
+    centre: bool,
+    unit: np.ndarray,
+    summary: np.ndarray,
+    rows: np.ndarray,
+) -> None:
+    weights, roots, ones = np.empty(len(w)), np.sqrt(w), np.ones(len(w))
+    for i in rows:
+        raw, row, low, high = values[i], unit[i], np.inf, -np.inf
         for k in range(len(row)):
             used = abs(raw[k]) < np.inf and w[k] > 0
             row[k], weights[k] = (raw[k], w[k]) if used else (0.0, 0.0)
@@ -99,58 +117,34 @@ def _write_unit_rows(
         if weight:
             summary[0, i], summary[1, i], summary[2, i] = weight, origin / scale, offset / scale
             summary[3, i] = length / math.sqrt(weight) / scale
-    return summary
 
 
-@jit
-def column_extents(values: np.ndarray) -> np.ndarray:
-    """Count, least, greatest and a rough mean of each column."""
-    found = np.zeros((4, values.shape[1]))
-    count, low, high, mean = found[0], found[1], found[2], found[3]
-    low[:], high[:], share = np.inf, -np.inf, 1 / max(len(values), 1)
-    for i in range(len(values)):
-        for k in range(values.shape[1]):
-            value = values[i, k]
-            present = abs(value) < np.inf
-            count[k] += present
-            mean[k] += value * share if present else 0.0
-            low[k] = value if present & (value < low[k]) else low[k]
-            high[k] = value if present & (value > high[k]) else high[k]
-    mean *= len(values) / np.maximum(count, 1)
-    return found
+@jit_sums
+def with_norms(
+    rows: np.ndarray, centre: np.ndarray, scale: np.ndarray, limit: float, out: np.ndarray
+) -> np.ndarray:
+    """Write ``[u, −|u|²/2, 1]`` for each u = (row − centre)·scale, and return each |u|².
 
-
-@jit
-def column_deviations(
-    values: np.ndarray, origin: np.ndarray, scale: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """(values - origin) * scale with zeros for gaps, and each column's sum and sum of squares."""
-    deviations, start = np.empty(values.shape), origin * scale
-    sums, squares = np.zeros(len(origin)), np.zeros(len(origin))
-    for i in range(len(values)):
-        for k in range(len(origin)):
-            value = values[i, k]
-            deviation = value * scale[k] - start[k] if abs(value) < np.inf else 0.0
-            deviations[i, k] = deviation
-            sums[k] += deviation
-            squares[k] += deviation * deviation
-    return deviations, sums, squares
-
-
-@jit
-def with_norms(rows: np.ndarray, factor: float, limit: float, out: np.ndarray) -> np.ndarray:
-    """Write ``[factor * row, 1, 1]`` and return each squared norm; past `limit`, zeros and inf."""
-    features = rows.shape[1]
-    norms, ones = np.empty(len(rows)), np.ones(features)
+    Past `limit`, u is zeros and its norm infinite.
+    """
+    features, norms = rows.shape[1], np.empty(len(rows))
     for i in range(len(rows)):
-        norms[i] = _weighted_sum(rows[i], ones, square=True)
-        if norms[i] < limit:
-            for k in range(features):
-                out[i, k] = factor * rows[i, k]
-        else:
-            out[i], norms[i] = 0, np.inf
-        out[i, features:] = 1
+        norm = 0.0
+        for start in range(0, features, RUN):
+            part = 0.0
+            for k in range(unsigned(start), unsigned(min(start + RUN, features))):
+                out[i, k] = value = scaled_difference(rows[i, k], centre[k], scale[k])
+                part += value * value
+            norm += part
+        out[i, features], out[i, features + 1], norms[i] = -0.5 * norm, 1, norm
+        if not norm < limit:
+            out[i, : features + 1], norms[i] = 0, np.inf
     return norms
+
+
+@jit
+def scaled_difference(value: float, centre: float, scale: float) -> float:
+    return (value - centre) * scale  # Apart, so that no sum's freedom reorders it.
 
 
 @jit
@@ -169,3 +163,20 @@ def two_values(values: np.ndarray, used: np.ndarray) -> np.ndarray:
                     break
         found[0, i], found[1, i] = low, high
     return found
+
+
+def differences(x: np.ndarray, y: np.ndarray, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+    """``x[i] - y[j]`` in float64."""
+    out = borrow((len(i), x.shape[1]), FLOAT64)
+    _write_differences(x, y, np.ascontiguousarray(i), np.ascontiguousarray(j), out)
+    return out
+
+
+@jit
+def _write_differences(
+    x: np.ndarray, y: np.ndarray, i: np.ndarray, j: np.ndarray, out: np.ndarray
+) -> None:
+    for n in range(len(i)):
+        own, theirs = unsigned(i[n]), unsigned(j[n])
+        for k in range(out.shape[1]):
+            out[n, k] = np.float64(x[own, k]) - np.float64(y[theirs, k])

@@ -89,6 +89,9 @@ class Code:
     def least(self, a: object, b: object) -> str:
         return self(f"select i1 {self(f'icmp slt i64 {a}, {b}')}, i64 {a}, i64 {b}")
 
+    def greatest(self, a: object, b: object) -> str:
+        return self(f"select i1 {self(f'icmp sgt i64 {a}, {b}')}, i64 {a}, i64 {b}")
+
     def add(self, a: object, b: object, times: object = 1) -> str:
         """The integer a + b * times."""
         return self(f"add i64 {a}, {self(f'mul i64 {b}, {times}')}")
@@ -272,6 +275,16 @@ class Vectors:
         if reducer == "add":
             return self.apply("add", total, value)
         return self.apply("where", self.apply("greater", total, value), total, value)
+
+    def across_lanes(self, reducer: str, total: str) -> str:
+        """A vector's lanes, reduced in pairs to one."""
+        for half in (self.lanes >> n for n in range(1, self.lanes.bit_length())):
+            kind = f"<{2 * half} x {self.scalar}>"
+            picks = [", ".join(f"i32 {n + at}" for n in range(half)) for at in (0, half)]
+            shuffle = f"shufflevector {kind} {total}, {kind} poison, <{half} x i32>"
+            halves = [self.code(f"{shuffle} <{pick}>") for pick in picks]
+            total = Vectors(self.code, self.dtype, half).reduce(reducer, *halves)
+        return total
 
     def cast(self, value: str, source: "Vectors") -> str:
         if source.bits == self.bits:

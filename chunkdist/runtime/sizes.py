@@ -10,7 +10,7 @@ from dask.utils import format_bytes
 from chunkdist.runtime.budget import Budget
 
 TILE = 384  # Rows on each side of a tile; a multiple of every register tile.
-LARGEST_TILE = 960  # For a large matrix in memory, where it leaves Python less of the time.
+LARGEST_TILE = 1024
 PANEL = 8192  # Longer rows are summed a panel of features at a time.
 MATRIX_BLOCK = 4096  # Rows on each side of a matrix's block, at most.
 CACHE_CELLS = 2**18  # Values that a linear pass works on at a time.
@@ -95,6 +95,12 @@ class Sizes:
         return min(affordable, TILE, self._rows_in_a_quarter)
 
     @property
+    def large_tile(self) -> int:
+        """The tile of a matrix, where a large one leaves Python less of the time."""
+        affordable = min(self.batch, math.isqrt(self.budget.task_bytes // PAIR_BYTES))
+        return max(self.tile, min(LARGEST_TILE, affordable // 64 * 64))
+
+    @property
     def group_tile(self) -> int:
         """The tile where pairs lie along the diagonal, and a large one would be mostly waste."""
         return min(self.tile, TILE // 2)
@@ -130,7 +136,11 @@ class Sizes:
         """Features read at once, for this many rows."""
         if self.layout is not LONG:
             return self.features
-        return max(64, min(PANEL, self.budget.task_bytes // 2 // (CELL_BYTES * max(rows, 1))))
+        rows = max(rows, 2)
+        # Panels of few rows are wider, since each costs some Python. A power of two would make
+        # the rows compete for the same places in the cache.
+        wanted = max(PANEL, 4 * CACHE_CELLS // rows // 1000 * 1000)
+        return max(64, min(wanted, self.budget.task_bytes // 2 // (CELL_BYTES * rows)))
 
     # Blocks
 
@@ -189,7 +199,7 @@ class Sizes:
         return (across, along) if rows < columns else (along, across)
 
     def condensed_block(self, rows: int) -> int:
-        return self.requested_rows or self.even(rows, self.matrix_side, 1024)
+        return self.requested_rows or self.even(rows, self.matrix_side, 2 * TILE, 4)
 
     def streamed_matrix_block(self, short_side: int, longest_partition: int) -> int:
         """Rows of a streamed input, against all of the other in one block."""
@@ -197,8 +207,7 @@ class Sizes:
 
     def shared_tile(self, rows: int, is_triangle: bool) -> int:
         """The tile of threads that fill one matrix: large if it is, small for few, long rows."""
-        size, threads = self.tile, self.budget.threads
-        largest = min(LARGEST_TILE, self.batch, math.isqrt(self.budget.task_bytes // PAIR_BYTES))
+        size, threads, largest = self.tile, self.budget.threads, self.large_tile
         # Each thread gets as many rows of tiles. Half of a tile on the diagonal is waste.
         turns = max(8 if is_triangle else 5, _divide_up(rows, threads * largest))
         if (evenly := _divide_up(rows, threads * turns)) > size:
@@ -208,6 +217,18 @@ class Sizes:
                 break
             size //= 2
         return size
+
+    def tile_shape(self, rows: int, columns: int, tile: int) -> tuple[int, int]:
+        """A matrix's tile. Where one side is short, a longer one keeps Python's share small."""
+        short = max(1, min(rows, columns))
+        along = max(tile, min(tile * tile // short, 2 * self.cached_batch, self.batch))
+        if self.layout is LONG or max(rows, columns) <= tile:
+            return tile, tile
+        return (along, tile) if rows > columns else (tile, along)
+
+    def in_whole_steps(self, rows: int, step: int) -> int:
+        """The rows of one of several tasks for each thread, as a multiple of `step`."""
+        return step * max(1, rows // step // (8 * self.budget.threads))
 
     def edge_bytes(self, label_bytes: int) -> int:
         return EDGE_BYTES + LABEL_COPIES * label_bytes

@@ -5,8 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from chunkdist.containers.table import Table
+from chunkdist.rows.rows import Rows
 from chunkdist.rows.staging import is_staged
-from chunkdist.runtime.sizes import SPARSE
+from chunkdist.runtime.runner import Runner
+from chunkdist.runtime.sizes import SPARSE, Sizes
 from chunkdist.space import aligning, checks, keys
 from chunkdist.space.inputs import Input
 from chunkdist.space.loading import Loader
@@ -75,9 +77,10 @@ def _surveyed(space: Space) -> Space:
 
     def with_survey(each: Input, asked: SurveyRequest, is_needed: bool) -> Input:
         runner = each.runner(space.runner)
-        if not (each.survey or is_needed) and each.may_have_gaps and _can_lose_features(request):
-            # If its first row is complete, then no feature is missing throughout.
-            is_needed = survey(each.rows[:1], SurveyRequest(), sizes, runner).incomplete > 0
+        may_matter = each.table.source.is_local or _can_lose_features(request)
+        if not (each.survey or is_needed) and each.may_have_gaps and may_matter:
+            # If its first row is complete, then some row is, and no feature is missing throughout.
+            is_needed = _has_gaps(each.rows[:1], sizes, runner)
         if each.survey or not is_needed:
             return each
         return replace(each, survey=survey(each.rows, asked, sizes, runner))
@@ -86,6 +89,12 @@ def _surveyed(space: Space) -> Space:
     return replace(
         space, inputs=[with_survey(e, *own) for e, own in zip(inputs, asked)], sizes=sizes
     )
+
+
+def _has_gaps(rows: Rows, sizes: Sizes, runner: Runner) -> bool:
+    if rows.is_in_memory and not rows.entries and rows.nbytes <= sizes.budget.max_resident_bytes:
+        return not np.isfinite(rows.read()).all()
+    return survey(rows, SurveyRequest(), sizes, runner).incomplete > 0
 
 
 def _can_lose_features(request: Request) -> bool:

@@ -131,7 +131,7 @@ def survey_requests(
         teaches = need and number in fit_inputs(request, list(range(len(tables))))
         moments = need if teaches else "spread" if wants_extremes else None
         is_needed = moments or domain or request.is_search or refuses_gaps or request.counts_gaps
-        is_cheap = table.source.is_local or (table.source.is_dask_frame and not table.is_transposed)
+        is_read_anyway = table.source.is_dask_frame and not table.is_transposed
         asked = SurveyRequest(
             moments=moments,
             min_periods=settings.min_periods,
@@ -143,5 +143,5 @@ def survey_requests(
             relations=settings.relations() if request.has_pairs else None,
             counts_distinct=moments == family.statistics == "covariance",
         )
-        requests.append((asked, bool(is_needed or is_cheap)))
+        requests.append((asked, bool(is_needed or is_read_anyway)))
     return requests

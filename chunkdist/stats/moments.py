@@ -6,10 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from chunkdist.loops.reduce import dot
-from chunkdist.loops.rows import column_deviations, column_extents
+from chunkdist.loops import long_rows
+from chunkdist.loops.long_rows import Strip, centre_in_units
+from chunkdist.loops.numerics import FLOAT64
 
-RUN_ROWS = 4096
+RUN_ROWS = 2**16  # Longer sums would round by more than a dependent column's noise.
 
 
 def _unit(low: np.ndarray, high: np.ndarray) -> np.ndarray:
@@ -42,12 +43,10 @@ class Moments:
         if len(values) > RUN_ROWS:
             halves = np.array_split(values, 2)
             return cls.of(halves[0], covariance).merge(cls.of(halves[1], covariance))
-        values = np.ascontiguousarray(values, np.result_type(values, np.float32))
-        count, low, high, mean = column_extents(values)
-        origin = np.where(count > 0, np.clip(mean, low, high), 0)
-        deviations, sums, products = column_deviations(values, origin, 1 / _unit(low, high))
+        columns = Strip.of(values.T, FLOAT64)
+        count, low, high, origin, sums, products = centre_in_units(columns)
         if covariance:
-            products = dot(deviations.T, deviations.T) if len(values) else np.diag(products)
+            products = long_rows.products(columns, columns)
         offset = sums / np.maximum(count, 1)
         return cls(count, low, high, origin, offset, products - _products(sums, offset, covariance))
 

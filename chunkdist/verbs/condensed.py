@@ -52,4 +52,5 @@ def _condensed(space: Space) -> np.ndarray:
         "Use pairwise() with out= or chunks=, or graph() for the close pairs alone.",
     )
     side = space.sizes.condensed_block(rows)
-    return space.matrix((side, side), flat=True).fill(CondensedArray(rows, dtype), space.runner)
+    sink = CondensedArray(rows, dtype, space.runner)
+    return space.matrix((side, side), flat=True).fill(sink, space.runner)

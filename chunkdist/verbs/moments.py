@@ -109,4 +109,5 @@ def _covariance_with_gaps(space: Space) -> np.ndarray:
     tasks = MatrixTasks(
         kernel, sizes, columns, columns, Matrix.of((whole, whole), is_symmetric=True)
     )
-    return tasks.fill(SquareArray((count, count), settings.dtype, is_mirrored=False), space.runner)
+    sink = SquareArray((count, count), settings.dtype, space.runner, is_mirrored=False)
+    return tasks.fill(sink, space.runner)

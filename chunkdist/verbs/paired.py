@@ -7,16 +7,15 @@ import pandas as pd
 
 from chunkdist.containers.matching import first_difference
 from chunkdist.containers.types import ArrowStream, ColumnResult, Data, InMemory, Xarray
-from chunkdist.engine.evaluators import Evaluator
-from chunkdist.engine.loop import TileLoop
-from chunkdist.engine.reducers import KeepDiagonal
+from chunkdist.engine.evaluators import Evaluator, sums_by_panels
 from chunkdist.engine.schedules import RowByRow
-from chunkdist.engine.tiles import ListedTiling
 from chunkdist.engine.work import BlockByBlock
+from chunkdist.loops.numerics import quietly
 from chunkdist.metrics import MetricLike
 from chunkdist.rows.records import Records
 from chunkdist.rows.rows import Rows
-from chunkdist.runtime.grid import Block
+from chunkdist.runtime.grid import Block, spans
+from chunkdist.runtime.progress import advance
 from chunkdist.runtime.sizes import LONG
 from chunkdist.runtime.tasks import Call, shared
 from chunkdist.space.first_pass import run
@@ -84,11 +83,9 @@ def paired(
 
 
 def _paired(space: Space) -> ColumnResult:
-    sizes, dtype, batch = space.sizes, space.settings.dtype, space.sizes.cached_batch
-    name = space.request.metric.value_name
+    sizes, dtype, name = space.sizes, space.settings.dtype, space.request.metric.value_name
     evaluator = Evaluator.of(space.kernel, sizes)
-    loop = TileLoop(RowByRow(), KeepDiagonal(dtype), evaluator, ListedTiling(), batch, batch)
-    handle = shared(loop)
+    handle = shared(evaluator)
     # Labels that are in this process have been matched already.
     are_matched = (
         space.x.table.samples.index is not None and space.y.table.samples.index is not None
@@ -98,18 +95,35 @@ def _paired(space: Space) -> ColumnResult:
     def of_block(block: Block, own: Call[Rows]) -> Call[Records]:
         x, y = space.x.rows[block.span], other[block.span]
         if sizes.layout is LONG:
-            values = loop.by_panels(handle, x.with_labels(None), y.with_labels(None))
+            at = (np.arange(len(x)),) * 2
+            sums = sums_by_panels(evaluator, x.with_labels(None), y.with_labels(None), at, len(x))
+            values = Call(Evaluator.finish, handle, sums)
             return Call(
                 _checked, values, name, x.only_labels().deferred(), y.only_labels().deferred()
             )
         theirs = y.deferred()
-        values = Call(TileLoop.run, handle, own, theirs, work=len(x))
+        values = Call(_row_by_row, handle, own, theirs, work=len(x))
         return Call(_checked, values, name, own, theirs)
 
     rows = space.x.rows.only_labels() if sizes.layout is LONG else space.x.rows
     empty = Records.for_each(range(0), **{name: np.empty(0, dtype)})
     work = BlockByBlock("Distances", rows, sizes, empty, of_block)
     return Result(work, space.output).per_row({name: np.nan})
+
+
+@quietly
+def _row_by_row(evaluator: Evaluator, x: Rows, y: Rows) -> np.ndarray:
+    kernel, sizes = evaluator.kernel, evaluator.sizes
+    values, step = (
+        np.empty(len(x), kernel.dtype),
+        min(sizes.cached_batch, kernel.largest_tile or len(x)),
+    )
+    each = np.arange(min(step, len(x)))
+    for span in spans(len(x), max(step, 1)):
+        at = each[: span.stop - span.start]
+        kernel.write_pairs(x[span].read_for(sizes), y[span].read_for(sizes), (at, at), values[span])
+        advance(len(at))
+    return values
 
 
 def _checked(values: np.ndarray, name: str, x: Rows, y: Rows) -> Records:

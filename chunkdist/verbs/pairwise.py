@@ -109,7 +109,8 @@ def _pairwise(space: Space) -> MatrixResult:
     )
     if space.request.selection.leading_dims:
         tasks = space.matrix(block_rows)
-        values = tasks.fill(SquareArray(shape, dtype, tasks.schedule.is_mirrored), space.runner)
+        sink = SquareArray(shape, dtype, space.runner, tasks.schedule.is_mirrored)
+        values = tasks.fill(sink, space.runner)
     else:
         values = matrix_in_memory(space.kernel, space.sizes, x, y, space.runner)
     return space.x.table.matrix(values, name, sides)

@@ -35,8 +35,9 @@ from chunkdist.loops.candidates import (
 )
 from chunkdist.loops.codes import NARROW_WORDS, SMALLEST_ERROR, encode, narrow_starts
 from chunkdist.loops.formula import Formula, Operand, trace
+from chunkdist.loops.layouts import in_groups
 from chunkdist.loops.numerics import FLOAT32, FLOAT64, quietly
-from chunkdist.loops.reduce import dot, in_groups
+from chunkdist.loops.reduce import dot
 from chunkdist.loops.screen import (
     INT8,
     byte_products,
@@ -171,7 +172,7 @@ class Level:
 
     def _pack(self, rows: Batch) -> np.ndarray:
         words, way = self.codes(rows).words[: len(rows)], byte_products()
-        groups = in_groups(words.view(f"u{words.itemsize}"), shape_for(self.dtype).width)
+        groups = in_groups(words, shape_for(self.dtype).width, words.dtype)
         if way and self.dtype == INT8:
             groups.view(np.uint8)[...] += np.uint8(way.offset)
         return groups.reshape(len(groups), -1).view(words.dtype)
