@@ -4,6 +4,8 @@ import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import computed
 
+from chunkdist.engine.screens.costs import Job
+
 
 def chosen(full, allowed=True, is_self=False):
     return np.where(allowed & ~(np.eye(*full.shape, dtype=bool) & is_self), full, np.nan)
@@ -26,3 +28,11 @@ def assert_within(edges, full, limit, is_self):
     i, j = np.nonzero(np.triu(full <= limit, 1) if is_self else full <= limit)
     order = np.lexsort((j, full[i, j], i))
     _assert_edges(edges, full, i[order], j[order])
+
+
+def reach_the_screens(patch):
+    """Make small inputs go through a tree if they have few features, and else through bytes."""
+    for way in ("listing", "dense"):
+        patch.setattr(Job, way, lambda job: np.inf)
+    patch.setattr(Job, "tree", lambda job, *sample: 0 if job.features <= 3 else np.inf)
+    patch.setattr(Job, "bytes_pay", True)

@@ -200,7 +200,7 @@ class Table:
         types = self.types
         if self.is_transposed:  # They no longer go with the source's columns.
             types = [FLOAT32 if self.is_float32 else FLOAT64]
-        source = Source(values, values.dtype, values.shape[1], is_sparse=is_sparse(values))
+        source = Source(values, self.source.dtype, values.shape[1], is_sparse=is_sparse(values))
         return replace(self, source=source, types=types, is_chunked=False, is_transposed=False)
 
     def with_columns_in(self, order: np.ndarray) -> Self:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chunkdist.engine.evaluators import Evaluator
+from chunkdist.engine.evaluators import Evaluator, PreparedOnDemand
 from chunkdist.kernels.prepared import PreparedRows
 from chunkdist.kernels.sparse import PreparedSparse
 from chunkdist.rows.rows import POSITION, Rows
@@ -20,7 +20,7 @@ class Batch:
 
     rows: range
     positions: np.ndarray
-    data: PreparedRows | PreparedSparse | Rows
+    data: PreparedRows | PreparedOnDemand | PreparedSparse | Rows
     keys: dict[str, np.ndarray] = field(default_factory=dict)
     cache: Cache = field(default_factory=Cache)
     """What tilings have made of them, such as codes or a tree."""

@@ -6,47 +6,66 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from chunkdist.engine.batches import Batch
-from chunkdist.engine.reducers import Filling, SearchReducer, State, Wanted, added
-from chunkdist.engine.tiles import NO_HEAPS, Cutoffs, DenseTile, Meeting, Tile
-from chunkdist.loops.select import Heaps, sort_heaps
-from chunkdist.loops.shortlists import Shortlists, append_tile
+from chunkdist.engine.reducers import Filling, SearchReducer, Wanted, added
+from chunkdist.engine.tiles import Cutoffs, Meeting, Tile
+from chunkdist.loops.best import NOBODY, Best
 from chunkdist.rows.records import Records
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.grid import inside
 
-NOBODY = np.iinfo(np.int64).max
 LastStep = Callable[[Records, Rows], Records]
 """What makes the result for some queries out of their edges."""
 
 
 @dataclass
-class Best:
-    """The state of `NearestK`: a heap for each row."""
+class BestSoFar:
+    """The state of `NearestK`."""
 
     rows: range
-    heaps: Heaps
+    best: Best
 
-    def heaps_of(self, batches: Meeting) -> tuple[Heaps, Heaps]:
-        def of(rows: range) -> Heaps:
-            return Heaps(*(each[inside(rows, self.rows)] for each in self.heaps))
-
-        return of(batches.x.rows), of(batches.y.rows) if batches.is_mirrored else NO_HEAPS
+    def of(self, batch: Batch) -> Best:
+        return Best(*(each[inside(batch.rows, self.rows)] for each in self.best))
 
 
 @dataclass(frozen=True)
-class _Nearest(SearchReducer[State]):
+class NearestK(SearchReducer[BestSoFar]):
     """The k least scores of each row, with ties by position."""
 
     k: int
     limit: float
     """The greatest score to keep."""
-    last_step: LastStep | None = field(default=None, repr=False, kw_only=True)
+    last_step: LastStep | None = field(default=None, repr=False)
 
-    ranks_pairs = True
+    can_mirror = ranks_pairs = True
+
+    @property
+    def wanted(self) -> Wanted:
+        return Wanted(self.k, self.limit)
 
     @property
     def entries_per_row(self) -> int:
         return self.k
+
+    def start(self, rows: range, columns: range) -> BestSoFar:
+        shape = len(rows), min(self.k, len(columns))
+        return BestSoFar(rows, Best(np.full(shape, self.limit), np.full(shape, NOBODY)))
+
+    def cutoffs(self, state: BestSoFar, batches: Meeting) -> Cutoffs:
+        x = state.of(batches.x).scores
+        y = state.of(batches.y).scores if batches.is_mirrored else x[:0]
+        return Cutoffs(x[:, ::-1], y[:, ::-1], self.k)
+
+    def update(self, state: BestSoFar, tile: Tile) -> None:
+        batches = tile.batches
+        tile.offer_to(state.of(batches.x), state.of(batches.y) if batches.is_mirrored else None)
+
+    def collect(self, state: BestSoFar) -> Records:
+        scores, j = state.best
+        i = np.repeat(np.arange(state.rows.start, state.rows.stop), j.shape[1])
+        edges = Records.edges(i, j.ravel(), scores.ravel())
+        is_full = (j[:, -1] < NOBODY).all()
+        return edges if is_full else edges.take(edges["j"] < NOBODY)
 
     def merge(self, a: Records, b: Records) -> Records:
         edges = Records.join([a, b]).in_order()
@@ -54,70 +73,6 @@ class _Nearest(SearchReducer[State]):
 
     def finish(self, found: Records, queries: Rows) -> Records:
         return self.last_step(found, queries) if self.last_step else found
-
-
-@dataclass(frozen=True)
-class NearestK(_Nearest[Best]):
-    """The nearest by way of heaps, whose tops tell a screen what it may skip."""
-
-    can_mirror = True
-
-    @property
-    def wanted(self) -> Wanted:
-        return Wanted(self.k, self.limit)
-
-    def start(self, rows: range, columns: range) -> Best:
-        shape = len(rows), min(self.k, len(columns))
-        return Best(rows, Heaps(np.full(shape, self.limit), np.full(shape, NOBODY)))
-
-    def cutoffs(self, state: Best, batches: Meeting) -> Cutoffs:
-        x, y = state.heaps_of(batches)
-        return Cutoffs(x.scores, y.scores, self.k)
-
-    def update(self, state: Best, tile: Tile) -> None:
-        tile.offer_to(*state.heaps_of(tile.batches))
-
-    def collect(self, state: Best) -> Records:
-        sort_heaps(state.heaps)
-        scores, j = state.heaps
-        i = np.repeat(np.arange(state.rows.start, state.rows.stop), j.shape[1])
-        edges = Records.edges(i, j.ravel(), scores.ravel())
-        is_full = (j[:, -1] < NOBODY).all()
-        return edges if is_full else edges.take(edges["j"] < NOBODY)
-
-
-@dataclass
-class Listed:
-    """The state of `NearestMany`: a list for each row."""
-
-    rows: range
-    lists: Shortlists
-
-
-@dataclass(frozen=True)
-class NearestMany(_Nearest[Listed]):
-    """The nearest for a large k, from dense tiles that come in order of column."""
-
-    tile: int
-
-    is_direct = True
-
-    def start(self, rows: range, columns: range) -> Listed:
-        room = min(2 * self.k + self.tile, len(columns)) + 1
-        return Listed(rows, Shortlists.empty(len(rows), room, self.limit))
-
-    def update(self, state: Listed, tile: Tile) -> None:
-        assert isinstance(tile, DenseTile)
-        x, y, allowed = tile.batches.x, tile.batches.y, tile.batches.allowed
-        lists = state.lists.of_rows(inside(x.rows[tile.rows], state.rows))
-        if lists.counts.max() > 2 * self.k:
-            lists.cut_back(self.k)
-        append_tile(lists, *tile.all_scores(), allowed, y.rows.start)
-
-    def collect(self, state: Listed) -> Records:
-        state.lists.cut_back(self.k)
-        i = np.repeat(np.arange(state.rows.start, state.rows.stop), state.lists.counts)
-        return Records.edges(i, *state.lists.in_order(self.k))
 
 
 class TooManyPairs(MemoryError):

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,40 @@ from chunkdist.kernels.kernel import Kernel
 from chunkdist.kernels.prepared import Pairs, PreparedRows, Sums
 from chunkdist.loops.layouts import row_major, transpose_into
 from chunkdist.loops.numerics import borrow, quietly
-from chunkdist.rows.rows import Rows
+from chunkdist.rows.rows import Rows, as_float
 from chunkdist.runtime.grid import spans
 from chunkdist.runtime.progress import advance
-from chunkdist.runtime.sizes import LONG, Sizes
+from chunkdist.runtime.sizes import CACHE_CELLS, LONG, Sizes
 from chunkdist.runtime.tasks import Call, fold, shared, tree
 
 NARROW = 48  # So few columns fill vectors badly, and a tile of them is summed on its side.
+
+
+@dataclass(frozen=True, eq=False)
+class PreparedOnDemand:
+    """Dense rows in memory, as they were given. A slice or a list of them is prepared anew.
+
+    An index keeps its rows so, since prepared ones take up to eight bytes a value more.
+    """
+
+    values: np.ndarray
+    dtype: np.dtype
+    kernel: Kernel
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @quietly
+    def __getitem__(self, at: slice | np.ndarray) -> PreparedRows:
+        return self.kernel.prepare(as_float(self.values[at], self.dtype))
+
+    @cached_property
+    def is_defined(self) -> np.ndarray:
+        runs = spans(len(self), max(1, CACHE_CELLS // self.values.shape[1]))
+        return np.concatenate([self[run].is_defined for run in runs])
+
+    def words(self) -> np.ndarray:
+        return as_float(self.values, self.dtype).view(f"u{self.dtype.itemsize}")
 
 
 @dataclass(frozen=True)
@@ -45,6 +72,9 @@ class Evaluator:
     @quietly
     def sums(self, x: Any, y: Any, at: Pairs | None, work: float = 0) -> Sums:
         """The sums of prepared rows: for the pairs `at`, or for all. They count as `work` done."""
+        if isinstance(y, PreparedOnDemand) and at:
+            picked, j = np.unique(at[1], return_inverse=True)
+            y, at = y[picked], (at[0], j)
         sums = self.kernel.sum_features(x, y, at)
         advance(work)
         return sums
@@ -68,6 +98,19 @@ class Evaluator:
         else:
             kernel.write_tile(x, y, out)
         advance(work)
+
+
+class OnDemand(Evaluator):
+    """For a corpus in memory, of which a screen lists only a few rows for each query."""
+
+    @property
+    def preparation(self) -> Hashable:
+        return OnDemand, self.kernel.preparation
+
+    def prepare(self, rows: Rows) -> Any:
+        (partition,) = rows.partitions
+        values = partition.read((rows.positions, rows.features))
+        return PreparedOnDemand(values, rows.dtype, self.kernel)
 
 
 class Unprepared(Evaluator):

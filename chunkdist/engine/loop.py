@@ -35,6 +35,8 @@ class TileLoop(Generic[State, Collected]):
     x_shelf: Shelf | None = None
     y_shelf: Shelf | None = None
     """Where prepared batches stay for other tasks and later rounds, if they do."""
+    y_evaluator: Evaluator | None = None
+    """What prepares y, if that is not `evaluator`."""
 
     def tiles(
         self, state: State, x: BatchReader, rows: range, y: BatchReader, columns: range
@@ -71,7 +73,7 @@ class TileLoop(Generic[State, Collected]):
         return BatchReader(rows, self.evaluator, self.x_batch, 1, self.x_shelf)
 
     def y_batches(self, rows: Rows, keep: int = 1) -> BatchReader:
-        evaluator = None if self.tiling.prepares_corpus else self.evaluator
+        evaluator = None if self.tiling.prepares_corpus else self.y_evaluator or self.evaluator
         return BatchReader(rows, evaluator, self.y_batch, keep, self.y_shelf)
 
     # One block, as a task

@@ -53,8 +53,6 @@ class SearchReducer(Reducer[State, Records]):
     """Whether `update` can make a pair count for both of its rows."""
     ranks_pairs: ClassVar[bool] = False
     """Whether identical rows have to tie exactly, which some metrics take longer for."""
-    is_direct: ClassVar[bool] = False
-    """Whether it ranks whole tiles, which then have to be as exact as listed pairs."""
 
     @property
     def wanted(self) -> Wanted | None:

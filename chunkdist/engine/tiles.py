@@ -16,15 +16,16 @@ import numpy as np
 from chunkdist.engine.batches import Batch
 from chunkdist.engine.evaluators import Evaluator
 from chunkdist.kernels.prepared import Pairs, Sums
+from chunkdist.loops.best import Best, offer_pairs, offer_tile, offer_to_columns
+from chunkdist.loops.lanes import LANES
 from chunkdist.loops.numerics import borrow
-from chunkdist.loops.select import Allowed, Heaps, at_most, list_allowed, offer_pairs, offer_tile
+from chunkdist.loops.select import Allowed, list_allowed, pairs_at_most
 from chunkdist.runtime.cache import cached
 from chunkdist.runtime.grid import spans
 from chunkdist.runtime.sizes import LONG
 
 ASKED_PAIRS = 2**14
-WIDER = 16  # One width for all searches of few queries, since an index keeps each width packed.
-NO_HEAPS = Heaps(np.empty((0, 1)), np.empty((0, 1), np.int64))
+WIDEST = 4096  # Columns of a search's tile. One width for all, since an index keeps each packed.
 
 
 class Meeting(NamedTuple):
@@ -57,8 +58,8 @@ class Tile(ABC):
         """The allowed pairs whose scores are at most `limit`."""
 
     @abstractmethod
-    def offer_to(self, x_heaps: Heaps, y_heaps: Heaps) -> None:
-        """Offer the allowed pairs to the heaps of x's rows, and of y's unless those are empty."""
+    def offer_to(self, x_best: Best, y_best: Best | None) -> None:
+        """Offer the allowed pairs to x's rows, and if they are mirrored, to y's."""
 
     def _as_scores(self, values: np.ndarray) -> np.ndarray:
         evaluator = self.batches.evaluator
@@ -76,21 +77,27 @@ class DenseTile(Tile):
     rows: slice
     columns: slice
 
-    def all_scores(self) -> tuple[np.ndarray, tuple[int, int]]:
-        """The scores, and where they start in the batches. Some pairs may not be allowed."""
-        shape = self.rows.stop - self.rows.start, self.columns.stop - self.columns.start
-        values = borrow(shape, self.batches.evaluator.kernel.dtype)
-        self.write_values(values)
+    def all_scores(self, multiple: int = 1) -> tuple[np.ndarray, tuple[int, int]]:
+        """The scores, and where they start in the batches. Some pairs may not be allowed.
+
+        Columns of NaN follow, up to a `multiple`.
+        """
+        height, width = self.rows.stop - self.rows.start, self.columns.stop - self.columns.start
+        values = borrow((height, width + -width % multiple), self.batches.evaluator.kernel.dtype)
+        values[:, width:] = np.nan
+        self.write_values(values[:, :width])
         return self._as_scores(values), (self.rows.start, self.columns.start)
 
     def pairs_within(self, limit: float) -> ScoredPairs:
-        scores, (top, left) = self.all_scores()
-        i, j = at_most(scores, (top, left), self.batches.allowed, scores.dtype.type(limit)).copy()
+        scores, (top, left) = self.all_scores(LANES)
+        i, j = pairs_at_most(scores, (top, left), self.batches.allowed, float(limit)).copy()
         return ScoredPairs(i, j, scores[i - top, j - left])
 
-    def offer_to(self, x_heaps: Heaps, y_heaps: Heaps) -> None:
-        x, y, allowed = self.batches.x, self.batches.y, self.batches.allowed
-        offer_tile(*self.all_scores(), allowed, x_heaps, y_heaps, x.positions, y.positions)
+    def offer_to(self, x_best: Best, y_best: Best | None) -> None:
+        (x, y, allowed, *_), tile = self.batches, self.all_scores(LANES)
+        offer_tile(x_best, *tile, allowed, y.positions)
+        if y_best:
+            offer_to_columns(y_best, *tile, allowed, x.positions)
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,24 +124,27 @@ class ListedTile(Tile):
         close = np.flatnonzero(scores <= scores.dtype.type(limit))
         return ScoredPairs(self.i[close], self.j[close], scores[close])
 
-    def offer_to(self, x_heaps: Heaps, y_heaps: Heaps) -> None:
+    def offer_to(self, x_best: Best, y_best: Best | None) -> None:
         scores = self._as_scores(self.values()).astype(float, copy=False)
-        offer_pairs(x_heaps, self.i, self.batches.y.positions[self.j], scores)
-        if len(y_heaps.scores):
-            offer_pairs(y_heaps, self.j, self.batches.x.positions[self.i], scores)
+        offer_pairs(x_best, self.i, self.batches.y.positions.take(self.j), scores)
+        if y_best:
+            offer_pairs(y_best, self.j, self.batches.x.positions.take(self.i), scores)
 
 
 class Cutoffs(NamedTuple):
     """A reducer's word that a pair is of no use to a row unless it scores within that row's."""
 
     x: np.ndarray
-    """For each row of x, a heap of scores whose first and greatest is the cutoff."""
+    """For each row of x, its scores from the greatest down, which is the cutoff."""
     y: np.ndarray
-    """The heaps of y's rows if pairs are mirrored, and otherwise empty."""
+    """The same for y's rows if pairs are mirrored, and otherwise empty."""
     k: int | None
     """How many pairs a row wants, if not all. Each that it takes pushes out its greatest."""
     are_of_use: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
     """What says, if given, which pairs (i, j) could still change anything at any score."""
+    clique: int = 0
+    """If not 0, the last of so many rows or more stands for all, if they and a query are all within
+    the cutoff of each other."""
 
 
 def listed(batches: Meeting, cutoffs: Cutoffs, i: np.ndarray, j: np.ndarray) -> Iterator[Tile]:
@@ -174,9 +184,9 @@ class DenseTiling(Tiling):
     def _shape(self, batches: Meeting) -> tuple[int, int]:
         if self.width or batches.is_mirrored or batches.evaluator.sizes.layout is LONG:
             return self.size, self.width or self.size
-        # Where one side is short, longer tiles keep Python's share of the time small.
-        width = self.size * (WIDER if WIDER * len(batches.x) <= self.size else 1)
-        return self.size * max(1, self.size // len(batches.y)), width
+        # The wider a row of a tile, the sooner its cutoff is tight.
+        width = min(WIDEST, max(self.size, self.size**2 // 16), len(batches.y))
+        return max(1, self.size**2 // width), width
 
     def tiles(self, batches: Meeting, cutoffs: Cutoffs | None) -> Iterator[Tile]:
         x, y, allowed = batches.x, batches.y, batches.allowed

@@ -6,14 +6,23 @@ rows' means and spreads, from which panels merge exactly, so long rows need no e
 """
 
 from dataclasses import replace
-from functools import cache
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from scipy import special
 
+from chunkdist.kernels.angle_sums import (
+    RAW_SUMS,
+    Angle,
+    Panel,
+    RowMoments,
+    from_raw_sums,
+    moments_at,
+    shared_tile,
+    spreads_at,
+)
 from chunkdist.kernels.kernel import Definition, Kernel, Shortcut
-from chunkdist.kernels.minkowski import SAFE, TOLERANCE, SquaredEuclidean
+from chunkdist.kernels.minkowski import TOLERANCE, SquaredEuclidean
 from chunkdist.kernels.prepared import (
     Geometry,
     Pairs,
@@ -25,11 +34,10 @@ from chunkdist.kernels.prepared import (
     signed_root,
 )
 from chunkdist.kernels.settings import Settings
-from chunkdist.loops import long_rows, reduce
+from chunkdist.loops import reduce
 from chunkdist.loops.codes import EPSILON
 from chunkdist.loops.elementwise import Finish, evaluate
-from chunkdist.loops.formula import Formula, Operand, trace
-from chunkdist.loops.long_rows import Strip
+from chunkdist.loops.formula import Operand
 from chunkdist.loops.numerics import FLOAT64, ratio
 from chunkdist.loops.ranks import Ties, average_ranks, shared_rank_sums
 from chunkdist.loops.rows import unit_rows
@@ -40,27 +48,6 @@ from chunkdist.runtime.progress import check_stop
 ROUNDING = 2.0**-48  # Of a squared distance near 2.
 FEW_FOR_FLOAT64 = 16  # With so few long rows, their products cost less than reading them.
 RANKED_CELLS = 2**26  # Between two looks at whether the job was stopped.
-
-
-class RowMoments(NamedTuple):
-    """One row of a pair, over the features so far. Its mean is origin + offset."""
-
-    origin: np.ndarray
-    offset: np.ndarray
-    spread: np.ndarray
-
-
-class Angle(NamedTuple):
-    """The totals of a pair, from which its angle follows."""
-
-    square: np.ndarray
-    """The squared distance between the unit rows."""
-    u: RowMoments
-    v: RowMoments
-
-    @property
-    def arrays(self) -> tuple[np.ndarray, ...]:
-        return self.square, *self.u, *self.v
 
 
 # A metric's `finish` takes the square, the spreads of both rows, and the features' weight.
@@ -84,85 +71,6 @@ def normalized_square(square: Operand, u: Operand, v: Operand, weight: Operand) 
 
 def covariance(square: Operand, u: Operand, v: Operand, weight: Operand) -> Operand:
     return (1 - square / 2) * u * v * (weight / (weight - 1))
-
-
-@cache
-def _sums_over_shared_features(weighted: bool) -> Formula:
-    def term(u: Operand, v: Operand, root: Operand = 1) -> tuple[Operand, ...]:
-        both = (u == u) & (v == v)
-        u, v = np.where(both, u, 0), np.where(both, v, 0)
-        if weighted:
-            return u * u, v * v, u * v, u * root, v * root, both & (root > 0), both * root * root
-        return u * u, v * v, u * v, u, v, both
-
-    return trace(term, 2 + weighted)
-
-
-RAW_SUMS = {
-    False: trace(lambda u, v: (u * v, u * u, v * v), 2),
-    True: trace(lambda u, v: (u * v, u * u, v * v, u, v), 2),
-}
-"""What an angle follows from, for rows as they are and for centred ones."""
-
-
-@cache
-def _from_raw_sums(finish: Finish, is_similarity: bool) -> Finish:
-    """A value from `RAW_SUMS`; NaN unless at least `least` of them is left after cancelling."""
-
-    def from_sums(features: Operand, least: Operand, *sums: Operand) -> Operand:
-        uv, uu, vv = product, u_square, v_square = sums[:3]
-        if sums[3:]:
-            u, v = sums[3:]
-            product, u_square, v_square = (
-                uv - u * v / features,
-                uu - u * u / features,
-                vv - v * v / features,
-            )
-        r = product / (np.sqrt(u_square) * np.sqrt(v_square))
-        # A similarity near 0 may be off by a thousandth of the relative tolerance.
-        left = np.minimum(1 - r, np.abs(r) + 1e-3) if is_similarity else 1 - r
-        is_sound = (left * u_square > least * uu) & (left * v_square > least * vv)
-        is_sound = is_sound & (u_square > 1e-200) & (v_square > 1e-200) & (uu + vv < 1e200)
-        return np.where(is_sound, finish(2 - 2 * r, u_square, v_square, features), np.nan)
-
-    return Finish(from_sums)
-
-
-def _moments(summary: RowSummary | None, at: object = np.s_[:]) -> RowMoments:
-    assert summary is not None
-    return RowMoments(summary.origin[at], summary.offset[at], summary.spread[at])  # type: ignore[call-overload]
-
-
-class _Panel(NamedTuple):
-    """Some features of long rows without gaps, each row less a value near its mean if centred."""
-
-    strip: Strip
-    moments: RowMoments
-    inverse_lengths: np.ndarray
-    error: np.ndarray
-    """Each row's share of the rounding error in a pair's square, in units of the tolerance."""
-
-    @classmethod
-    def of(cls, rows: np.ndarray, dtype: np.dtype, is_centred: bool) -> "_Panel | None":
-        """None if some row has a gap, or could overflow or lose its spread to rounding."""
-        strip, features = Strip.of(rows, dtype), rows.shape[1]
-        origin, total, squares = long_rows.roughly_centre(strip, is_centred)
-        offset = total * (is_centred / features)
-        centred = squares - total * offset
-        is_sound = (centred > SAFE[dtype]) & (squares < 1 / SAFE[dtype]) & (8 * centred > squares)
-        if strip.cells[~is_sound].any():  # A row of zeros is sound too.
-            return None
-        roundings = long_rows.ROUNDINGS * np.finfo(dtype).eps + (features / 256 + 256) * EPSILON
-        error = ratio(squares, centred) * (roundings / 2 / TOLERANCE[dtype])
-        moments = RowMoments(origin, offset, np.sqrt(centred / features))
-        return cls(strip, moments, ratio(is_sound, np.sqrt(centred)), error)
-
-    def squares_with(self, other: "_Panel") -> tuple[np.ndarray, np.ndarray]:
-        """The squared distances between the unit rows, and which may have lost too many digits."""
-        products = long_rows.products(self.strip, other.strip)
-        products -= np.outer(self.moments.offset * self.strip.length, other.moments.offset)
-        square = 2 - products * np.outer(2 * self.inverse_lengths, other.inverse_lengths)
-        return square, square < self.error[:, None] + other.error
 
 
 class Cosine(Kernel[Angle]):
@@ -189,7 +97,7 @@ class Cosine(Kernel[Angle]):
         if self.w is not None or self.columns == "ranks" or not self.is_an_angle:
             return None
         error = 3 * reduce.pair_roundings(self.size) * EPSILON
-        finish = _from_raw_sums(self._finish, self.metric.similarity)
+        finish = from_raw_sums(self._finish, self.metric.similarity)
         return Shortcut(
             RAW_SUMS[self.centred], (), finish, (self.size, error / TOLERANCE[self.dtype])
         )
@@ -210,16 +118,24 @@ class Cosine(Kernel[Angle]):
             powers = self._unit_distance.sum_features(x, y, at).totals
             square = powers.total if powers.unit is None else powers.total * powers.unit**2
             i, j = picks(at)
-            angle = Angle(square, _moments(x.summary, i), _moments(y.summary, j))
+            pick = moments_at if self.is_panel else spreads_at
+            angle = Angle(square, pick(x.summary, i), pick(y.summary, j))
             return self.complete_sums(angle, x, y, at)
         if at is not None:
             return self._pairs_with_gaps(x, y, *at)
-        sums, sound = self._estimate_with_gaps(x, y)
-        i, j = np.nonzero(~sound)
-        if len(i):
-            exact = self._pairs_with_gaps(x, y, i, j).totals
-            for rough_array, exact_array in zip(sums.totals.arrays, exact.arrays):
+        wants_moments = self.is_panel or not self.is_an_angle
+        sums = shared_tile(x, y, self.w, self.centred, wants_moments)
+        i, j = np.divmod(np.flatnonzero(np.isnan(sums.totals.square)), len(y))
+        if not len(i):
+            return sums
+        exact = self._pairs_with_gaps(x, y, i, j)
+        if wants_moments:
+            for rough_array, exact_array in zip(sums.totals.arrays, exact.totals.arrays):
                 rough_array[i, j] = exact_array
+        else:
+            square, u, v = exact.totals
+            sums.totals.square[i, j] = np.where((u.spread == 0) | (v.spread == 0), np.nan, square)
+        np.asarray(sums.weight)[i, j] = exact.weight
         return sums
 
     def sum_panel(self, x: np.ndarray, y: np.ndarray, at: Pairs | None) -> Sums[Angle]:
@@ -228,8 +144,8 @@ class Cosine(Kernel[Angle]):
             return super().sum_panel(x, y, at)
         is_single = self.allows_float32 and min(len(x), len(y)) > FEW_FOR_FLOAT64
         dtype = np.result_type(x, y, self.dtype) if is_single else FLOAT64
-        u = _Panel.of(x, dtype, self.centred)
-        v = u if y is x else _Panel.of(y, dtype, self.centred)
+        u = Panel.of(x, dtype, self.centred)
+        v = u if y is x else Panel.of(y, dtype, self.centred)
         if u is None or v is None:
             return super().sum_panel(x, y, at)
         square, is_doubtful = u.squares_with(v)
@@ -244,30 +160,6 @@ class Cosine(Kernel[Angle]):
         no_gaps = np.zeros((len(x), 1), bool), np.zeros(len(y), bool)
         return Sums(angle, *no_gaps, x.shape[1], x.shape[1])
 
-    def _estimate_with_gaps(
-        self, x: PreparedRows, y: PreparedRows
-    ) -> tuple[Sums[Angle], np.ndarray]:
-        """Sums from one pass over the shared features, and where that pass kept its digits."""
-        assert x.summary is not None and y.summary is not None
-        roots = [] if self.w is None else [np.sqrt(self.w)]
-        formula, packed = _sums_over_shared_features(bool(roots)), y.packed(FLOAT64)
-        uu, vv, uv, u, v, count, *weights = reduce.tile(formula, "add", x.rows, packed, *roots)
-        weight = weights[0] if weights else count
-        down = RowSummary(*(each[:, None] for each in x.summary))
-        sides, lengths, sound = [], [], np.True_
-        for squares, total, own in ((uu, u, down), (vv, v, y.summary)):
-            mean = ratio(total, weight) * self.centred
-            centred = squares - total * mean
-            sound = sound & (centred > squares / 2) & (squares > 1e-200)
-            lengths.append(np.sqrt(np.abs(centred)))
-            size = own.spread * np.sqrt(own.weight)
-            origin = np.broadcast_to(own.origin, mean.shape).copy()
-            spread = ratio(lengths[-1], np.sqrt(weight)) * size
-            sides.append(RowMoments(origin, own.offset + mean * size, spread))
-        square = 2 - 2 * ratio(uv - ratio(u * v, weight) * self.centred, lengths[0] * lengths[1])
-        sums = Sums(Angle(square, *sides), x.incomplete[:, None], y.incomplete, count, weight)
-        return sums, (sound & (square > 1e-3)) | (count == 0)
-
     def _pairs_with_gaps(
         self, x: PreparedRows, y: PreparedRows, i: np.ndarray, j: np.ndarray
     ) -> Sums[Angle]:
@@ -278,7 +170,7 @@ class Cosine(Kernel[Angle]):
             (u, u_summary), (v, v_summary) = map(self._unit_rows, (u, v))
             weight[span] = u_summary.weight
             square[span] = np.nansum((u - v) ** 2, axis=1)
-            u_side[:, span], v_side[:, span] = _moments(u_summary), _moments(v_summary)
+            u_side[:, span], v_side[:, span] = moments_at(u_summary), moments_at(v_summary)
         angle = Angle(square, RowMoments(*u_side), RowMoments(*v_side))
         return Sums(angle, x.incomplete[i], y.incomplete[j], count, weight)
 
@@ -307,7 +199,7 @@ class Cosine(Kernel[Angle]):
         if self.has_gaps_to_omit(x, y):
             super().write_tile(x, y, out)
             return
-        spreads = _moments(x.summary).spread[:, None], _moments(y.summary).spread
+        spreads = moments_at(x.summary).spread[:, None], moments_at(y.summary).spread
         weight = np.float64(self.complete_sums(None, x, y, None).weight)
         doubtful = self._unit_distance.write_roughly(x, y, self._finish, out, *spreads, weight)
         self.mend(x, y, doubtful, out)
@@ -363,7 +255,7 @@ class Spearman(Pearson):
             square = self._unit_distance.sum_features(x, y, None).totals.total
             u, v = (
                 np.broadcast_to(s, square.shape).copy()
-                for s in (_moments(x.summary, down).spread, _moments(y.summary).spread)
+                for s in (moments_at(x.summary, down).spread, moments_at(y.summary).spread)
             )
             count = np.full(square.shape, float(self.size))
             square = square.astype(float)

@@ -51,6 +51,10 @@ class Haversine(Kernel[Chords]):
         reason = "haversine takes degrees of latitude, within ±90, and longitude, within ±360"
         return Domain(-most, most, reason)
 
+    @property
+    def rounds_tiles_as_pairs(self) -> bool:
+        return False
+
     def geometry(self) -> Geometry:
         return Geometry(_chord_of, resolution=1e-14)  # The unit vectors are rounded.
 

@@ -126,6 +126,8 @@ class Kernel(Generic[Totals]):
         """Whether it can compute a tile faster than it would each of its pairs."""
         self.largest_tile: int | None = None
         """Rows on a tile's side, for a kernel so slow that progress would stall."""
+        self.is_panel = False
+        """Whether its sums may have to merge with those of other features."""
         self.preparation: Hashable = None
         """What `prepare` takes from the call, and so may differ between searches of one index."""
 
@@ -214,6 +216,7 @@ class Kernel(Generic[Totals]):
     def for_panel(self, features: range) -> Self:
         """The same kernel, for batches that hold only these features."""
         panel, span = copy.copy(self), slice(features.start, features.stop)
+        panel.is_panel = True
         panel.w = None if self.w is None else self.w[span]
         panel.scale = None if self.scale is None else self.scale[span]
         return panel
@@ -224,8 +227,13 @@ class Kernel(Generic[Totals]):
     def omits(self) -> bool:
         return self.min_periods is not None
 
+    @property
+    def rounds_tiles_as_pairs(self) -> bool:
+        """Whether a direct tile has the very bits of its pairs, if those were listed."""
+        return self.size < reduce.pair_lanes()
+
     def has_gaps_to_omit(self, x: PreparedRows, y: PreparedRows) -> bool:
-        return self.omits and bool(self.has_gaps or x.incomplete.any() or y.incomplete.any())
+        return self.omits and bool(self.has_gaps or x.has_gaps or y.has_gaps)
 
     def _blank_undefined(self, sums: Sums, out: np.ndarray) -> None:
         too_few = np.less(sums.count, self.min_periods or 0)
@@ -291,6 +299,9 @@ class Kernel(Generic[Totals]):
         i, j = picks(at)
         count = x.raw.shape[1] if self.w is None else int(np.count_nonzero(self.w))
         weight = count if self.w is None else float(self.w.sum())
+        if at is not None and not (x.has_gaps or y.has_gaps):
+            none = np.zeros(len(i), bool)
+            return Sums(totals, none, none, count, weight)
         return Sums(totals, x.incomplete[i], y.incomplete[j], count, weight)
 
     def scaled_up_for_gaps(self, total: np.ndarray, sums: Sums[Totals]) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -58,6 +59,10 @@ class PreparedRows:
         rows, raw = self.rows[span], self.raw[span]
         return PreparedRows(rows, raw, self.incomplete[span], summary, self.whole or self)
 
+    @cached_property
+    def has_gaps(self) -> bool:
+        return bool(self.incomplete.any())
+
     @property
     def is_defined(self) -> np.ndarray:
         """Which rows have a value against other rows, where gaps propagate."""
@@ -72,7 +77,7 @@ class PreparedRows:
         """A point among the rows. Its coordinates are values of theirs, so integers stay whole."""
         if self.whole is not None:
             return self.whole.centre()
-        complete = np.flatnonzero(~self.incomplete) if self.incomplete.any() else range(len(self))
+        complete = np.flatnonzero(~self.incomplete) if self.has_gaps else range(len(self))
         if not len(complete):
             return np.zeros(self.rows.shape[1])
         sample = [self.rows[complete[(2 * n + 1) * len(complete) // 18]] for n in range(9)]
@@ -135,5 +140,7 @@ class Geometry:
     """A linear map, of shape (dimensions, features)."""
     is_product: bool = False
     """Whether the "distance" is minus the dot product of the points."""
+    is_unsigned: bool = False
+    """Whether a point stands for its opposite too, and the nearer of the two counts."""
     unit_rows: Literal["plain", "centred"] | None = None
     """How the points follow from the rows as read, if they are just scaled to length 1."""

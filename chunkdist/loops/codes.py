@@ -149,14 +149,18 @@ def orthonormalize(vectors: np.ndarray) -> None:
 
 @jit
 def earlier_copies(words: np.ndarray, groups: np.ndarray, factors: np.ndarray) -> np.ndarray:
-    """For each row of floats' bits, how many earlier rows of its group have the same values."""
+    """For each row of floats' bits, how many earlier rows of its group have the same values.
+
+    It also gives the last of those, or −1.
+    """
     minus_zero = np.uint64(1) << np.uint64(8 * words.itemsize - 1)
     bits = max(4, int(math.log2(max(len(words), 1))) + 2)
     latest = np.full(1 << bits, -1, np.int32)
-    copies = np.zeros(len(words), np.int32)
+    found = np.zeros((2, len(words)), np.int32)
+    copies, before = found[0], found[1]
     hashes = np.empty(len(words), np.uint64)
     for i in range(len(words)):
-        mixed = np.uint64(groups[i])
+        mixed, before[i] = np.uint64(groups[i]), -1
         for k in range(words.shape[1]):
             word = np.uint64(words[i, k])
             word = np.uint64(0) if word == minus_zero else word
@@ -170,8 +174,8 @@ def earlier_copies(words: np.ndarray, groups: np.ndarray, factors: np.ndarray) -
                 for k in range(words.shape[1]):
                     own, theirs = np.uint64(words[i, k]), np.uint64(words[j, k])
                     same &= (own == theirs) | ((own | theirs) == minus_zero)
-                copies[i] = copies[j] + 1 if same else 0
+                copies[i], before[i] = (copies[j] + 1, j) if same else (0, -1)
                 break
             slot = (slot + 1) & ((1 << bits) - 1)
         latest[slot] = i
-    return copies
+    return found

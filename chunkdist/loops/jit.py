@@ -5,8 +5,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
+from numba import extending, types
 
 from chunkdist.loops.disk_cache import DiskCache
 
@@ -44,24 +43,32 @@ def jit_bounds(function: F) -> F:
     return jit(function, frozenset({"reassoc", "nsz", "contract"}))
 
 
-def jit_inline(function: F) -> F:
+def jit_helper(function: F, is_inlined: bool = False) -> F:
     """Compile a helper for a hot loop. It cannot allocate, and so counts no references.
 
     Python cannot call it: the code for that would take longer to compile than the helper does.
     """
-    options: dict[str, Any] = OPTIONS | {
-        "forceinline": True,
-        "_nrt": False,
-        "no_cpython_wrapper": True,
-    }
-    return cast(F, numba.njit(**options)(function))
+    options: dict[str, Any] = {"forceinline": is_inlined, "_nrt": False, "no_cpython_wrapper": True}
+    return cast(F, numba.njit(**OPTIONS, **options)(function))
 
 
-def _intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
-    return intrinsic(definition)
+def jit_inline(function: F) -> F:
+    """Like `jit_helper`, for one that is short, or takes so many arrays that calls would cost."""
+    return jit_helper(function, is_inlined=True)
 
 
-@_intrinsic
+def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
+    """Numba's own, with a type that lets the result be called as the function that it defines."""
+    return extending.intrinsic(definition)
+
+
+@intrinsic
+def count_bits(typing: Any, word: Any) -> Any:
+    """In compiled code, how many bits are set."""
+    return numba.int64(numba.uint64), lambda context, builder, _, words: builder.ctpop(words[0])
+
+
+@intrinsic
 def lowest_bit(typing: Any, word: Any) -> Any:
     """In compiled code, the number of the lowest bit that is set."""
 
@@ -71,7 +78,7 @@ def lowest_bit(typing: Any, word: Any) -> Any:
     return numba.int64(numba.uint64), generate
 
 
-@_intrinsic
+@intrinsic
 def call_loop(typing: Any, address: Any, arguments: Any) -> Any:
     """In compiled code, call the `Loop` at an address with a tuple of integers and addresses."""
 

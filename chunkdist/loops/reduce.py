@@ -54,9 +54,14 @@ def pack(rows: np.ndarray, dtype: np.dtype, factor: float = 1) -> Packed:
     return Packed(groups if factor == 1 else np.multiply(groups, factor, out=groups), count)
 
 
+def pair_lanes() -> int:
+    """How many sums `pairs` keeps side by side. It sums fewer features in order, like `tile`."""
+    return 2 * _group(FLOAT64)[1]
+
+
 def pair_roundings(features: int) -> int:
     """How many additions, at most, lie between a term and its total in `pairs`."""
-    lanes = 2 * _group(FLOAT64)[1]
+    lanes = pair_lanes()
     return min(features, RUN) // lanes + features // RUN + lanes + 4
 
 
@@ -163,7 +168,7 @@ def _tile_loop(
 @cache_loops
 def _pair_loop(formula: Formula, reducer: str, dtypes: tuple[np.dtype, ...], extras: int) -> Loop:
     code = Code("ptr %x, ptr %y, ptr %i, ptr %j, i64 %n, i64 %d, ptr %extras, ptr %out")
-    lanes, results = 2 * _group(FLOAT64)[1], len(formula.results)
+    lanes, results = pair_lanes(), len(formula.results)
     wide, single = Vectors(code, FLOAT64, lanes), Vectors(code, FLOAT64, 1)
     split = code(f"and i64 %d, {-lanes}")
 

@@ -4,6 +4,7 @@ Points are held as codes: whole bytes, float32 or float64. A few rows of x meet 
 rows of y. What comes out is a bit for each pair, and the products, which stay in the first cache.
 """
 
+from collections.abc import Callable
 from itertools import product
 from typing import NamedTuple
 
@@ -68,7 +69,8 @@ def shape_for(codes: np.dtype, rows: int = 6) -> Shape:
     """The block of pairs that suits so many rows of x."""
     cpu = processor()
     lanes = cpu.vector_bytes // test_type(codes).itemsize
-    return Shape(1 if rows < 3 else 6, cpu.registers // 8, lanes)
+    vectors = max(cpu.registers // 8, 8 // lanes)  # A row's bits fill whole bytes.
+    return Shape(1 if rows < 3 else cpu.registers * 3 // 4 // vectors, vectors, lanes)
 
 
 def _on_bits(work: Vectors, name: str, result: str, *arguments: tuple[str, str]) -> str:
@@ -112,18 +114,20 @@ def screen_loop(test: Formula, codes: np.dtype, terms: int, shape: Shape) -> Loo
     """The loop that applies `test` to each pair's product and `terms` numbers about each row.
 
     Those numbers lie in planes, `step` apart. A product starts from its row's entry in `starts`,
-    which for narrow sums has an entry for each stretch.
+    which for narrow sums has an entry for each stretch. Products and bits lie row by row, `room`
+    columns apart. With `is_ready`, the products are there already, and are only tested again.
     """
     code = Code(
         "ptr %x, i64 %depth, ptr %starts, ptr %x_terms, i64 %x_step, "
-        "ptr %y, i64 %columns, ptr %y_terms, i64 %y_step, ptr %products, ptr %masks"
+        "ptr %y, i64 %columns, ptr %y_terms, i64 %y_step, ptr %products, ptr %masks, "
+        "i64 %room, i64 %is_ready"
     )
     (height, vectors, lanes), width = shape, shape.width
     work = Vectors(code, test_type(codes), lanes)
     cells = [*product(range(height), range(vectors))]
     x_rows = [work.at("%x", code.add(0, row, "%depth")) for row in range(height)]
 
-    def add_products(totals: list[str], start: object, stop: object) -> list[str]:
+    def add_products(totals: list[str], group: str, start: object, stop: object) -> list[str]:
         with code.loop(start, stop, 1, work.type, totals) as k:
             v = [work.load(group, code.add(n * lanes, k, width)) for n in range(vectors)]
             for n, (row, vector) in enumerate(cells):
@@ -135,23 +139,37 @@ def screen_loop(test: Formula, codes: np.dtype, terms: int, shape: Shape) -> Loo
                     totals[n] = work.apply("fma", u, v[vector], totals[n])
         return totals
 
-    def narrow_products() -> list[str]:
+    def narrow_products(group: str) -> list[str]:
         totals = [work.constant(0)] * len(cells)
         stretches = code(f"udiv i64 %depth, {NARROW_WORDS}")
         with code.loop(0, stretches, 1, work.type, totals) as stretch:
             first = code.add(0, stretch, NARROW_WORDS)
             starts = [work.broadcast("%starts", code.add(stretch, r, stretches)) for r, _ in cells]
-            narrow = add_products(starts, first, code.add(first, NARROW_WORDS))
+            narrow = add_products(starts, group, first, code.add(first, NARROW_WORDS))
             totals[:] = [_add_halves(work, *both) for both in zip(totals, narrow)]
         return totals
 
-    with code.loop(0, "%columns", width) as j:
+    def place(row: int, j: str, vector: int = 0) -> str:
+        return code.add(code.add(j, vector * lanes), row, "%room")
+
+    def products_of(j: str) -> list[str]:
         group = work.at("%y", code.add(0, j, "%depth"))
         if is_narrow(codes):
-            totals = narrow_products()
+            totals = narrow_products(group)
         else:
-            totals = add_products([work.broadcast("%starts", r) for r, _ in cells], 0, "%depth")
-        number = code(f"udiv i64 {j}, {width}")
+            starts = [work.broadcast("%starts", row) for row, _ in cells]
+            totals = add_products(starts, group, 0, "%depth")
+        for n, (row, vector) in enumerate(cells):
+            if codes == INT8:
+                whole = code(f"bitcast {work.type} {totals[n]} to {work.ints}")
+                totals[n] = code(f"sitofp {work.ints} {whole} to {work.type}")
+            work.store(totals[n], "%products", place(row, j, vector))
+        return totals
+
+    def stored_products(j: str) -> list[str]:
+        return [work.load("%products", place(row, j, vector)) for row, vector in cells]
+
+    def write_bits(j: str, totals: list[str]) -> None:
         for row in range(height):
             about_x = [
                 work.broadcast("%x_terms", code.add(row, n, "%x_step")) for n in range(terms)
@@ -159,17 +177,22 @@ def screen_loop(test: Formula, codes: np.dtype, terms: int, shape: Shape) -> Loo
             mask = "0"
             for vector in range(vectors):
                 total, at = totals[row * vectors + vector], code.add(j, vector * lanes)
-                if codes == INT8:
-                    whole = code(f"bitcast {work.type} {total} to {work.ints}")
-                    total = code(f"sitofp {work.ints} {whole} to {work.type}")
-                place = code.add(row * width + vector * lanes, j, height)
-                work.store(total, "%products", place)
                 about_y = [work.load("%y_terms", code.add(at, n, "%y_step")) for n in range(terms)]
                 passes = work.evaluate(test, [total, *about_x, *about_y])[test.results[0]]
+                bits = code(f"bitcast {work.flags} {passes} to i{lanes}")
                 bits = code(
-                    f"zext i{lanes} {code(f'bitcast {work.flags} {passes} to i{lanes}')} to i64"
+                    f"shl i{width} {code(f'zext i{lanes} {bits} to i{width}')}, {vector * lanes}"
                 )
-                mask = code(f"or i64 {mask}, {code(f'shl i64 {bits}, {vector * lanes}')}")
-            address = code(f"getelementptr i64, ptr %masks, i64 {code.add(row, number, height)}")
-            code.lines.append(f"store i64 {mask}, ptr {address}")
+                mask = code(f"or i{width} {mask}, {bits}")
+            address = code(
+                f"getelementptr i8, ptr %masks, i64 {code(f'lshr i64 {place(row, j)}, 3')}"
+            )
+            code.lines.append(f"store i{width} {mask}, ptr {address}")
+
+    def sweep(source: Callable[[str], list[str]]) -> None:
+        with code.loop(0, "%columns", width) as j:
+            write_bits(j, source(j))
+
+    is_ready = code("icmp ne i64 %is_ready, 0")
+    code.branch(is_ready, lambda: sweep(stored_products), lambda: sweep(products_of))
     return code.compile()

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chunkdist.loops.jit import jit, jit_inline, lowest_bit
+from chunkdist.loops.jit import jit, jit_inline, lowest_bit, unsigned
+from chunkdist.loops.lanes import LANES, at_most, load
 
 
 @jit
@@ -47,12 +48,11 @@ class Allowed(NamedTuple):
     """A window grows by this share of the keys' magnitude."""
     required: int
 
-
-class Heaps(NamedTuple):
-    """For each row, the k least (score, position) pairs so far, with the greatest first."""
-
-    scores: np.ndarray
-    positions: np.ndarray
+    @classmethod
+    def everything(cls, rows: int, columns: int) -> "Allowed":
+        ids, keys, windows = np.empty(0, np.int64), np.empty((0, 0), complex), np.empty(0)
+        ends = np.zeros(rows, np.int64), np.full(rows, columns)
+        return cls(*ends, ids, ids, keys, keys, windows, windows, 0)
 
 
 @jit_inline
@@ -83,116 +83,44 @@ def list_allowed(allowed: Allowed, start: int, stop: int) -> np.ndarray:
 
 
 @jit_inline
-def _sink(
-    scores: np.ndarray, positions: np.ndarray, row: int, size: int, score: float, position: int
-) -> None:
-    """Put an entry in place of the greatest, in a heap of `size`."""
-    parent = 0
-    while 2 * parent + 1 < size:
-        child = 2 * parent + 1
-        right = min(child + 1, size - 1)
-        left_score, right_score = scores[row, child], scores[row, right]
-        if left_score == right_score:
-            child += positions[row, right] > positions[row, child]
-        else:
-            child += right_score > left_score
-        larger = scores[row, child]
-        if larger < score or (larger == score and positions[row, child] <= position):
-            break
-        scores[row, parent], positions[row, parent] = larger, positions[row, child]
-        parent = child
-    scores[row, parent], positions[row, parent] = score, position
+def is_allowed(allowed: Allowed, i: int, j: int) -> bool:
+    return allowed.first[i] <= j < allowed.stop[i] and not is_excluded(allowed, i, j)
 
 
 @jit_inline
-def _offer(
-    scores: np.ndarray, positions: np.ndarray, row: int, score: float, position: int
-) -> None:
-    worst = scores[row, 0]
-    if score < worst or (score == worst and position < positions[row, 0]):
-        _sink(scores, positions, row, scores.shape[1], score, position)
-
-
-@jit
-def offer_pairs(heaps: Heaps, i: np.ndarray, positions: np.ndarray, scores: np.ndarray) -> None:
-    """Offer each (score, position) to its row i."""
-    for n in range(len(i)):
-        _offer(heaps.scores, heaps.positions, i[n], scores[n], positions[n])
-
-
-@jit
-def sort_heaps(heaps: Heaps) -> None:
-    """Sort each heap with the least first, after which it is no heap."""
-    scores, positions = heaps
-    for row in range(len(scores)):
-        for last in range(scores.shape[1] - 1, 0, -1):
-            score, position = scores[row, last], positions[row, last]
-            scores[row, last], positions[row, last] = scores[row, 0], positions[row, 0]
-            _sink(scores, positions, row, last, score, position)
-
-
-@jit_inline
-def _next_flag(words: np.ndarray, word: int) -> int:
-    """Clear the lowest flag among a word's eight, and say which it was."""
-    lowest = lowest_bit(words[word])
-    words[word] &= words[word] - np.uint64(1)
-    return 8 * word + lowest // 8
-
-
-@jit
-def offer_tile(
-    tile: np.ndarray,
-    corner: tuple[int, int],
+def list_between(
+    scores: np.ndarray,
+    low: float,
+    high: float,
     allowed: Allowed,
-    x_heaps: Heaps,
-    y_heaps: Heaps,
-    x_positions: np.ndarray,
-    y_positions: np.ndarray,
-) -> None:
-    """Offer a tile's scores to its rows, and to its columns too unless `y_heaps` is empty.
+    i: int,
+    left: int,
+    out: np.ndarray,
+) -> int:
+    """List and count the allowed places in a row's scores that are at most `high`, but not `low`.
 
-    `corner` is where the tile starts in its two batches, which all the rest is about.
+    The row is a whole number of vectors long, with NaN at its end, and starts at column `left`.
     """
-    (top, left), width, both = corner, tile.shape[1], len(y_heaps.scores) > 0
-    flags = np.zeros(-(-width // 8) * 8, np.uint8)
-    y_worst = np.full(width, -np.inf, tile.dtype)
-    words, worst = flags.view(np.uint64), np.empty(1, tile.dtype)
-    for j in range(width if both else 0):  # Assigning a slice takes seconds to compile.
-        y_worst[j] = y_heaps.scores[left + j, 0]
-    for i in range(top, top + len(tile)):
-        row, worst[0] = tile[i - top], x_heaps.scores[i, 0]
-        # Nearly everything fails, so test on vectors and then skip eight flags at a time.
-        cutoff = worst[0]
-        for at in range(width):
-            flags[at] = (row[at] <= cutoff) | (row[at] <= y_worst[at])
-        for word in range(len(words)):
-            while words[word]:
-                at = _next_flag(words, word)
-                j = left + at
-                if allowed.first[i] <= j < allowed.stop[i] and not is_excluded(allowed, i, j):
-                    _offer(x_heaps.scores, x_heaps.positions, i, row[at], y_positions[j])
-                    if both:
-                        _offer(y_heaps.scores, y_heaps.positions, j, row[at], x_positions[i])
-                        y_worst[at] = y_heaps.scores[j, 0]
+    count = 0
+    for start in range(0, len(scores), LANES):
+        own = load(scores, start)
+        bits = at_most(own, high) & ~at_most(own, low)
+        while bits:
+            out[count] = at = start + lowest_bit(bits)
+            count += is_allowed(allowed, i, left + at)
+            bits &= bits - unsigned(1)
+    return count
 
 
 @jit
-def at_most(
+def pairs_at_most(
     tile: np.ndarray, corner: tuple[int, int], allowed: Allowed, limit: float
 ) -> np.ndarray:
     """The allowed pairs whose scores are at most `limit`, shape (2, pairs)."""
-    (top, left), width = corner, tile.shape[1]
-    found, count = np.empty((2, tile.size), np.int64), 0
-    flags = np.zeros(-(-width // 8) * 8, np.uint8)
-    words = flags.view(np.uint64)
+    (top, left), found, count = corner, np.empty((2, tile.size + 1), np.int64), 0
     for i in range(top, top + len(tile)):
-        row = tile[i - top]
-        for at in range(width):
-            flags[at] = row[at] <= limit
-        for word in range(len(words)):
-            while words[word]:
-                j = left + _next_flag(words, word)
-                if allowed.first[i] <= j < allowed.stop[i] and not is_excluded(allowed, i, j):
-                    found[0, count], found[1, count] = i, j
-                    count += 1
+        more = list_between(tile[i - top], np.nan, limit, allowed, i, left, found[1, count:])
+        for n in range(count, count + more):
+            found[0, n], found[1, n] = i, left + found[1, n]
+        count += more
     return found[:, :count]

@@ -44,7 +44,7 @@ class Processor(NamedTuple):
     registers: int
 
     def has(self, feature: str) -> bool:
-        return f"+{feature}" in self.features.split(",")
+        return f"+{feature}" + "," in self.features + ","
 
 
 @cache

@@ -131,3 +131,10 @@ def as_array(labels: pd.Index) -> np.ndarray:
         ):
             return values
     return np.array([*map(str, column.astype(object).where(column.notna(), ""))], object)
+
+
+def take_labels(labels: pd.Index, positions: np.ndarray, first: int) -> pd.Index:
+    """The labels at some positions, where the first label has the position `first`."""
+    if isinstance(labels, pd.RangeIndex) and labels.step == 1:  # pandas takes five passes for it.
+        return pd.Index(positions + (labels.start - first), name=labels.name, copy=False)
+    return labels.take(positions - first if first else positions)

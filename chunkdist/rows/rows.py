@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from chunkdist.loops.sparse_rows import SparseRows, Values, stacked
-from chunkdist.rows.labels import LabelType, join_labels
+from chunkdist.rows.labels import LabelType, join_labels, take_labels
 from chunkdist.rows.partitions import Extent, InMemory, Partition, Sliceable, Streamed
 from chunkdist.runtime.grid import inside, ranges, spans
 from chunkdist.runtime.progress import check_stop
@@ -314,13 +314,13 @@ class Rows:
         if not partitions or not len(positions):
             return self.label_type and self.label_type.empty
         if len(partitions) == 1:
-            return (
-                partitions[0].read(partitions[0].extent).take(positions - partitions[0].rows.start)
+            return take_labels(
+                partitions[0].read(partitions[0].extent), positions, partitions[0].rows.start
             )
         wanted, back = np.unique(positions, return_inverse=True)
         groups = np.split(wanted, np.searchsorted(wanted, [p.rows.start for p in partitions[1:]]))
         found = [
-            partition.read(partition.extent).take(group - partition.rows.start)
+            take_labels(partition.read(partition.extent), group, partition.rows.start)
             for partition, group in zip(partitions, groups)
             if len(group)
         ]

@@ -29,8 +29,6 @@ PREPARING = 16  # Preparing a row costs about as much as this many pairs.
 SORTING_COPIES = 16  # As read, joined, sorted and written, and as much that malloc keeps.
 BUCKET_BYTES, FEW_BUCKETS = 2**23, 256
 LEAST_SEARCH_BATCH = 512  # With fewer rows, preparing a batch costs more than searching it.
-LARGE_K, CANDIDATE_WORK = 128, 16_000  # The terms that cost as much as one neighbour's candidates.
-SHORTLISTED_EDGES = 2**19  # In a block, for a large k; its lists then stay in the last cache.
 FEW_BLOCKS = 64  # Up to here, the panels of a matrix's long rows are shared out among tasks.
 
 
@@ -101,6 +99,11 @@ class Sizes:
         return max(self.tile, min(LARGEST_TILE, affordable // 64 * 64))
 
     @property
+    def search_tile(self) -> int:
+        """The tile of a search, whose scores are read again, and so have to stay in cache."""
+        return min(self.large_tile, 2 * TILE) if self.layout is DENSE else self.tile
+
+    @property
     def group_tile(self) -> int:
         """The tile where pairs lie along the diagonal, and a large one would be mostly waste."""
         return min(self.tile, TILE // 2)
@@ -117,6 +120,11 @@ class Sizes:
         """The same, for rows that are used once, and so had better stay in cache."""
         rows = self.tile if self.layout is LONG else _divide_up(CACHE_CELLS, self.features)
         return min(self.batch, rows)
+
+    @property
+    def passing_batch(self) -> int:
+        """The same, for rows that each meet few others, where a batch costs little but Python."""
+        return min(self.batch, 2 * self.cached_batch)
 
     @property
     def listed_batch(self) -> int:
@@ -221,7 +229,7 @@ class Sizes:
     def tile_shape(self, rows: int, columns: int, tile: int) -> tuple[int, int]:
         """A matrix's tile. Where one side is short, a longer one keeps Python's share small."""
         short = max(1, min(rows, columns))
-        along = max(tile, min(tile * tile // short, 2 * self.cached_batch, self.batch))
+        along = max(tile, min(tile * tile // short, self.passing_batch))
         if self.layout is LONG or max(rows, columns) <= tile:
             return tile, tile
         return (along, tile) if rows > columns else (tile, along)
@@ -250,6 +258,12 @@ class Sizes:
         size = self.even(queries, max(1, min(self.batch, most, for_time)), LEAST_QUERIES)
         return self.requested_rows or size
 
+    def cached_queries(self, queries: int, corpus: int, entries: int) -> int:
+        """The queries in a block whose results stay in cache, and which gives all threads work."""
+        most = max(4 * CACHE_CELLS // (self.features + 8 * entries + 16), LEAST_QUERIES)
+        least = max(LEAST_TASK_WORK // self._search_work(1, corpus + 100 * entries), 64)
+        return self.even(queries, most, min(least, most), per_thread=1)
+
     def corpus_block(self, queries: int, query_blocks: int, corpus: int, is_coded: bool) -> int:
         """The rows of the corpus in a task: fewer than all if threads would idle, or tasks last.
 
@@ -263,15 +277,16 @@ class Sizes:
     def _search_work(self, queries: int, corpus: int) -> int:
         return max(1, queries * corpus * (self.features + 16))
 
-    def corpus_batch(self, corpus: int) -> int:
+    def corpus_batch(self, corpus: int, queries: int = 0) -> int:
         """The batch of a corpus: long enough to tighten cutoffs, and short enough to share out."""
         if (
             self.layout is SPARSE
         ):  # Each query walks each batch anew, with sums that should stay in cache.
             return min(self.batch, self.even(corpus, SPARSE_CORPUS_BATCH))
-        rows = self.even(
-            corpus, max(CORPUS_BATCH_CELLS // self.features, 4 * LEAST_QUERIES), LEAST_QUERIES
-        )
+        # Each batch lists k candidates anew, so threads share the preparing only for few queries.
+        least = LEAST_QUERIES if queries < 2 * LEAST_QUERIES else 0
+        most = max(CORPUS_BATCH_CELLS // self.features, 4 * LEAST_QUERIES)
+        rows = self.even(corpus, most, least, per_thread=1)
         return min(self.batch, _divide_up(rows, self.tile) * self.tile)
 
     def with_threads_for_a_search(self) -> "Sizes":
@@ -285,14 +300,6 @@ class Sizes:
     def needs_cells(self, queries: int, corpus: int) -> bool:
         """Whether a tree for each batch of the corpus would leave too many for a query to visit."""
         return corpus > 2 * self.batch and queries > self.batch // 2
-
-    def is_k_large(self, k: int, corpus: int) -> bool:
-        """Whether computing every pair costs less than sifting so many candidates."""
-        return (
-            k >= LARGE_K
-            and self.layout is not SPARSE
-            and corpus * (self.features + 64) <= CANDIDATE_WORK * k
-        )
 
     def index_batch(self, corpus: int, is_tree: bool) -> int:
         """The batch of a corpus that stays prepared, and that threads share for a few queries."""

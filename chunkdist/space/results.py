@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -97,9 +98,30 @@ class Result:
         if not work.goes_by_blocks or self.output.store:
             self.each(lambda page: keep(len(found), page))
             return Records.join([work.nothing(), *found.values()]).in_order()
-        calls = work.calls(work.grid())
+        calls = work.calls(grid := work.grid())
+        is_local = not self.output.runner.budget.is_remote
+        if is_local and calls[1:] and work.entries_per_row and work.nothing().labels is None:
+            return self._side_by_side(grid, calls, work.entries_per_row)
         self.output.runner.run_all(calls, keep, work.title)
         return Records.join([found[call] for call in calls])
+
+    def _side_by_side(self, grid: Grid, calls: list[Call[Records]], entries: int) -> Records:
+        """The records of blocks, which their threads copy into place while they are in cache."""
+        size, like = len(self.work.queries) * entries, self.work.nothing().arrays
+        whole = Records({n: np.empty((size, *own.shape[1:]), own.dtype) for n, own in like.items()})
+
+        def put(block: Block, records: Records) -> slice:
+            span = slice(start := block.rows.start * entries, start + len(records))
+            for name, array in records.arrays.items():
+                whole[name][span] = array
+            return span
+
+        filled: list[slice] = []
+        puts = [Call(put, block, call) for block, call in zip(grid, calls)]
+        self.output.runner.run_all(puts, lambda _, span: filled.append(span), self.work.title)
+        if sum(span.stop - span.start for span in filled) == size:
+            return whole
+        return Records.join([whole.take(span) for span in sorted(filled, key=attrgetter("start"))])
 
     def each(self, take: Callable[[Records], None]) -> None:
         """Hand the records over a part at a time, in any order, and keep none of them."""

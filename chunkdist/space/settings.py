@@ -1,5 +1,6 @@
 """What the metric is given, and what pass 1 has to find out for it."""
 
+import math
 from dataclasses import replace
 from functools import reduce
 from typing import Any, TypeVar
@@ -11,6 +12,7 @@ from chunkdist.containers.table import Table
 from chunkdist.kernels.kernel import Need
 from chunkdist.kernels.settings import Kept, Settings
 from chunkdist.kernels.sparse import can_be_sparse, has_sparse_form
+from chunkdist.loops.sparse_rows import SparseRows
 from chunkdist.runtime.budget import Budget, require_memory
 from chunkdist.runtime.sizes import PANEL, RowLayout, Sizes
 from chunkdist.space.aligning import feature_names
@@ -19,7 +21,23 @@ from chunkdist.space.survey import SurveyRequest
 
 T = TypeVar("T")
 LIKELY_ENTRIES = 256  # Until the rows have been read.
+LEAST_CROWDED_CELLS = 2**20
 MOMENT_BYTES = 128  # For a feature's statistics, with the copies that merging makes.
+
+
+def _is_crowded(request: Request, table: Table) -> bool:
+    """Whether two rows store so many of the same columns that dense arithmetic is faster."""
+    rows = table.source.data
+    is_kept = request.has_an_index or request.verb == "index"  # It would grow many times over.
+    if is_kept or not isinstance(rows, SparseRows) or math.prod(rows.shape) < LEAST_CROWDED_CELLS:
+        return False
+    if table.is_transposed:
+        shares = rows.lengths / rows.features
+    else:
+        some = rows[: max(1, 2**20 // rows.entries_per_row)]
+        shares = np.bincount(some.columns, minlength=rows.features) / len(some)
+    # A dense search multiplies bytes, which are cheaper still than a matrix's floats.
+    return bool(np.mean(shares**2) > (1 / 80 if request.is_search else 1 / 25))
 
 
 def _is_sparse_job(request: Request, tables: list[Table], features: int) -> bool:
@@ -29,7 +47,8 @@ def _is_sparse_job(request: Request, tables: list[Table], features: int) -> bool
         return False
     is_mostly_dense = (lengths.get(False) or 0) > (lengths[True] or np.inf)
     if features <= PANEL:
-        return has_sparse_form(request.metric) and not is_mostly_dense
+        is_better_dense = is_mostly_dense or _is_crowded(request, tables[-1])
+        return has_sparse_form(request.metric) and not is_better_dense
     return can_be_sparse(request.metric)
 
 

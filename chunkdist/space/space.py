@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from chunkdist.containers.table import Axis
-from chunkdist.engine.closest import LastStep, NearestK, NearestMany, WithinThreshold
+from chunkdist.engine.closest import LastStep, NearestK, WithinThreshold
 from chunkdist.engine.evaluators import Evaluator
 from chunkdist.engine.matrix import MatrixTasks
 from chunkdist.engine.reducers import SearchReducer
@@ -33,7 +33,7 @@ from chunkdist.runtime.budget import free_memory, require_memory
 from chunkdist.runtime.cache import Cache
 from chunkdist.runtime.grid import Block, Grid
 from chunkdist.runtime.runner import Runner
-from chunkdist.runtime.sizes import SHORTLISTED_EDGES, Sizes
+from chunkdist.runtime.sizes import DENSE, Sizes
 from chunkdist.runtime.tasks import Call, same
 from chunkdist.space.digest import digest
 from chunkdist.space.inputs import Input
@@ -110,10 +110,7 @@ class Space:
             remedy = "Write them to disk with out='n.parquet', or pass chunks='auto'."
             what = f"{k:,} neighbours of {len(self.x.rows):,} rows"
             require_memory(total * sizes.edge_bytes(label_bytes), what, remedy)
-        is_whitened = self.kernel.statistics == "covariance"  # It has no direct tiles.
-        if sizes.is_k_large(k, corpus) and not (is_whitened or "by" in self.x.rows.keys):
-            return self.search(NearestMany(k, limit, sizes.tile, last_step=finish), **how)
-        return self.search(NearestK(max(1, most), limit, last_step=finish), **how)
+        return self.search(NearestK(max(1, most), limit, finish), **how)
 
     def within(self, threshold: float, **how: Any) -> Result:
         """The edges that are at least this close. `how` are the keywords of `search`."""
@@ -148,7 +145,6 @@ class Space:
         # Labels that are at hand are looked up in the end, and others by the tasks.
         are_here = all(isinstance(each, InMemory) for each in corpus.label_partitions)
         carried = corpus.label_type if with_details and not are_here else None
-        most_entries = self.sizes.block_edges(self._label_bytes)
         common: dict[str, Any] = {
             "evaluator": Evaluator.of(self._kernel_for(reducer), self.sizes, absolute),
             "runner": self.runner,
@@ -161,9 +157,7 @@ class Space:
             ),
             "reducer": reducer,
             "wants_counts": with_details and self.request.nan_policy == "omit",
-            "most_entries": min(most_entries, SHORTLISTED_EDGES)
-            if reducer.is_direct
-            else most_entries,
+            "most_entries": self.sizes.block_edges(self._label_bytes),
             "scratch": self.scratch,
             "cache": self.cache,
             "reuse": self.reuse,
@@ -226,8 +220,11 @@ class Space:
         if not reducer.ranks_pairs:
             return self.kernel
         has_gaps = any(each.survey and each.survey.incomplete for each in self.inputs)
+        geometry = self.kernel.geometry() if self.sizes.layout is DENSE else None
+        # Tiles may stand in for a screen's listed pairs, and then have to be as exact.
+        is_direct = geometry is not None and geometry.p == 2 and not self.kernel.omits
         settings = replace(
-            self.settings, has_gaps=has_gaps, is_reproducible=True, is_direct=reducer.is_direct
+            self.settings, has_gaps=has_gaps, is_reproducible=True, is_direct=is_direct
         )
         return kernel_for(self.request.metric, settings, self.sizes.layout)
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from chunkdist.loops.sorting import ranks_in_runs
 from chunkdist.rows.labels import LabelType, label_columns, storable
 from chunkdist.rows.records import Records
 from chunkdist.rows.rows import Rows
@@ -71,7 +72,7 @@ class EdgeTable:
         values = values * edges["sign"] if "sign" in edges else values
         columns[self.value_name] = values.astype(self.dtype, copy=False)
         if self.is_ranked:
-            columns["rank"] = edges.ranks + 1
+            columns["rank"] = ranks_in_runs(edges["i"], first=1)
         if "count" in edges:
             columns["count"] = edges["count"]
         if self.p_values:

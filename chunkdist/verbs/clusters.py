@@ -7,14 +7,16 @@ import numpy as np
 import pandas as pd
 
 from chunkdist.containers.types import ColumnResult, Data, Frame
-from chunkdist.engine.closest import NOBODY, CountWithin
+from chunkdist.engine.closest import CountWithin, NearestK
 from chunkdist.engine.reducers import SearchReducer, Wanted
 from chunkdist.engine.schedules import Search
 from chunkdist.engine.tiles import Cutoffs, Meeting, Tile
 from chunkdist.kernels.prepared import Pairs
+from chunkdist.loops.best import NOBODY
 from chunkdist.loops.components import are_apart, join, keep_nearest, roots
 from chunkdist.metrics import MetricLike
 from chunkdist.rows.records import Records
+from chunkdist.rows.rows import Rows
 from chunkdist.space.checks import require_symmetric
 from chunkdist.space.first_pass import run
 from chunkdist.space.request import Needs, Request, number, whole_number
@@ -23,6 +25,8 @@ from chunkdist.verbs.options import Grouping, Measuring, Storing, verb
 
 CORE = "core"
 """The key that says whether a row has enough close rows to extend a cluster."""
+
+FEW_SAMPLES = 32
 
 
 class _Options(Measuring, Grouping, Storing): ...
@@ -73,7 +77,10 @@ def _clusters(space: Space, threshold: float, min_samples: int) -> "ColumnResult
     require_symmetric(space)
     limit, is_core = space.limit(threshold), space.usable_rows()
     if min_samples > 1:
-        found, counts = space.search(CountWithin(limit)).gather(), np.zeros(len(is_core), int)
+        # Looking for just so many neighbours spares the rest of a crowd.
+        is_few = min_samples <= FEW_SAMPLES
+        counter = NearestK(min_samples - 1, limit, _count_edges) if is_few else CountWithin(limit)
+        found, counts = space.search(counter).gather(), np.zeros(len(is_core), int)
         counts[found["i"]] = found["count"]
         is_core &= counts + 1 >= min_samples
     forest = Forest(len(is_core))
@@ -81,8 +88,13 @@ def _clusters(space: Space, threshold: float, min_samples: int) -> "ColumnResult
     def add(links: Records) -> None:
         forest.add(links, is_core[links["i"]], is_core[links["j"]])
 
-    space.search(Links(limit), keys={CORE: is_core}, each_pair_once=True).each(add)
+    space.search(Links(limit, min_samples), keys={CORE: is_core}, each_pair_once=True).each(add)
     return space.per_row(cluster=forest.clusters(is_core))
+
+
+def _count_edges(edges: Records, queries: Rows) -> Records:
+    counts = np.bincount(edges["i"] - queries.positions.start, minlength=len(queries))
+    return Records.for_each(queries.positions, count=counts)
 
 
 class Forest:
@@ -134,6 +146,7 @@ class Links(SearchReducer[Linked]):
     """Pairs within `limit` that make the same clusters as all of those would, in any order."""
 
     limit: float
+    min_samples: int
 
     ranks_pairs = True
 
@@ -150,7 +163,8 @@ class Links(SearchReducer[Linked]):
             return are_apart(state.forest.parents, *state.nodes(batches, i, j))
 
         cutoffs = super().cutoffs(state, batches)
-        return cutoffs and cutoffs._replace(are_of_use=are_of_use)
+        # The rows of such a clique are all core, and each is linked to its last.
+        return cutoffs and cutoffs._replace(are_of_use=are_of_use, clique=self.min_samples)
 
     def update(self, state: Linked, tile: Tile) -> None:
         x, y = tile.batches.x, tile.batches.y

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
@@ -11,16 +12,20 @@ from chunkdist.containers.types import (
     Data,
     Frame,
     Keys,
+    Neighbors,
     NeighborsResult,
 )
 from chunkdist.engine.closest import NearestK
 from chunkdist.engine.schedules import Search
+from chunkdist.engine.screens import LARGE_K
+from chunkdist.engine.searches.base import SearchLoop
+from chunkdist.loops.numerics import FLOAT32, FLOAT64
 from chunkdist.metrics import MetricLike
 from chunkdist.rows.records import VALUES, Records
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.budget import require_memory
 from chunkdist.runtime.cache import Cache
-from chunkdist.runtime.sizes import SPARSE
+from chunkdist.runtime.sizes import LEAST_CODED_WORK, SPARSE
 from chunkdist.runtime.tasks import Call
 from chunkdist.space.first_pass import run
 from chunkdist.space.inputs import Input
@@ -44,7 +49,7 @@ if TYPE_CHECKING:  # Slow to import, and many jobs never need them.
     from scipy.sparse import csr_matrix
 
 
-PREPARED_CELL_BYTES = 12  # Typical of a value's prepared copies and codes, beside the value itself.
+PREPARED_BYTES, PREPARED_SPARSE_BYTES = 2, 48  # Typical of what is made of each value, beside it.
 INHERITED = ("columns", "label", "numeric_only", "between", "dim", "dtype", "memory", "progress")
 OF_THE_CORPUS = {"other": "data", "other_label": "label"} | {
     name: name for name in ("nan_policy", "min_periods", *PARAMETER_OWNERS)
@@ -111,7 +116,56 @@ class Index:
         >>> chunkdist.index(np.array([[0.0], [1.0], [5.0]])).nearest([4.0], 2).indices
         array([[2, 1]])
         """
-        return nearest(queries, k, **self._arguments(options))
+        found = None if options else self._nearest_at_once(queries, k)
+        return found or nearest(queries, k, **self._arguments(options))
+
+    def _nearest_at_once(self, queries: Data, k: int) -> Neighbors | None:
+        """The result for a few plain queries, by the loop that pass 1 made for the first such.
+
+        Pass 1 takes longer than their search. It is None if pass 1 could have something to say.
+        """
+        corpus = self._space.x
+        if type(queries) is not np.ndarray or type(k) is not int or not self._is_plain:
+            return None
+        values, features = np.atleast_2d(queries), len(corpus.rows.features)
+        is_small = 0 < values.size * len(corpus.rows) <= LEAST_CODED_WORK and 0 < k < LARGE_K
+        if (
+            not is_small
+            or values.dtype not in (FLOAT32, FLOAT64)
+            or values.shape[1:] != (features,)
+        ):
+            return None
+
+        def plan() -> SearchLoop:
+            example = corpus.rows[:1].read().astype(values.dtype)
+            arguments = self._arguments({})
+            request = Request.of(
+                example, arguments.pop("other"), arguments.pop("metric"), Needs(Search), arguments
+            )
+            return run(request, lambda space: space.nearest(k).work.prepare())
+
+        loop = self._space.cache.get((Index, k, values.dtype), plan)
+        edges = loop.search(Rows.of(values, values.dtype), corpus.rows)
+        if len(edges) < len(values) * k:  # A query has gaps, say, which calls for a warning.
+            return None
+        scores = -edges["score"] if self.metric.similarity else edges["score"]
+        return Neighbors(
+            scores.astype(loop.evaluator.kernel.dtype).reshape(-1, k), edges["j"].reshape(-1, k)
+        )
+
+    @cached_property
+    def _is_plain(self) -> bool:
+        """Whether queries are held against nothing: no names, keys, statistics, gaps or limits."""
+        corpus, settings = self._space.x, self._space.settings
+        has_more = (
+            corpus.table.keys or corpus.rows.entries or corpus.rows.label_type or settings.kept
+        )
+        is_checked = (
+            settings.statistics or self.metric.family.domain(settings) or settings.min_periods
+        )
+        is_whole = corpus.survey and not (corpus.survey.incomplete or corpus.survey.undefined)
+        is_bare = settings.names is None and self._defaults.keys() <= {"dtype", "memory"}
+        return bool(is_whole and is_bare and not (has_more or is_checked))
 
     def within(self, queries: Data, threshold: float, **options: Any) -> Frame:
         """The pairs at least as close as `threshold`, as `chunkdist.within` finds them.
@@ -184,15 +238,22 @@ def _index(space: Space, defaults: dict[str, Any]) -> Index:
 def _in_memory(space: Space) -> Input:
     """A copy of the input that shares nothing with the user's data."""
     rows, table = replace(space.x, kept=None).rows, space.x.table
-    cell_bytes = PREPARED_CELL_BYTES * (4 if space.sizes.layout is SPARSE else 1)
-    size = rows.nbytes + len(rows) * space.sizes.features * cell_bytes
+    given, is_sparse = table.source.data, space.sizes.layout is SPARSE
+    # A plain array keeps its own type, which may be as small as a byte.
+    is_plain = type(given) is np.ndarray and not table.is_transposed and given.dtype.kind in "biuf"
+    cells = len(rows) * space.sizes.features
+    size = (given.nbytes if is_plain else rows.nbytes) + cells * (
+        PREPARED_SPARSE_BYTES if is_sparse else PREPARED_BYTES
+    )
     remedy = "Search it with other= in place of an index, which needs no more than memory=."
     require_memory(size, f"An index of {len(rows):,} rows", remedy)
-    calls = [
-        Call(Records.of_rows, rows[cut].deferred(), work=1) for cut in rows.task_cuts(space.sizes)
-    ]
-    parts = space.x.runner(space.runner).run(calls, "Reading")
-    whole = Records.join(parts) if parts[1:] else copy.deepcopy(parts[0])
+    if is_plain and given.itemsize <= rows.dtype.itemsize:
+        whole = Records({VALUES: np.array(given, order="C"), **copy.deepcopy(rows.read_keys())})
+    else:
+        cuts = rows.task_cuts(space.sizes)
+        calls = [Call(Records.of_rows, rows[cut].deferred(), work=1) for cut in cuts]
+        parts = space.x.runner(space.runner).run(calls, "Reading")
+        whole = Records.join(parts) if parts[1:] else copy.deepcopy(parts[0])
     values, samples = whole.arrays[VALUES], table.samples
     values = values if rows.entries else np.ascontiguousarray(values)
     if samples.index is None:

@@ -116,7 +116,7 @@ def _row_by_row(evaluator: Evaluator, x: Rows, y: Rows) -> np.ndarray:
     kernel, sizes = evaluator.kernel, evaluator.sizes
     values, step = (
         np.empty(len(x), kernel.dtype),
-        min(sizes.cached_batch, kernel.largest_tile or len(x)),
+        min(sizes.passing_batch, kernel.largest_tile or len(x)),
     )
     each = np.arange(min(step, len(x)))
     for span in spans(len(x), max(step, 1)):

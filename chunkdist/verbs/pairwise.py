@@ -8,11 +8,14 @@ import pandas as pd
 
 from chunkdist.containers.table import MatrixSide
 from chunkdist.containers.types import ArrowStream, Data, InMemory, MatrixResult, Names, Xarray
+from chunkdist.engine.evaluators import Evaluator
 from chunkdist.engine.matrix import matrix_in_memory
 from chunkdist.engine.schedules import Matrix
 from chunkdist.engine.sinks import SquareArray
+from chunkdist.engine.small_matrices import SmallMatrices
 from chunkdist.metrics import MetricLike
 from chunkdist.runtime.budget import require_memory
+from chunkdist.runtime.sizes import DENSE
 from chunkdist.space.first_pass import run
 from chunkdist.space.request import (
     Chunks,
@@ -98,8 +101,9 @@ def _pairwise(space: Space) -> MatrixResult:
     name, block_rows = space.request.metric.value_name, Matrix.block_rows(x, y, space.sizes)
     if space.store:
         return _stored(space, sides, block_rows)
+    small = _small_matrices(space, sides)
     if space.is_lazy:
-        return space.x.table.matrix(space.matrix(block_rows).lazy(), name, sides)
+        return space.x.table.matrix((small or space.matrix(block_rows)).lazy(), name, sides)
     shape = len(x), sides[1].axis.size
     require_memory(
         math.prod(shape) * dtype.itemsize,
@@ -107,13 +111,27 @@ def _pairwise(space: Space) -> MatrixResult:
         "Write it to disk with out='d.zarr', keep it lazy with chunks='auto', or ask only for "
         "close pairs with nearest() or within().",
     )
-    if space.request.selection.leading_dims:
+    if small:
+        values = small.in_memory(space.runner)
+    elif space.request.selection.leading_dims:
         tasks = space.matrix(block_rows)
         sink = SquareArray(shape, dtype, space.runner, tasks.schedule.is_mirrored)
         values = tasks.fill(sink, space.runner)
     else:
         values = matrix_in_memory(space.kernel, space.sizes, x, y, space.runner)
     return space.x.table.matrix(values, name, sides)
+
+
+def _small_matrices(space: Space, sides: tuple[MatrixSide, MatrixSide]) -> SmallMatrices | None:
+    lead, shape = len(space.request.selection.leading_dims), sides[0].axis.known_shape
+    if not lead or space.sizes.layout is not DENSE or space.sizes.requested_rows:
+        return None
+    evaluator, shapes = (
+        Evaluator.of(space.kernel, space.sizes),
+        (shape[lead:], sides[1].axis.known_shape),
+    )
+    matrices = SmallMatrices(evaluator, space.x.rows, space.y.rows, shape[:lead], shapes)
+    return matrices if matrices.are_small else None
 
 
 def _sides(space: Space) -> tuple[MatrixSide, MatrixSide]:

@@ -8,10 +8,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from samples import computed, cuts, normal, partitioned, table
 from scipy.spatial.distance import cdist
-from searches import assert_nearest, assert_within, chosen
+from searches import assert_nearest, assert_within, chosen, reach_the_screens
 
 import chunkdist
-from chunkdist.engine import screens
 from chunkdist.engine.searches.by_place import ByPlace
 
 
@@ -19,7 +18,7 @@ from chunkdist.engine.searches.by_place import ByPlace
 def cells(monkeypatch):
     """Small inputs reach the tree. The list grows with each search that is sorted into cells."""
     plans, plan = [], ByPlace.plan
-    monkeypatch.setattr(screens, "FEW_TERMS", 0)
+    reach_the_screens(monkeypatch)
     monkeypatch.setattr(ByPlace, "plan", lambda self: plans.append(1) or plan(self))
     return plans
 

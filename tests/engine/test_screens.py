@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import normal, values
 from scipy.spatial.distance import cdist
+from searches import reach_the_screens
 
 import chunkdist
 from chunkdist.engine import screens
@@ -29,7 +30,7 @@ def screened():
         return sweep(level, *rest)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(screens, "FEW_TERMS", 0)
+        reach_the_screens(patch)
         patch.setattr(directions, "LEAST_TERMS", 0)
         patch.setattr(products, "_sweep", noted_sweep)
         patch.setattr(screens.TreeScreen, "tiles", lambda *a: ran.add("tree") or tiles(*a))

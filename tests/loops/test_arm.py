@@ -43,7 +43,7 @@ def test_the_loops_compile_for_aarch64(on_arm, monkeypatch):
         vector.Code, "compile", lambda code: machine.emit_assembly(llvm.parse_assembly(code.text))
     )
     for codes, instruction in [(screen.INT8, "sdot"), (FLOAT32, "fmla"), (FLOAT64, "fmla")]:
-        arguments = _test(False, True), codes, TERMS, screen.shape_for(codes)
+        arguments = _test(False, False, True), codes, TERMS, screen.shape_for(codes)
         assert instruction in screen.screen_loop.__wrapped__(*arguments)
     assert "fmla" in reduce._tile_loop.__wrapped__(reduce.PRODUCT, "add", FLOAT64, 0, 0, 32)
     assert "fmla" in reduce._pair_loop.__wrapped__(reduce.PRODUCT, "add", (FLOAT32, FLOAT64), 0)

@@ -25,13 +25,14 @@ import os, pickle, re, sys
 from unittest.mock import patch
 import chunkdist
 from chunkdist.loops.vector import Code, processor
-from chunkdist.engine.screens import products
+from chunkdist.engine.screens import costs, products
 
 # Only for our own loops: Numba would take half a minute to compile everything else anew.
 with patch.dict(os.environ, NUMBA_CPU_NAME=sys.argv[1], NUMBA_CPU_FEATURES=sys.argv[2]):
     processor.cache_clear()
     processor()
 
+costs.Job.bytes_pay = True
 texts, levels, compile, sweep = [], [], Code.compile, products._sweep
 Code.compile = lambda code: texts.append(" ".join(code.lines)) or compile(code)
 products._sweep = lambda level, *rest: levels.append(level.dtype.name) or sweep(level, *rest)

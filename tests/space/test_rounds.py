@@ -202,7 +202,7 @@ def test_a_last_step_sees_all_of_a_rows_neighbors(k, memory):
 def test_a_reducer_with_a_k_need_not_collect_edges():
     class Least(NearestK):
         def collect(self, state):
-            return Records.for_each(state.rows, least=state.heaps.scores.min(axis=1))
+            return Records.for_each(state.rows, least=state.best.scores.min(axis=1))
 
         def merge(self, a, b):
             both = Records.join([a, b])

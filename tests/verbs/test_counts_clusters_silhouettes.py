@@ -11,11 +11,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from samples import chunked, computed, normal, table, values
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
-from searches import chosen
+from searches import chosen, reach_the_screens
 from sklearn.metrics import silhouette_samples
 
 import chunkdist
-from chunkdist.engine import screens
 from chunkdist.engine.tiles import ListedTile
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*left out")
@@ -46,7 +45,7 @@ def cases(draw):
 
 @pytest.fixture(autouse=True)
 def small_inputs_reach_the_screens(monkeypatch):
-    monkeypatch.setattr(screens, "FEW_TERMS", 0)
+    reach_the_screens(monkeypatch)
 
 
 @settings(max_examples=12)

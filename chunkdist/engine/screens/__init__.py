@@ -4,24 +4,32 @@ The listed pairs are computed directly, so that no answer depends on which scree
 """
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from operator import itemgetter
 
 import numpy as np
 
 from chunkdist.engine.evaluators import Evaluator
 from chunkdist.engine.reducers import Wanted
+from chunkdist.engine.screens import costs
 from chunkdist.engine.screens.angles import AngleScreen
+from chunkdist.engine.screens.costs import Job
 from chunkdist.engine.screens.placement import Placement
 from chunkdist.engine.screens.postings import PostingsScreen
 from chunkdist.engine.screens.products import ProductScreen
 from chunkdist.engine.screens.tree import TreeScreen
 from chunkdist.engine.tiles import DenseTiling, ListedTiling, Tiling
+from chunkdist.kernels.kernel import Kernel
 from chunkdist.kernels.prepared import Geometry
+from chunkdist.loops.numerics import quietly
 from chunkdist.loops.reduce import LONGEST_PACKED
+from chunkdist.loops.tree import LEAF
 from chunkdist.runtime.sizes import DENSE, LONG, SPARSE
 
-FEW_QUERIES = 6  # Making the corpus ready for a screen costs as much as these, computed directly.
-FEW_TERMS = 2**20
-MOST_TREE_DIMENSIONS = 12
+LARGE_K = 128  # From here on, tiles may rank pairs even if they round unlike listed ones.
+MOST_TREE_DIMENSIONS = 24
+PROBED_ROWS, PROBE_COST = 1056, 1e6
 MOST_SCREENED_FEATURES = 2**16  # Sums of more products of bytes could overflow.
 
 
@@ -33,9 +41,9 @@ def _geometry(evaluator: Evaluator, wanted: Wanted | None) -> Geometry | None:
     """The geometry to screen by, or None if no screen applies."""
     kernel, sizes = evaluator.kernel, evaluator.sizes
     is_too_long = sizes.layout is LONG or sizes.features > MOST_SCREENED_FEATURES
-    if wanted is None or is_too_long or kernel.omits or evaluator.is_absolute:
+    if wanted is None or is_too_long or kernel.omits or not (geometry := kernel.geometry()):
         return None
-    return kernel.geometry()
+    return replace(geometry, is_unsigned=evaluator.is_absolute)
 
 
 def _is_better_listed(evaluator: Evaluator, wanted: Wanted | None) -> bool:
@@ -51,7 +59,7 @@ def tiling_for_small_groups(evaluator: Evaluator, wanted: Wanted | None, sample:
     """Where a row goes with just some dozens or hundreds of its neighbours in the batch."""
     kernel, geometry = evaluator.kernel, _geometry(evaluator, wanted)
     if geometry is not None and geometry.p == 2:
-        return ProductScreen.of(kernel, geometry, 1, 1, np.inf, sample)
+        return ProductScreen.of(kernel, geometry, Job(1, 100, kernel.size, 1), np.inf, sample)
     return (
         ListedTiling()
         if _is_better_listed(evaluator, wanted)
@@ -66,26 +74,47 @@ def tiling_for_search(
     kernel = evaluator.kernel
     sizes = evaluator.sizes
     geometry = _geometry(evaluator, wanted)
-    dense = DenseTiling(sizes.tile)
+    dense = DenseTiling(sizes.search_tile)
     if _is_better_listed(evaluator, wanted):
         return ListedTiling()
     if sizes.layout is SPARSE and wanted and not evaluator.is_absolute:
         return PostingsScreen(dense)
     if geometry is None or wanted is None:
         return dense
-    # A tree has to open more boxes with each dimension, and rivals a slower loop where p is not 2.
-    least_for_tree = 2**sizes.features * (400 if geometry.p == 2 else 60)
-    suits_tree = sizes.features <= 3 or (
-        sizes.features <= MOST_TREE_DIMENSIONS and corpus >= least_for_tree
-    )
-    suits_tree &= not geometry.is_product
-    if geometry.p != 2 and not suits_tree:
-        return dense
-    if queries * corpus * (sizes.features + 16) < FEW_TERMS:
-        return ListedTiling()
-    if queries < FEW_QUERIES:
-        sign = -1 if kernel.metric.similarity else 1
-        return AngleScreen(geometry, sign) if geometry.unit_rows else ListedTiling()
-    if suits_tree:
-        return TreeScreen(Placement.of(kernel, geometry, sample(64)))
-    return ProductScreen.of(kernel, geometry, queries, corpus, wanted.limit, sample)
+    job = Job(queries, corpus, sizes.features, min(wanted.k or 1, corpus))
+    ways: list[tuple[float, Callable[[], Tiling]]] = []
+    if geometry.p == 2:
+        screen = partial(ProductScreen.of, kernel, geometry, job, wanted.limit, sample)
+        ways += (job.products(), screen), (job.listing(), partial(_listing, kernel, geometry, job))
+    may_be_dense = kernel.rounds_tiles_as_pairs or job.k >= LARGE_K
+    if geometry.p != 2 or (
+        may_be_dense and geometry.matrix is None and sizes.features <= LONGEST_PACKED
+    ):
+        ways.append((job.dense(), lambda: dense))
+    cost, make = min(ways, key=itemgetter(0))
+    return _tree_if_cheaper(kernel, geometry, job, cost, sample) or make()
+
+
+def _listing(kernel: Kernel, geometry: Geometry, job: Job) -> Tiling:
+    """Every pair directly; but for angles, not before a cheaper look at a large corpus."""
+    is_large = job.listing() > costs.SCREEN_START
+    if geometry.unit_rows and is_large and not geometry.is_unsigned:
+        return AngleScreen(geometry, -1 if kernel.metric.similarity else 1)
+    return ListedTiling()
+
+
+def _tree_if_cheaper(
+    kernel: Kernel, geometry: Geometry, job: Job, cost: float, sample: Sample
+) -> TreeScreen | None:
+    """A tree's cost goes by how many dimensions the data fill, which a sample has to show."""
+    if geometry.is_product or geometry.is_unsigned or job.features > MOST_TREE_DIMENSIONS:
+        return None
+    at_best = job.tree(2, PROBED_ROWS // LEAF, LEAF)
+    if job.features <= 3:
+        return TreeScreen(Placement.of(kernel, geometry, sample(64))) if at_best < cost else None
+    if (cost - at_best) * job.queries < 4 * PROBE_COST:
+        return None
+    rows = sample(PROBED_ROWS)
+    screen, k = TreeScreen(Placement.of(kernel, geometry, rows)), job.k * len(rows) // job.corpus
+    visited = screen.leaves_visited(quietly(kernel.prepare)(rows), min(max(k, 2), LEAF))
+    return screen if job.tree(*visited, LEAF) < cost else None

@@ -33,7 +33,7 @@ class Placement:
     def of(cls, kernel: Kernel, geometry: Geometry, sample: np.ndarray) -> "Placement":
         batch = kernel.prepare(sample)
         rows, centre = batch.rows[batch.is_defined], np.zeros(batch.rows.shape[1])
-        if len(rows) and not geometry.is_product:
+        if len(rows) and not (geometry.is_product or geometry.is_unsigned):
             some = np.sort(rows[:: max(1, len(rows) // 64)], axis=0)
             centre += some[len(some) // 2]
         sign = -1 if kernel.metric.similarity else 1
@@ -78,7 +78,9 @@ class Placement:
 
     @quietly
     def distances_of(self, scores: np.ndarray) -> np.ndarray:
-        """Where a heap is not full yet, its infinite score stays infinite."""
+        """Where a row's list is not full yet, its infinite score stays infinite."""
+        if scores.ndim == 2 and scores.shape[1] > 1 and (scores[:, 0] == scores[:, -1]).all():
+            return np.repeat(self.distances_of(scores[:, :1]), scores.shape[1], axis=1)
         distances = self.geometry.distance_of(self.sign * scores) * self._distance_unit
         return np.where(scores == np.inf, np.inf, distances)
 
@@ -100,7 +102,15 @@ def _copies(rows: Batch) -> np.ndarray:
         for bits in rows.keys[role].view(np.uint64).T:
             kinds = hash_array(kinds ^ bits)
     assert not isinstance(rows.data, Rows)
-    return earlier_copies(rows.data.words(), kinds, _hash_factors())
+    return earlier_copies(rows.data.words(), kinds, _hash_factors())[0]
+
+
+def later_copies(rows: Batch, among: np.ndarray) -> np.ndarray:
+    """For each row at these positions, the next of them that has its values, or −1; any keys."""
+    words, following = rows.prepared.words()[among], np.full(len(rows), -1)
+    before = earlier_copies(words, np.zeros(len(among), np.uint64), _hash_factors())[1]
+    following[among[before[before >= 0]]] = among[before >= 0]
+    return following
 
 
 def can_be_neighbor(rows: Batch, k: int | None) -> np.ndarray:

@@ -16,11 +16,13 @@ from typing import NamedTuple
 import numpy as np
 
 from chunkdist.engine.batches import Batch
+from chunkdist.engine.evaluators import PreparedOnDemand
 from chunkdist.engine.screens import directions
+from chunkdist.engine.screens.costs import Job, doubtful_share
 from chunkdist.engine.screens.placement import Placement, can_be_neighbor
 from chunkdist.engine.tiles import Cutoffs, Meeting, Tile, Tiling, listed
 from chunkdist.kernels.kernel import Kernel
-from chunkdist.kernels.prepared import Geometry
+from chunkdist.kernels.prepared import Geometry, PreparedRows
 from chunkdist.loops import candidates as sweeps
 from chunkdist.loops.candidates import (
     ERROR,
@@ -51,13 +53,14 @@ from chunkdist.runtime.progress import advance, check_stop
 from chunkdist.runtime.sizes import CACHE_CELLS
 from chunkdist.storage.checksums import checksum
 
-SLAB_BYTES, MOST_SLAB_COLUMNS = 2**18, 512
+SLAB_BYTES, MOST_SLAB_COLUMNS = 2**18, 576
+COLUMNS_A_NEIGHBOR, MOST_FIRST_COLUMNS = 48, 8192  # In the first slab.
 PAUSE_BYTES = 2**35  # Of codes multiplied: a fraction of a second.
 PADDING = 64  # Rows after the last, which pass no test.
 
 
 @cache
-def _test(is_product: bool, both: bool) -> Formula:
+def _test(is_product: bool, is_unsigned: bool, both: bool) -> Formula:
     """Whether a pair may be within the cutoff of its x; or with `both`, of either of its rows.
 
     About each point it takes the codes' step; its size, which is its squared norm or for products
@@ -68,6 +71,7 @@ def _test(is_product: bool, both: bool) -> Formula:
     def test(product: Operand, *terms: Operand) -> Operand:
         x_step, x_size, x_error, x_reach, x_slack, y_step, y_size, y_error, y_reach, y_slack = terms
         reach = np.maximum(x_reach + y_slack, y_reach + x_slack) if both else x_reach + y_slack
+        product = np.abs(product) if is_unsigned else product
         if is_product:
             margin = product.apply("fma", x_error, y_size, x_size * y_error)
             return -product.apply("fma", product * y_step, x_step, margin) <= reach
@@ -126,7 +130,8 @@ class Level:
     def _encode(self, rows: Batch) -> Codes:
         placement, kind, way = self.placement, test_type(self.dtype), byte_products()
         largest, offset = (way.largest, way.offset) if way and self.dtype == INT8 else (0, 0)
-        narrow = is_narrow(self.dtype)
+        narrow, dense = is_narrow(self.dtype), rows.data
+        assert isinstance(dense, PreparedRows | PreparedOnDemand)
         at_once = kind.itemsize // self.dtype.itemsize * (NARROW_WORDS if narrow else 1)
         codes = np.zeros(
             (len(rows) + PADDING, -(-self.dimensions // at_once) * at_once), self.dtype
@@ -134,7 +139,7 @@ class Level:
         found = np.empty((4, len(rows)))
         for span in spans(len(rows), max(CACHE_CELLS // len(placement.centre), 96)):
             check_stop()
-            points, errors = rows.prepared.rows[span], np.zeros(1)
+            points, errors = dense[span].rows, np.zeros(1)
             centre, scale = placement.centre, placement.scale
             if self.matrix is not None:
                 points, errors = placement.mapped(points, self.matrix)
@@ -155,7 +160,7 @@ class Level:
         terms = np.full((TERMS, len(codes)), np.nan, kind)
         terms[[STEP, SIZE, ERROR, SLACK], : len(rows)] = (
             step,
-            np.where(rows.prepared.is_defined, size, np.nan),
+            np.where(dense.is_defined, size, np.nan),
             error,
             slack,
         )
@@ -166,19 +171,22 @@ class Level:
             starts[: len(rows), 0] = -offset * total
         return Codes(codes.view(kind), starts.view(kind), terms)
 
-    def packed(self, rows: Batch) -> np.ndarray:
+    def packed(self, rows: Batch) -> Codes:
         """The codes as the loop reads its columns."""
         return rows.cache.get((Level.packed, self.name), partial(self._pack, rows))
 
-    def _pack(self, rows: Batch) -> np.ndarray:
-        words, way = self.codes(rows).words[: len(rows)], byte_products()
+    def _pack(self, rows: Batch) -> Codes:
+        is_only_corpus = isinstance(rows.data, PreparedOnDemand)  # It then keeps just this form.
+        codes, way = self._encode(rows) if is_only_corpus else self.codes(rows), byte_products()
+        words = codes.words[: len(rows)]
         groups = in_groups(words, shape_for(self.dtype).width, words.dtype)
         if way and self.dtype == INT8:
             groups.view(np.uint8)[...] += np.uint8(way.offset)
-        return groups.reshape(len(groups), -1).view(words.dtype)
+        return codes._replace(words=groups.reshape(len(groups), -1))
 
-    def side(self, rows: Batch, words: np.ndarray, scores: np.ndarray, k: int | None) -> CodedRows:
-        _, starts, terms = self.codes(rows)
+    def side(self, rows: Batch, codes: Codes, scores: np.ndarray, k: int | None) -> CodedRows:
+        """One side of a sweep. Given k, copies of a row that k + 1 others precede are shut out."""
+        words, starts, terms = codes
         is_shut = np.flatnonzero(~can_be_neighbor(rows, k))
         if len(scores) or len(is_shut):
             terms = terms.copy()
@@ -206,16 +214,17 @@ class ProductScreen(Tiling):
         cls,
         kernel: Kernel,
         geometry: Geometry,
-        queries: int,
-        corpus: int,
+        job: Job,
         limit: float,
         sample: Callable[[int], np.ndarray],
     ) -> "ProductScreen":
+        queries, corpus = job.queries, job.corpus
+        types = (INT8, FLOAT32, FLOAT64) if job.bytes_pay else (FLOAT32, FLOAT64)
         is_large = queries * corpus * kernel.size >= directions.LEAST_TERMS
         seeks_directions = limit < np.inf and is_large and not geometry.is_product
         rows = sample(directions.SAMPLE_ROWS if seeks_directions else 64)
         placement = Placement.of(kernel, geometry, rows)
-        levels = [Level(placement, dtype) for dtype in (INT8, FLOAT32, FLOAT64)]
+        levels = [Level(placement, dtype) for dtype in types]
         if seeks_directions:
             batch = kernel.prepare(rows)
             threshold = float(placement.distances_of(np.array(limit)))
@@ -247,41 +256,50 @@ def _sweep(
     """Tiles for the columns from `start` on. Returns where it stopped, if it is too coarse."""
     x, y, k, geometry = batches.x, batches.y, cutoffs.k, level.placement.geometry
     shape = shape_for(level.dtype, len(x))
-    loop = screen_loop(_test(geometry.is_product, len(cutoffs.y) > 0), level.dtype, TERMS, shape)
+    test = _test(geometry.is_product, geometry.is_unsigned, len(cutoffs.y) > 0)
+    loop = screen_loop(test, level.dtype, TERMS, shape)
     row_bytes = level.dimensions * level.dtype.itemsize
     seekers = len(x) + len(cutoffs.y) * (x is not y)
     # Early pairs are often in doubt, before the cutoffs have tightened, and that is allowed for.
-    share = 1 / 32 if level.directions is None else 1 / 128
+    share = doubtful_share(level.dimensions, level.dtype) if level.directions is None else 1 / 128
+    slab = min(SLAB_BYTES // row_bytes, MOST_SLAB_COLUMNS, len(y) + shape.width)
+    first_slab = min(COLUMNS_A_NEIGHBOR * (k or 0), MOST_FIRST_COLUMNS, len(y) + shape.width)
+    slab, first_slab = (
+        max(1, columns // shape.width) * shape.width for columns in (slab, max(slab, first_slab))
+    )
     sweep = Sweep(
         address=loop.address,
         height=shape.height,
         width=shape.width,
-        slab=max(1, min(SLAB_BYTES // row_bytes, MOST_SLAB_COLUMNS) // shape.width) * shape.width,
+        slab=slab,
+        first_slab=first_slab,
         rows=len(x),
         columns=len(y),
         is_product=geometry.is_product,
+        is_unsigned=geometry.is_unsigned,
         has_highs=level.directions is None,
-        tightens=k is not None,
+        k=k or 0,
+        may_meet_itself=len(batches.allowed.x_ids) > 0,
         rounding=level.rounding,
         resolution=level.placement.resolution,
         pause_after=PAUSE_BYTES // (row_bytes + 64),
         doubtful_share=np.inf if is_finest else share,
-        doubtful_allowance=seekers * (4 * (k or 0) + 4) + 1024 + share / 4 * len(x) * len(y),
+        doubtful_allowance=seekers / len(x) * (2 * (k or 0) + 2) + share / 4 * len(y),
     )
-    own = level.side(x, level.codes(x).words, cutoffs.x, k)
+    own = level.side(x, level.codes(x), cutoffs.x, k if len(cutoffs.y) else None)
     if x is y and len(cutoffs.y):  # What a row learns as x then serves it as y.
-        sides = own, own._replace(codes=level.packed(y))
+        sides = own, own._replace(codes=level.packed(y).words)
     else:
         sides = own, level.side(y, level.packed(y), cutoffs.y, k)
     for side in sides:
         sweeps.set_reaches(side, sweep)
     # Candidates wait, since most drop out as the cutoffs tighten. About 2k a row stay in.
-    room = 8 * seekers * (k or 1) + 4 * sweep.height * sweep.slab + 2**14
+    room = 8 * seekers * (k or 1) + 4 * sweep.height * (first_slab + sweeps.WORD) + 2**14
     found = Candidates(np.empty(room, np.int32), np.empty(room, np.int32), np.empty(room))
     progress, can_start_again = np.array([start, 0, 0, 0, 0]), True
     while True:
         before = progress[sweeps.PAIRS]
-        reason = sweeps.run_sweep(sweep, *sides, batches.allowed, found, progress)
+        reason = sweeps.run_sweep(sweep, *sides, batches.allowed, found, progress, can_start_again)
         advance(progress[sweeps.PAIRS] - before)
         if reason == sweeps.COARSE and can_start_again:
             return start

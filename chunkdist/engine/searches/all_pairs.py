@@ -21,6 +21,7 @@ from chunkdist.rows.sampling import quick_sample, spread_sample, stretches
 from chunkdist.rows.staging import staged_copy
 from chunkdist.runtime.cache import Cache
 from chunkdist.runtime.grid import Block, Grid, cuts_by_load, spans
+from chunkdist.runtime.sizes import LEAST_QUERIES
 from chunkdist.runtime.tasks import Call, shared, tree
 
 MOST_LOADS = 2**20  # Estimates that the calling process holds, for as many stretches of queries.
@@ -55,9 +56,9 @@ class AllPairs(Searcher):
         elif isinstance(tiling, ListedTiling):
             y_batch = sizes.listed_batch
         else:
-            y_batch = (
-                sizes.corpus_batch(len(self.corpus)) if tiling.visits_all_pairs else sizes.batch
-            )
+            y_batch = sizes.batch
+            if tiling.visits_all_pairs:
+                y_batch = sizes.corpus_batch(len(self.corpus), len(self.queries))
         return self.loop_with(tiling, y_batch)
 
     @property
@@ -74,6 +75,23 @@ class AllPairs(Searcher):
         if passes_through(self.corpus, self.sizes) and queries <= most:
             return max(1, queries)
         return self.sizes.query_block(queries, self._visited, most, is_triangle)
+
+    def grid(self) -> Grid:
+        """Smaller blocks than a lazy result's, if threads share the prepared corpus."""
+        is_shared = not self.runner.budget.is_remote and self.with_shelves(self.loop).y_shelf
+        if not is_shared or self.queries.is_streamed or self.sizes.requested_rows:
+            return super().grid()
+        if not self.tiling.visits_all_pairs and len(self.corpus) > 32 * len(self.queries):
+            return super().grid()  # Building the tree takes longer, so the corpus is shared out.
+        queries, entries = len(self.queries), self.entries_per_row or 1
+        rows = self.sizes.cached_queries(queries, self._visited, entries)
+        if (
+            not self.tiling.visits_all_pairs
+        ):  # A block's queries have to share the leaves they read.
+            rows = max(
+                rows, self.sizes.even(queries, len(self.corpus), LEAST_QUERIES, per_thread=1)
+            )
+        return Grid.regular((queries,), min(rows, self.block_rows()))
 
     def _corpus_cuts(self, query_blocks: int) -> list[slice]:
         corpus, batch, visited = self.corpus, self.loop.y_batch, self._visited

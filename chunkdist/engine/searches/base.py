@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from chunkdist.engine.batches import Shelf
-from chunkdist.engine.evaluators import Evaluator
+from chunkdist.engine.evaluators import Evaluator, OnDemand
 from chunkdist.engine.loop import TileLoop
 from chunkdist.engine.reducers import SearchReducer, Wanted
 from chunkdist.engine.schedules import Search
-from chunkdist.engine.screens import Sample, tiling_for_search
+from chunkdist.engine.screens import LARGE_K, Sample, tiling_for_search
+from chunkdist.engine.screens.products import ProductScreen
 from chunkdist.engine.tiles import ListedTiling, Tiling
 from chunkdist.engine.work import Work
 from chunkdist.rows.records import Records
@@ -127,7 +128,13 @@ class Searcher(Work):
         """The loop, leaving prepared rows in the cache as far as they fit. `order` names theirs."""
         corpus = queries = Shelf(self.cache, f"corpus {order}")
         if self.reuse == "index":
-            return replace(loop, y_shelf=corpus)
+            # Other tilings read all of the corpus for each search, or add little to its size.
+            is_coded = isinstance(loop.tiling, ProductScreen) and not order
+            is_at_hand = self.corpus.is_in_memory and len(self.corpus.partitions) == 1
+            frugal = (
+                OnDemand(self.evaluator.kernel, self.sizes) if is_coded and is_at_hand else None
+            )
+            return replace(loop, y_shelf=corpus, y_evaluator=frugal)
         if not self.schedule.is_self:
             queries = Shelf(self.cache, f"queries {order}")
         # dask's pool of processes would have a copy in each, and none would outlast a graph.
@@ -149,8 +156,9 @@ class Searcher(Work):
         """The tiling for queries that meet so many rows. An index's serves any search."""
         evaluator, queries = self.evaluator, len(self.queries)
         if wanted and self.reuse == "index":
-            queries, wanted = ANY_QUERIES, Wanted(None, np.inf)
-        job = queries if wanted else None, corpus, wanted and wanted.limit
+            is_large = (wanted.k or 0) >= LARGE_K
+            queries, wanted = ANY_QUERIES, Wanted(wanted.k if is_large else 10, np.inf)
+        job = queries if wanted else None, corpus, wanted
         key = Tiling, evaluator.preparation, evaluator.kernel.dtype, evaluator.is_absolute, *job
         make = partial(tiling_for_search, evaluator, queries, corpus, wanted, sample)
         return self.cache.get(key, make)

@@ -81,7 +81,7 @@ class ByGroup(Rearranged):
             large = self.tiling_for(longest, reducer.wanted, sample)
         if any(run.groups > 1 and run.group_size > TINY_GROUP for run in corpus.runs):
             small = tiling_for_small_groups(evaluator, reducer.wanted, sample)
-        batch = sizes.corpus_batch(longest) if large.visits_all_pairs else sizes.batch
+        batch = sizes.corpus_batch(longest, longest) if large.visits_all_pairs else sizes.batch
         # An index's queries meet other parts of its small groups each time, which would pile up.
         return _GroupFinder(
             corpus=corpus,

@@ -14,6 +14,7 @@ from chunkdist.kernels.kernel import Kernel
 from chunkdist.loops import tree
 from chunkdist.loops.candidates import LOOSER
 from chunkdist.loops.numerics import quietly
+from chunkdist.loops.tree_search import within_reach
 from chunkdist.rows.arranging import Arranged, Order, arrange
 from chunkdist.rows.records import VALUES, Records
 from chunkdist.rows.rows import POSITION, Rows, as_float
@@ -75,7 +76,7 @@ class _PlaceFinder(Finder):
 
     def _near(self, points: np.ndarray, box: np.ndarray, reaches: np.ndarray) -> np.ndarray:
         p = float(self.screen.placement.geometry.p)
-        return np.flatnonzero(tree.within_reach(points, box, self.screen.scale, p, reaches))
+        return np.flatnonzero(within_reach(points, box, self.screen.scale, p, reaches))
 
     @quietly
     def _by_gap(self, box: np.ndarray) -> Iterator[tuple[float, range, Cell]]:

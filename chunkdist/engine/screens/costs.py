@@ -1,0 +1,78 @@
+"""What each way to search costs, in rough nanoseconds for a query.
+
+The figures are from one core with 256-bit vectors. Only their ratios matter, and only for speed.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+CANDIDATE = 60  # Bounding a pair that passed a screen, and tightening a cutoff by it.
+SCREEN_START = 400_000  # The Python that sets a screen up.
+FLOAT_PRODUCT, BYTE_PRODUCT = 0.022, 0.008  # For one feature of a pair.
+FEWEST_BYTES = 32  # Codes are padded to so many.
+
+
+class Job(NamedTuple):
+    """The shape of a search."""
+
+    queries: int
+    corpus: int
+    features: int
+    k: int
+    """The neighbours that a query wants; 1 if a threshold decides."""
+
+    @property
+    def _listed_pair(self) -> float:
+        return 25 + 0.2 * self.features
+
+    def _shared(self, for_a_row: float) -> float:
+        """A query's share of making the corpus ready."""
+        return (SCREEN_START + self.corpus * for_a_row) / max(self.queries, 1)
+
+    def listing(self) -> float:
+        return self.corpus * self._listed_pair
+
+    def dense(self) -> float:
+        pairs = self.corpus * (1 + 0.06 * self.features)
+        return self._shared(self.features) + pairs + 25 * self.k + 100
+
+    def _products(self, pair: float, candidates: float) -> float:
+        coding = 20 + 2 * self.features
+        sifting = candidates * (CANDIDATE + self._listed_pair)
+        return self._shared(2 * coding) + coding + self.corpus * (0.25 + pair) + sifting + 150
+
+    @property
+    def _in_floats(self) -> float:
+        return self._products(FLOAT_PRODUCT * self.features, 1.4 * self.k)
+
+    @property
+    def _in_bytes(self) -> float:
+        pair = BYTE_PRODUCT * FEWEST_BYTES * math.ceil(self.features / FEWEST_BYTES)
+        return self._products(pair, 2.2 * self.k + 2)
+
+    @property
+    def bytes_pay(self) -> bool:
+        """Whether products of bytes save more than the pairs cost that they leave in doubt."""
+        return self._in_bytes < self._in_floats
+
+    def products(self) -> float:
+        return min(self._in_floats, self._in_bytes)
+
+    def tree(self, visited: float, leaves: int, leaf: int) -> float:
+        """The cost, if a query visits so many of the `leaves` of a tree over a sample.
+
+        The greater their share, the more dimensions the data fill, and the faster it grows.
+        """
+        growth = max(1, self.corpus / (leaves * leaf)) ** min(1, visited / leaves) ** 1.5
+        visits = visited * growth + 2 * self.k / leaf
+        building = 30 + 5 * self.features + 6 * math.log2(max(self.corpus, 1))
+        sifting = 1.3 * self.k * (CANDIDATE / 2 + self._listed_pair)
+        return self._shared(building) + visits * (100 + 12 * self.features) + sifting + 250
+
+
+def doubtful_share(dimensions: int, codes: np.dtype) -> float:
+    """The share of all pairs that, left in doubt, costs as much as the next finer codes would."""
+    saved = FLOAT_PRODUCT * dimensions * (0.6 if codes.itemsize == 1 else 1)
+    return min(saved / (2 * CANDIDATE), 1 / 32)

@@ -1,0 +1,186 @@
+"""Quick ways to the angles between rows. Each says which pairs it may have got wrong."""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from chunkdist.kernels.minkowski import SAFE, TOLERANCE
+from chunkdist.kernels.prepared import PreparedRows, RowSummary, Sums
+from chunkdist.loops import long_rows, reduce
+from chunkdist.loops.codes import EPSILON
+from chunkdist.loops.elementwise import Finish, evaluate
+from chunkdist.loops.formula import Operand, trace
+from chunkdist.loops.gaps import sums_where_present
+from chunkdist.loops.layouts import row_major
+from chunkdist.loops.long_rows import Strip
+from chunkdist.loops.numerics import FLOAT64, borrow, ratio
+
+
+class RowMoments(NamedTuple):
+    """One row of a pair, over the features so far. Its mean is origin + offset."""
+
+    origin: np.ndarray
+    offset: np.ndarray
+    spread: np.ndarray
+
+
+class Angle(NamedTuple):
+    """The totals of a pair, from which its angle follows."""
+
+    square: np.ndarray
+    """The squared distance between the unit rows."""
+    u: RowMoments
+    v: RowMoments
+
+    @property
+    def arrays(self) -> tuple[np.ndarray, ...]:
+        return self.square, *self.u, *self.v
+
+
+def moments_at(summary: RowSummary | None, at: object = np.s_[:]) -> RowMoments:
+    assert summary is not None
+    return RowMoments(summary.origin[at], summary.offset[at], summary.spread[at])  # type: ignore[call-overload]
+
+
+def spreads_at(summary: RowSummary | None, at: object) -> RowMoments:
+    """The moments of sums that will not merge, and so need no means."""
+    assert summary is not None
+    spread = summary.spread.take(at) if isinstance(at, np.ndarray) else summary.spread[at]  # type: ignore[call-overload]
+    return RowMoments(spread, spread, spread)
+
+
+# Rows as they were read
+
+RAW_SUMS = {
+    False: trace(lambda u, v: (u * v, u * u, v * v), 2),
+    True: trace(lambda u, v: (u * v, u * u, v * v, u, v), 2),
+}
+"""What an angle follows from, for rows as they are and for centred ones."""
+
+
+@cache
+def from_raw_sums(finish: Finish, is_similarity: bool) -> Finish:
+    """A value from `RAW_SUMS`; NaN unless at least `least` of them is left after cancelling."""
+
+    def from_sums(features: Operand, least: Operand, *sums: Operand) -> Operand:
+        uv, uu, vv = product, u_square, v_square = sums[:3]
+        if sums[3:]:
+            u, v = sums[3:]
+            product, u_square, v_square = (
+                uv - u * v / features,
+                uu - u * u / features,
+                vv - v * v / features,
+            )
+        r = product / (np.sqrt(u_square) * np.sqrt(v_square))
+        # A similarity near 0 may be off by a thousandth of the relative tolerance.
+        left = np.minimum(1 - r, np.abs(r) + 1e-3) if is_similarity else 1 - r
+        is_sound = (left * u_square > least * uu) & (left * v_square > least * vv)
+        is_sound = is_sound & (u_square > 1e-200) & (v_square > 1e-200) & (uu + vv < 1e200)
+        return np.where(is_sound, finish(2 - 2 * r, u_square, v_square, features), np.nan)
+
+    return Finish(from_sums)
+
+
+# Long rows
+
+
+class Panel(NamedTuple):
+    """Some features of long rows without gaps, each row less a value near its mean if centred."""
+
+    strip: Strip
+    moments: RowMoments
+    inverse_lengths: np.ndarray
+    error: np.ndarray
+    """Each row's share of the rounding error in a pair's square, in units of the tolerance."""
+
+    @classmethod
+    def of(cls, rows: np.ndarray, dtype: np.dtype, is_centred: bool) -> "Panel | None":
+        """None if some row has a gap, or could overflow or lose its spread to rounding."""
+        strip, features = Strip.of(rows, dtype), rows.shape[1]
+        origin, total, squares = long_rows.roughly_centre(strip, is_centred)
+        offset = total * (is_centred / features)
+        centred = squares - total * offset
+        is_sound = (centred > SAFE[dtype]) & (squares < 1 / SAFE[dtype]) & (8 * centred > squares)
+        if strip.cells[~is_sound].any():  # A row of zeros is sound too.
+            return None
+        roundings = long_rows.ROUNDINGS * np.finfo(dtype).eps + (features / 256 + 256) * EPSILON
+        error = ratio(squares, centred) * (roundings / 2 / TOLERANCE[dtype])
+        moments = RowMoments(origin, offset, np.sqrt(centred / features))
+        return cls(strip, moments, ratio(is_sound, np.sqrt(centred)), error)
+
+    def squares_with(self, other: "Panel") -> tuple[np.ndarray, np.ndarray]:
+        """The squared distances between the unit rows, and which may have lost too many digits."""
+        products = long_rows.products(self.strip, other.strip)
+        products -= np.outer(self.moments.offset * self.strip.length, other.moments.offset)
+        square = 2 - products * np.outer(2 * self.inverse_lengths, other.inverse_lengths)
+        return square, square < self.error[:, None] + other.error
+
+
+# Rows with gaps
+
+
+class _Gappy(NamedTuple):
+    """Unit rows with zeros for their gaps, and what each feature adds to the sums of a pair."""
+
+    rows: np.ndarray
+    packed: reduce.Packed
+    is_present: np.ndarray
+    terms: np.ndarray
+    """Of shape (features, terms, rows): the square, the weighted value, the weight, and a count."""
+    totals: np.ndarray
+
+    @classmethod
+    def of(cls, batch: PreparedRows, w: np.ndarray | None) -> "_Gappy":
+        def make() -> _Gappy:
+            is_present = batch.rows == batch.rows
+            rows = np.where(is_present, batch.rows, 0)
+            terms = [rows * rows, rows, is_present]
+            if w is not None:
+                terms[1:] = rows * np.sqrt(w), is_present * w, is_present & (w > 0)
+            totals = np.array([each.sum(axis=1, dtype=float) for each in terms])
+            by_feature = np.ascontiguousarray(np.array(terms, float).transpose(2, 0, 1))
+            return cls(rows, reduce.pack(rows, FLOAT64), is_present, by_feature, totals)
+
+        return batch.cache.get(_Gappy, make)
+
+    def sums_against(self, other: "_Gappy") -> np.ndarray:
+        """Its terms over the features that each row of `other` has: (terms, other's, own)."""
+        sums = borrow((self.terms.shape[1], len(other.rows), len(self.rows)), FLOAT64)
+        sums_where_present(self.terms, self.totals, other.is_present, sums)
+        return sums
+
+
+def _shared_square(centring: Operand, weight: Operand, *sums: Operand) -> Operand:
+    uv, uu, vv, u, v = sums
+    share = centring / weight
+    u_square, v_square = uu - u * u * share, vv - v * v * share
+    square = 2 - 2 * (uv - u * v * share) / (np.sqrt(u_square) * np.sqrt(v_square))
+    is_sound = (u_square > uu / 2) & (v_square > vv / 2) & (np.minimum(uu, vv) > 1e-200)
+    return np.where(is_sound & (square > 1e-3), square, np.where(weight == 0, 2, np.nan))
+
+
+def shared_tile(
+    x: PreparedRows, y: PreparedRows, w: np.ndarray | None, is_centred: bool, wants_moments: bool
+) -> Sums[Angle]:
+    """A tile over the features that each pair shares. Its square is NaN where digits were lost."""
+    assert x.summary is not None and y.summary is not None
+    own, theirs = _Gappy.of(x, w), _Gappy.of(y, w)
+    (uv,) = reduce.tile(reduce.PRODUCT, "add", own.rows, theirs.packed)
+    (vv, v, weight, *counts), turned = theirs.sums_against(own), own.sums_against(theirs)
+    uu, u, count = row_major(turned[0].T), row_major(turned[1].T), [weight, *counts][-1]
+    if w is not None:  # So that it rounds alike, whichever row comes first.
+        weight = (weight + turned[2].T) / 2
+    evaluate(Finish(_shared_square), uv, np.float64(is_centred), weight, uv, uu, vv, u, v)
+
+    def moments(squares: np.ndarray, total: np.ndarray, whole: RowSummary) -> RowMoments:
+        if not wants_moments:
+            return RowMoments(*[np.ones((1, 1))] * 3)
+        mean = np.where(weight == 0, 0, total / weight * is_centred)
+        spread = np.where(weight == 0, 0, np.sqrt(np.abs(squares - total * mean) / weight))
+        size, origin = whole.spread * np.sqrt(whole.weight), np.broadcast_to(whole.origin, uv.shape)
+        return RowMoments(origin.copy(), whole.offset + mean * size, spread * size)
+
+    down = RowSummary(*(each[:, None] for each in x.summary))
+    angle = Angle(uv, moments(uu, u, down), moments(vv, v, y.summary))
+    return Sums(angle, x.incomplete[:, None], y.incomplete, count, weight)
