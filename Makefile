@@ -34,6 +34,7 @@ $(NOTEBOOKS): $(VENV)/.dev
 		$(BIN)/jupyter-execute $(if $(SMALL),,--inplace) $@
 
 benchmarks: $(VENV)/.bench
+	$(BIN)/python benchmarks/shapes.py
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/searches.py
 	$(BIN)/python benchmarks/scale.py

@@ -1,4 +1,5 @@
 import errno
+import gc
 import os
 import threading
 import uuid
@@ -12,6 +13,7 @@ from hypothesis import HealthCheck, settings
 os.environ["MPLBACKEND"] = "Agg"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
+gc.set_threshold(50_000)  # Compiling and dask make many objects, and collecting took a tenth.
 dask.config.set(num_workers=2)  # Block plans, and so what tests cover, depend on it.
 
 settings.register_profile(

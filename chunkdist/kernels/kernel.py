@@ -23,6 +23,7 @@ from chunkdist.loops.formula import Formula, Operand, Term, trace
 from chunkdist.loops.layouts import row_major
 from chunkdist.loops.numerics import FLOAT64, incomplete_rows
 
+SHORT_ROW = 20  # Up to here, listed pairs lose little by adding their features in order.
 T = TypeVar("T")
 RowFunction = Callable[[np.ndarray, np.ndarray], float]
 Need = Literal["spread", "covariance", "moments"]
@@ -121,6 +122,7 @@ class Kernel(Generic[Totals]):
         self.has_gaps, self.is_reproducible = settings.has_gaps, settings.is_reproducible
         self.scale: np.ndarray | None = None
         """A number for each feature, which the term takes as a third argument."""
+        self.is_direct = settings.is_direct
         self.allows_float32 = metric.float32 and not settings.is_direct
         self.has_tiles = True
         """Whether it can compute a tile faster than it would each of its pairs."""
@@ -230,7 +232,7 @@ class Kernel(Generic[Totals]):
     @property
     def rounds_tiles_as_pairs(self) -> bool:
         """Whether a direct tile has the very bits of its pairs, if those were listed."""
-        return self.size < reduce.pair_lanes()
+        return self.is_direct and self.size <= SHORT_ROW
 
     def has_gaps_to_omit(self, x: PreparedRows, y: PreparedRows) -> bool:
         return self.omits and bool(self.has_gaps or x.has_gaps or y.has_gaps)
@@ -277,7 +279,10 @@ class Kernel(Generic[Totals]):
 
         def run(formula: Formula, reducer: str, *arguments: np.ndarray) -> list[np.ndarray]:
             if at is not None:
-                return list(reduce.pairs(formula, reducer, x.rows, y.rows, *at, *arguments))
+                rows, in_order = (x.rows, y.rows), self.rounds_tiles_as_pairs
+                return list(
+                    reduce.pairs(formula, reducer, *rows, *at, *arguments, in_order=in_order)
+                )
             return list(reduce.tile(formula, reducer, x.rows, self._packed(x, y), *arguments))
 
         gaps = self.has_gaps_to_omit(x, y)

@@ -5,6 +5,7 @@ in a tile goes through the same operations in the same order, so its value does 
 where it stands.
 """
 
+import math
 from itertools import product
 from typing import NamedTuple
 
@@ -43,6 +44,11 @@ def _group(dtype: np.dtype) -> tuple[int, int]:
     return cpu.registers // 8, cpu.vector_bytes // dtype.itemsize
 
 
+def lane_waste(rows: int, dtype: np.dtype) -> float:
+    """How many times longer a tile with so many columns takes, for filling its last group."""
+    return 1 + -rows % math.prod(_group(dtype)) / rows
+
+
 def pack(rows: np.ndarray, dtype: np.dtype, factor: float = 1) -> Packed:
     """The rows, times a factor, ready to be the columns of a tile."""
     vectors, lanes = _group(dtype)
@@ -54,14 +60,9 @@ def pack(rows: np.ndarray, dtype: np.dtype, factor: float = 1) -> Packed:
     return Packed(groups if factor == 1 else np.multiply(groups, factor, out=groups), count)
 
 
-def pair_lanes() -> int:
-    """How many sums `pairs` keeps side by side. It sums fewer features in order, like `tile`."""
-    return 2 * _group(FLOAT64)[1]
-
-
 def pair_roundings(features: int) -> int:
     """How many additions, at most, lie between a term and its total in `pairs`."""
-    lanes = pair_lanes()
+    lanes = 2 * _group(FLOAT64)[1]
     return min(features, RUN) // lanes + features // RUN + lanes + 4
 
 
@@ -167,10 +168,12 @@ def _tile_loop(
 
 @cache_loops
 def _pair_loop(formula: Formula, reducer: str, dtypes: tuple[np.dtype, ...], extras: int) -> Loop:
-    code = Code("ptr %x, ptr %y, ptr %i, ptr %j, i64 %n, i64 %d, ptr %extras, ptr %out")
-    lanes, results = pair_lanes(), len(formula.results)
+    code = Code(
+        "ptr %x, ptr %y, ptr %i, ptr %j, i64 %n, i64 %d, i64 %spread, ptr %extras, ptr %out"
+    )
+    lanes, results = 2 * _group(FLOAT64)[1], len(formula.results)
     wide, single = Vectors(code, FLOAT64, lanes), Vectors(code, FLOAT64, 1)
-    split = code(f"and i64 %d, {-lanes}")
+    split = code(f"and i64 %spread, {-lanes}")
 
     def over(kind: Vectors, start: object, stop: str, totals: list[str]) -> None:
         with code.loop(start, stop, kind.lanes, kind.type, totals) as k:
@@ -269,9 +272,12 @@ class Reduction(NamedTuple):
 
 def pairs(
     formula: Formula, reducer: str, x: np.ndarray, y: np.ndarray, i: np.ndarray, j: np.ndarray,
-    *extras: np.ndarray,
+    *extras: np.ndarray, in_order: bool = False,
 ) -> np.ndarray:  # fmt: skip
-    """Totals of shape (results, pairs) for rows x[i] and y[j], in float64."""
+    """Totals of shape (results, pairs) for rows x[i] and y[j], in float64.
+
+    With `in_order`, up to `DEPTH` features are added as `tile` adds them, and not across a vector.
+    """
     x, y = (row_major(np.asarray(each, np.result_type(each, np.float32))) for each in (x, y))
     i, j = np.ascontiguousarray(i, np.int64), np.ascontiguousarray(j, np.int64)
     table = _table(extras, FLOAT64, x.shape[1], y.shape[1])
@@ -279,7 +285,7 @@ def pairs(
     check_stop()
     _pair_loop(formula, reducer, (x.dtype, y.dtype), len(extras))(
         x.ctypes.data, y.ctypes.data, i.ctypes.data, j.ctypes.data, len(i),
-        x.shape[1], table.ctypes.data, out.ctypes.data,
+        x.shape[1], 0 if in_order else x.shape[1], table.ctypes.data, out.ctypes.data,
     )  # fmt: skip
     return out
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import dask.base
@@ -94,6 +95,8 @@ class Runner:
                     _on_processes(wave, watched, on_result)
                 elif self.budget.threads == 1 or (len(wave) == 1 and _is_chain(wave[0])):
                     _on_this_thread(wave, watched, on_result)
+                elif self.in_process and _are_apart(wave):
+                    _side_by_side(self.budget.threads, wave, watched, on_result)
                 else:
                     _on_threads(self.budget.threads, wave, watched, on_result)
 
@@ -181,33 +184,54 @@ def _on_processes(calls: Sequence[Call[T]], run: Run, on_result: OnResult[T]) ->
     _with_dask(dask.base.get_scheduler(), calls, run._replace(is_watched=False), count)
 
 
-def _on_threads(threads: int, calls: Sequence[Call[T]], run: Run, on_result: OnResult[T]) -> None:
+@contextmanager
+def _threads_of(run: Run, threads: int) -> Iterator[ThreadPoolExecutor]:
     pool = ThreadPoolExecutor(threads, "chunkdist", progress.join_run, (run,))
     try:
-        _with_dask(dask.threaded.get, calls, run, on_result, pool=pool)
+        yield pool
     except BaseException:
         progress.stop(run)
-        _wait_briefly(pool.shutdown)  # So that no task is still writing when the job clears up.
+        # So that no task is still writing when the job clears up.
+        _wait_briefly(partial(pool.shutdown, cancel_futures=True))
         raise
     finally:
         pool.shutdown(wait=False)
 
 
+def _on_threads(threads: int, calls: Sequence[Call[T]], run: Run, on_result: OnResult[T]) -> None:
+    with _threads_of(run, threads) as pool:
+        _with_dask(dask.threaded.get, calls, run, on_result, pool=pool)
+
+
+def _side_by_side(
+    threads: int, chains: Sequence[Call[T]], run: Run, on_result: OnResult[T]
+) -> None:
+    """Run chains that share nothing. They need no graph, which costs more than a small job."""
+    with _threads_of(run, threads) as pool:
+        for call, result in zip(chains, pool.map(partial(_evaluate, run), chains)):
+            on_result(call, result)
+
+
 def _on_this_thread(calls: Sequence[Call[T]], run: Run, on_result: OnResult[T]) -> None:
-    """Run calls one by one; without dask if it can, since a graph costs more than a small job."""
     if len(calls) > 1 or not _is_chain(calls[0]):
         return _with_dask(dask.local.get_sync, calls, run, on_result)
-    known: dict[Call, Any] = {}
+    return on_result(calls[0], _evaluate(run, calls[0]))
 
-    def evaluate(node: Any) -> Any:
-        if isinstance(node, Call) and node not in known:
-            arguments = map(evaluate, node.arguments)
-            known[node] = progress.as_part_of(run, node.work, node.function, *arguments)
-        return known[node] if isinstance(node, Call) else node
 
-    result = evaluate(calls[0])
-    known.clear()  # `evaluate` refers to itself, which would keep them until the next collection.
-    return on_result(calls[0], result)
+def _evaluate(run: Run, node: Any) -> Any:
+    """The result of a chain."""
+    if not isinstance(node, Call):
+        return node
+    arguments = [_evaluate(run, each) for each in node.arguments]
+    return progress.as_part_of(run, node.work, node.function, *arguments)
+
+
+def _are_apart(calls: Sequence[Call]) -> bool:
+    """Whether they are chains that have no step in common."""
+    if not all(map(_is_chain, calls)):
+        return False
+    steps = [step for call in calls for step in all_behind([call]) if not step.is_value]
+    return len(steps) == len(set(steps))
 
 
 def _is_chain(call: Call) -> bool:

@@ -207,7 +207,10 @@ class Sizes:
         return (across, along) if rows < columns else (along, across)
 
     def condensed_block(self, rows: int) -> int:
-        return self.requested_rows or self.even(rows, self.matrix_side, 2 * TILE, 4)
+        """A block that is copied into place at once; from the cache, unless it has to be sent."""
+        is_small = not self.budget.is_remote and rows <= 16 * self.large_tile
+        most = min(self.matrix_side, self.large_tile if is_small else MATRIX_BLOCK)
+        return self.requested_rows or self.even(rows, most, 2 * TILE)
 
     def streamed_matrix_block(self, short_side: int, longest_partition: int) -> int:
         """Rows of a streamed input, against all of the other in one block."""

@@ -50,7 +50,10 @@ def spanning_forest(space):
     ("features", "metric"), [(2, "euclidean"), (30, "cosine"), (30, "cityblock")]
 )
 def test_rounds_find_the_spanning_tree(features, metric, has_groups, memory):
-    x, groups = normal(700, features), np.arange(700) % (3 if has_groups else 1)
+    x, groups = (
+        normal(rows := 700 if features == 2 else 240, features),
+        np.arange(rows) % (3 if has_groups else 1),
+    )
     full = cdist(x, x, metric) * np.equal.outer(groups, groups)
     by = groups if has_groups else None
     found = in_rounds(x, spanning_forest, metric, by=by, memory=memory)

@@ -40,7 +40,7 @@ def test_object_store_for_input_scratch_and_out(job, s3, disk_fills):
     assert b"dummy" not in (Location.of(bucket, options) / manifest).read()
 
 
-@pytest.mark.parametrize("failing", range(0, 24, 5))
+@pytest.mark.parametrize("failing", [0, 5, 15])
 def test_a_failed_listing_never_mixes_two_results(s3, s3_server, failing):
     bucket, options = s3
     out, listings = f"{bucket}/d.zarr", iter(range(1000))

@@ -37,7 +37,7 @@ def test_an_index_is_prepared_once_and_serves_threads(features, monkeypatch):
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(lambda query: index.nearest(query, 5).indices[0], queries))
     assert_array_equal(found, full.argsort()[:, :5])
-    assert sum(prepared) == 40
+    assert 40 <= sum(prepared) < 40 * 20  # The queries, and the rows that a screen lists for them.
     limit = np.quantile(full, 0.01)
     assert_within(pickle.loads(pickle.dumps(index)).within(queries, limit), full, limit, False)
     assert_nearest(index.nearest(dd.from_pandas(table(queries), 3), 200), full, 200)

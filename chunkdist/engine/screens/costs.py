@@ -32,7 +32,7 @@ class Job(NamedTuple):
         return (SCREEN_START + self.corpus * for_a_row) / max(self.queries, 1)
 
     def listing(self) -> float:
-        return self.corpus * self._listed_pair
+        return self.corpus * (self._listed_pair + min(25, self.queries))  # Out of cache, if many.
 
     def dense(self) -> float:
         pairs = self.corpus * (1 + 0.06 * self.features)
