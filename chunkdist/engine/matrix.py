@@ -33,11 +33,8 @@ def _loop(
     tile = min(tile, kernel.largest_tile or tile)
     evaluator, batch = Evaluator.of(kernel, sizes), sizes.batch // tile * tile
     height, width = sizes.tile_shape(*shape, tile)
-    if (
-        sizes.layout is DENSE
-        and min(shape) <= FEW_PARTNERS < max(shape) // 64
-        and kernel.shortcut()
-    ):
+    is_lopsided = min(shape) <= FEW_PARTNERS < max(shape) // 64
+    if is_lopsided and sizes.layout is DENSE and kernel.shortcut():
         evaluator = Unprepared(kernel, sizes)
     # A long side that passes a short one is used once, and had better stay in cache.
     batches = (height if height > tile else batch), (width if width > tile else batch)

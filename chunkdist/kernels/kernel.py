@@ -23,7 +23,7 @@ from chunkdist.loops.formula import Formula, Operand, Term, trace
 from chunkdist.loops.layouts import row_major
 from chunkdist.loops.numerics import FLOAT64, incomplete_rows
 
-SHORT_ROW = 20  # Up to here, listed pairs lose little by adding their features in order.
+SHORT_ROW = 20  # Up to here, a tree may serve, and listed pairs add their features in order.
 T = TypeVar("T")
 RowFunction = Callable[[np.ndarray, np.ndarray], float]
 Need = Literal["spread", "covariance", "moments"]

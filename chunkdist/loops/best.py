@@ -65,13 +65,18 @@ def _merge(
 @jit
 def offer_pairs(best: Best, i: np.ndarray, positions: np.ndarray, scores: np.ndarray) -> None:
     """Offer each (score, position) to its row i."""
-    order, starts = in_order_of(i, len(best.scores))
-    work = np.empty(0, np.int64)
-    for row in range(len(best.scores)):
-        start = stop = starts[row]
-        for n in range(start, starts[row + 1]):
+    runs = 1
+    for n in range(1, len(i)):
+        runs += i[n] != i[n - 1]
+    # A merge moves up to k entries, so a row's offers had better come together.
+    is_scattered = runs * min(best.scores.shape[1], 8) > 2 * len(i)
+    order = in_order_of(i, len(best.scores))[0] if is_scattered else np.arange(len(i))
+    work, n = np.empty(0, np.int64), 0
+    while n < len(i):
+        row, start, stop = i[order[n]], n, n
+        while n < len(i) and i[unsigned(order[n])] == row:
             order[stop] = order[n]
-            stop += scores[unsigned(order[n])] <= best.scores[row, -1]
+            stop, n = stop + (scores[unsigned(order[n])] <= best.scores[row, -1]), n + 1
         if 5 * (stop - start) > len(work):
             work = np.empty(10 * (stop - start), np.int64)
         if stop > start:

@@ -20,7 +20,7 @@ from chunkdist.engine.searches.base import Reuse, Searcher
 from chunkdist.engine.searches.by_group import ByGroup
 from chunkdist.engine.searches.by_place import ByPlace
 from chunkdist.engine.work import BlockByBlock, OfRows
-from chunkdist.kernels.kernel import Kernel
+from chunkdist.kernels.kernel import SHORT_ROW, Kernel
 from chunkdist.kernels.settings import Settings
 from chunkdist.kernels.sparse import kernel_for
 from chunkdist.loops.numerics import quietly
@@ -222,7 +222,8 @@ class Space:
         has_gaps = any(each.survey and each.survey.incomplete for each in self.inputs)
         geometry = self.kernel.geometry() if self.sizes.layout is DENSE else None
         # Tiles may stand in for a screen's listed pairs, and then have to be as exact.
-        is_direct = geometry is not None and geometry.p == 2 and not self.kernel.omits
+        has_screen = geometry is not None and (geometry.p == 2 or self.settings.size <= SHORT_ROW)
+        is_direct = has_screen and not self.kernel.omits
         settings = replace(
             self.settings, has_gaps=has_gaps, is_reproducible=True, is_direct=is_direct
         )

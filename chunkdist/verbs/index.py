@@ -127,13 +127,12 @@ class Index:
         corpus = self._space.x
         if type(queries) is not np.ndarray or type(k) is not int or not self._is_plain:
             return None
-        values, features = np.atleast_2d(queries), len(corpus.rows.features)
-        is_small = 0 < values.size * len(corpus.rows) <= LEAST_CODED_WORK and 0 < k < LARGE_K
-        if (
-            not is_small
-            or values.dtype not in (FLOAT32, FLOAT64)
-            or values.shape[1:] != (features,)
-        ):
+        values, rows = np.atleast_2d(queries), len(corpus.rows)
+        is_small = 0 < values.size * rows <= LEAST_CODED_WORK and 0 < k < min(LARGE_K, rows)
+        fits = values.dtype in (FLOAT32, FLOAT64) and values.shape[1:] == (
+            self._space.settings.size,
+        )
+        if not (is_small and fits):
             return None
 
         def plan() -> SearchLoop:

@@ -114,6 +114,14 @@ def test_every_way_finds_the_same_bits(way, k, monkeypatch):
     assert np.isin(distances[[0, 899]], listed).all()
 
 
+@pytest.mark.parametrize("metric", ["cityblock", "euclidean"])
+@pytest.mark.parametrize("features", [3, 18])
+def test_a_query_gets_the_same_bits_alone_and_among_many(metric, features):
+    x, queries = (np.round(normal(3000, features, seed), 1).astype("float32") for seed in (0, 1))
+    alone = chunkdist.nearest(queries[:20], 5, metric, other=x)
+    assert_array_equal(alone, np.array(chunkdist.nearest(queries, 5, metric, other=x))[:, :20])
+
+
 def test_a_sample_shows_whether_a_tree_pays(monkeypatch):
     ways, choose = [], AllPairs.tiling_for
     monkeypatch.setattr(AllPairs, "tiling_for", lambda *a: ways.append(choose(*a)) or ways[-1])

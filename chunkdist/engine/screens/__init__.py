@@ -20,7 +20,7 @@ from chunkdist.engine.screens.postings import PostingsScreen
 from chunkdist.engine.screens.products import ProductScreen
 from chunkdist.engine.screens.tree import TreeScreen
 from chunkdist.engine.tiles import DenseTiling, ListedTiling, Tiling
-from chunkdist.kernels.kernel import Kernel
+from chunkdist.kernels.kernel import SHORT_ROW, Kernel
 from chunkdist.kernels.prepared import Geometry
 from chunkdist.loops.numerics import quietly
 from chunkdist.loops.reduce import LONGEST_PACKED
@@ -28,7 +28,6 @@ from chunkdist.loops.tree import LEAF
 from chunkdist.runtime.sizes import DENSE, LONG, SPARSE
 
 LARGE_K = 128  # From here on, tiles may rank pairs even if they round unlike listed ones.
-MOST_TREE_DIMENSIONS = 24
 PROBED_ROWS, PROBE_COST = 1056, 1e6
 MOST_SCREENED_FEATURES = 2**16  # Sums of more products of bytes could overflow.
 
@@ -86,10 +85,8 @@ def tiling_for_search(
     if geometry.p == 2:
         screen = partial(ProductScreen.of, kernel, geometry, job, wanted.limit, sample)
         ways += (job.products(), screen), (job.listing(), partial(_listing, kernel, geometry, job))
-    may_be_dense = kernel.rounds_tiles_as_pairs or job.k >= LARGE_K
-    if geometry.p != 2 or (
-        may_be_dense and geometry.matrix is None and sizes.features <= LONGEST_PACKED
-    ):
+    has_direct_tiles = geometry.matrix is None and sizes.features <= LONGEST_PACKED
+    if geometry.p != 2 or (has_direct_tiles and (kernel.rounds_tiles_as_pairs or job.k >= LARGE_K)):
         ways.append((job.dense(), lambda: dense))
     cost, make = min(ways, key=itemgetter(0))
     return _tree_if_cheaper(kernel, geometry, job, cost, sample) or make()
@@ -107,7 +104,7 @@ def _tree_if_cheaper(
     kernel: Kernel, geometry: Geometry, job: Job, cost: float, sample: Sample
 ) -> TreeScreen | None:
     """A tree's cost goes by how many dimensions the data fill, which a sample has to show."""
-    if geometry.is_product or geometry.is_unsigned or job.features > MOST_TREE_DIMENSIONS:
+    if geometry.is_product or geometry.is_unsigned or job.features > SHORT_ROW:
         return None
     at_best = job.tree(2, PROBED_ROWS // LEAF, LEAF)
     if job.features <= 3:

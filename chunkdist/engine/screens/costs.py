@@ -1,6 +1,6 @@
 """What each way to search costs, in rough nanoseconds for a query.
 
-The figures are from one core with 256-bit vectors. Only their ratios matter, and only for speed.
+The figures were measured on one core with AVX2. Only their ratios matter, and only for speed.
 """
 
 import math
@@ -8,10 +8,26 @@ from typing import NamedTuple
 
 import numpy as np
 
+from chunkdist.loops.screen import byte_products
+from chunkdist.loops.vector import processor
+
 CANDIDATE = 60  # Bounding a pair that passed a screen, and tightening a cutoff by it.
 SCREEN_START = 400_000  # The Python that sets a screen up.
-FLOAT_PRODUCT, BYTE_PRODUCT = 0.022, 0.008  # For one feature of a pair.
-FEWEST_BYTES = 32  # Codes are padded to so many.
+
+
+def _on_vectors(cost: float) -> float:
+    """A cost on this processor, from that with vectors of 32 bytes."""
+    return cost * 32 / processor().vector_bytes
+
+
+def _float_product(features: int) -> float:
+    return _on_vectors(0.022 * features)
+
+
+def _byte_product(features: int) -> float:
+    if (way := byte_products()) and not way.is_narrow:
+        return _on_vectors(0.005 * features)
+    return _on_vectors(0.008 * 32 * math.ceil(features / 32))  # Narrow sums pad the codes.
 
 
 class Job(NamedTuple):
@@ -35,22 +51,27 @@ class Job(NamedTuple):
         return self.corpus * (self._listed_pair + min(25, self.queries))  # Out of cache, if many.
 
     def dense(self) -> float:
-        pairs = self.corpus * (1 + 0.06 * self.features)
+        pairs = self.corpus * (1 + _on_vectors(0.06 * self.features))
         return self._shared(self.features) + pairs + 25 * self.k + 100
 
     def _products(self, pair: float, candidates: float) -> float:
         coding = 20 + 2 * self.features
         sifting = candidates * (CANDIDATE + self._listed_pair)
-        return self._shared(2 * coding) + coding + self.corpus * (0.25 + pair) + sifting + 150
+        return (
+            self._shared(2 * coding)
+            + coding
+            + self.corpus * (_on_vectors(0.25) + pair)
+            + sifting
+            + 150
+        )
 
     @property
     def _in_floats(self) -> float:
-        return self._products(FLOAT_PRODUCT * self.features, 1.4 * self.k)
+        return self._products(_float_product(self.features), 1.4 * self.k)
 
     @property
     def _in_bytes(self) -> float:
-        pair = BYTE_PRODUCT * FEWEST_BYTES * math.ceil(self.features / FEWEST_BYTES)
-        return self._products(pair, 2.2 * self.k + 2)
+        return self._products(_byte_product(self.features), 2.2 * self.k + 2)
 
     @property
     def bytes_pay(self) -> bool:
@@ -74,5 +95,5 @@ class Job(NamedTuple):
 
 def doubtful_share(dimensions: int, codes: np.dtype) -> float:
     """The share of all pairs that, left in doubt, costs as much as the next finer codes would."""
-    saved = FLOAT_PRODUCT * dimensions * (0.6 if codes.itemsize == 1 else 1)
+    saved = _float_product(dimensions) * (0.6 if codes.itemsize == 1 else 1)
     return min(saved / (2 * CANDIDATE), 1 / 32)
