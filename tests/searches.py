@@ -36,3 +36,4 @@ def reach_the_screens(patch):
         patch.setattr(Job, way, lambda job: np.inf)
     patch.setattr(Job, "tree", lambda job, *sample: 0 if job.features <= 3 else np.inf)
     patch.setattr(Job, "bytes_pay", True)
+    patch.setattr(Job, "mirroring_pays", True)

@@ -37,7 +37,8 @@ class PreparedOnDemand:
 
     @quietly
     def __getitem__(self, at: slice | np.ndarray) -> PreparedRows:
-        return self.kernel.prepare(as_float(self.values[at], self.dtype))
+        values = self.values[at] if isinstance(at, slice) else self.values.take(at, axis=0)
+        return self.kernel.prepare(as_float(values, self.dtype))
 
     @cached_property
     def is_defined(self) -> np.ndarray:

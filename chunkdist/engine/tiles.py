@@ -14,7 +14,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from chunkdist.engine.batches import Batch
-from chunkdist.engine.evaluators import Evaluator
+from chunkdist.engine.evaluators import Evaluator, PreparedOnDemand
 from chunkdist.kernels.prepared import Pairs, Sums
 from chunkdist.loops.best import Best, offer_pairs, offer_tile, offer_to_columns
 from chunkdist.loops.lanes import LANES
@@ -149,6 +149,11 @@ class Cutoffs(NamedTuple):
 
 def listed(batches: Meeting, cutoffs: Cutoffs, i: np.ndarray, j: np.ndarray) -> Iterator[Tile]:
     """The pairs that passed a screen, as far as the reducer has use for them."""
+    if isinstance(batches.y.data, PreparedOnDemand):  # Its rows are prepared a cacheful at a time.
+        order, step = np.argsort(j), batches.evaluator.sizes.passing_batch
+        starts = np.flatnonzero(np.diff(j[order], prepend=-1))[step::step]
+        yield from (ListedTile.of(batches, (i[at], j[at])) for at in np.split(order, starts))
+        return
     if cutoffs.are_of_use is None:
         yield ListedTile.of(batches, (i, j))
         return
@@ -160,7 +165,7 @@ def listed(batches: Meeting, cutoffs: Cutoffs, i: np.ndarray, j: np.ndarray) -> 
 class Tiling(ABC):
     """A way to cover the allowed pairs of two batches with tiles."""
 
-    can_mirror: ClassVar[bool] = True
+    can_mirror: bool = True
     """Whether it gains from computing a pair once for both of its rows."""
     visits_all_pairs: ClassVar[bool] = True
     """Whether its time grows in step with the length of a batch of the corpus."""

@@ -58,7 +58,9 @@ def tiling_for_small_groups(evaluator: Evaluator, wanted: Wanted | None, sample:
     """Where a row goes with just some dozens or hundreds of its neighbours in the batch."""
     kernel, geometry = evaluator.kernel, _geometry(evaluator, wanted)
     if geometry is not None and geometry.p == 2:
-        return ProductScreen.of(kernel, geometry, Job(1, 100, kernel.size, 1), np.inf, sample)
+        return ProductScreen.of(
+            kernel, geometry, Job(1, 100, kernel.size, 1), Wanted(None, np.inf), sample
+        )
     return (
         ListedTiling()
         if _is_better_listed(evaluator, wanted)
@@ -83,7 +85,7 @@ def tiling_for_search(
     job = Job(queries, corpus, sizes.features, min(wanted.k or 1, corpus))
     ways: list[tuple[float, Callable[[], Tiling]]] = []
     if geometry.p == 2:
-        screen = partial(ProductScreen.of, kernel, geometry, job, wanted.limit, sample)
+        screen = partial(ProductScreen.of, kernel, geometry, job, wanted, sample)
         ways += (job.products(), screen), (job.listing(), partial(_listing, kernel, geometry, job))
     has_direct_tiles = geometry.matrix is None and sizes.features <= LONGEST_PACKED
     if geometry.p != 2 or (has_direct_tiles and (kernel.rounds_tiles_as_pairs or job.k >= LARGE_K)):

@@ -78,6 +78,13 @@ class Job(NamedTuple):
         """Whether products of bytes save more than the pairs cost that they leave in doubt."""
         return self._in_bytes < self._in_floats
 
+    @property
+    def mirroring_pays(self) -> bool:
+        """Whether half of the products cost more than columns' candidates, which come unsorted."""
+        pair = min(_float_product(self.features), _byte_product(self.features))
+        candidates = self.k * math.log(self.corpus / self.k)
+        return self.corpus * (_on_vectors(0.25) + pair) / 2 > candidates * CANDIDATE
+
     def products(self) -> float:
         return min(self._in_floats, self._in_bytes)
 

@@ -17,6 +17,7 @@ import numpy as np
 
 from chunkdist.engine.batches import Batch
 from chunkdist.engine.evaluators import PreparedOnDemand
+from chunkdist.engine.reducers import Wanted
 from chunkdist.engine.screens import directions
 from chunkdist.engine.screens.costs import Job, doubtful_share
 from chunkdist.engine.screens.placement import Placement, can_be_neighbor
@@ -200,6 +201,7 @@ class ProductScreen(Tiling):
 
     all_levels: tuple[Level, ...]
     """The levels from the fastest to the finest, for processors with and without byte products."""
+    can_mirror: bool = True
 
     @property
     def levels(self) -> list[Level]:
@@ -215,10 +217,10 @@ class ProductScreen(Tiling):
         kernel: Kernel,
         geometry: Geometry,
         job: Job,
-        limit: float,
+        wanted: Wanted,
         sample: Callable[[int], np.ndarray],
     ) -> "ProductScreen":
-        queries, corpus = job.queries, job.corpus
+        queries, corpus, limit = job.queries, job.corpus, wanted.limit
         types = (INT8, FLOAT32, FLOAT64) if job.bytes_pay else (FLOAT32, FLOAT64)
         is_large = queries * corpus * kernel.size >= directions.LEAST_TERMS
         seeks_directions = limit < np.inf and is_large and not geometry.is_product
@@ -234,7 +236,7 @@ class ProductScreen(Tiling):
                 leading := directions.leading_directions(points, threshold, pairs_per_row)
             ) is not None:
                 levels[:0] = (Level(placement, dtype, leading) for dtype in (INT8, FLOAT32))
-        return cls(tuple(levels))
+        return cls(tuple(levels), wanted.k is None or job.mirroring_pays)
 
     def make_ready(self, corpus: Batch, k: int | None) -> None:
         self.levels[0].packed(corpus)
@@ -284,7 +286,7 @@ def _sweep(
         resolution=level.placement.resolution,
         pause_after=PAUSE_BYTES // (row_bytes + 64),
         doubtful_share=np.inf if is_finest else share,
-        doubtful_allowance=seekers / len(x) * (2 * (k or 0) + 2) + share / 4 * len(y),
+        doubtful_allowance=(8 if len(cutoffs.y) else 2) * ((k or 0) + 1) + share / 4 * len(y),
     )
     own = level.side(x, level.codes(x), cutoffs.x, k if len(cutoffs.y) else None)
     if x is y and len(cutoffs.y):  # What a row learns as x then serves it as y.

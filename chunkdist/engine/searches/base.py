@@ -15,7 +15,7 @@ from chunkdist.engine.reducers import SearchReducer, Wanted
 from chunkdist.engine.schedules import Search
 from chunkdist.engine.screens import LARGE_K, Sample, tiling_for_search
 from chunkdist.engine.screens.products import ProductScreen
-from chunkdist.engine.tiles import ListedTiling, Tiling
+from chunkdist.engine.tiles import DenseTiling, ListedTiling, Tiling
 from chunkdist.engine.work import Work
 from chunkdist.rows.records import Records
 from chunkdist.rows.rows import Rows
@@ -24,7 +24,7 @@ from chunkdist.runtime.runner import Runner
 from chunkdist.runtime.sizes import Sizes
 from chunkdist.storage.scratch import Scratch
 
-ANY_QUERIES = 2**31
+ANY_QUERIES, MOST_MIRRORED = 2**31, 32
 Reuse = Literal["never", "rounds", "index"]
 """Whether the corpus is searched again: by the same queries in rounds, or by any as an index."""
 
@@ -41,7 +41,10 @@ class SearchLoop(TileLoop[Any, Records]):
     def can_mirror(self) -> bool:
         """Whether each tile of a search among rows could serve its rows and its columns."""
         is_symmetric = self.schedule.is_self and bool(self.evaluator.kernel.metric.symmetric)
-        return is_symmetric and self.reducer.can_mirror and self.tiling.can_mirror
+        # A tile's columns take its scores one by one, each of which may move k others.
+        k = (self.reducer.wanted and self.reducer.wanted.k) or 0
+        is_slow = isinstance(self.tiling, DenseTiling) and k > MOST_MIRRORED
+        return is_symmetric and self.reducer.can_mirror and self.tiling.can_mirror and not is_slow
 
     def search(self, x: Rows, y: Rows) -> Records:
         """All results of x against y."""
