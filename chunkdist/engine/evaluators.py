@@ -37,7 +37,10 @@ class PreparedOnDemand:
 
     @quietly
     def __getitem__(self, at: slice | np.ndarray) -> PreparedRows:
-        values = self.values[at] if isinstance(at, slice) else self.values.take(at, axis=0)
+        if isinstance(at, slice):
+            return self.kernel.prepare(as_float(self.values[at], self.dtype))
+        values = borrow((len(at), self.values.shape[1]), self.values.dtype)
+        self.values.take(at, axis=0, out=values, mode="clip")  # Other modes go through a copy.
         return self.kernel.prepare(as_float(values, self.dtype))
 
     @cached_property

@@ -24,7 +24,7 @@ from chunkdist.runtime.cache import cached
 from chunkdist.runtime.grid import spans
 from chunkdist.runtime.sizes import LONG
 
-ASKED_PAIRS = 2**14
+FEW_PAIRS, ASKED_PAIRS = 2**8, 2**14
 WIDEST = 4096  # Columns of a search's tile. One width for all, since an index keeps each packed.
 
 
@@ -47,6 +47,13 @@ class ScoredPairs(NamedTuple):
     scores: np.ndarray
 
 
+def as_scores(evaluator: Evaluator, values: np.ndarray) -> np.ndarray:
+    """The metric's values, turned into scores in place."""
+    if evaluator.is_absolute:
+        np.abs(values, out=values)
+    return np.negative(values, out=values) if evaluator.kernel.metric.similarity else values
+
+
 @dataclass(frozen=True, eq=False)
 class Tile(ABC):
     """Pairs of two batches whose values are computed together."""
@@ -60,12 +67,6 @@ class Tile(ABC):
     @abstractmethod
     def offer_to(self, x_best: Best, y_best: Best | None) -> None:
         """Offer the allowed pairs to x's rows, and if they are mirrored, to y's."""
-
-    def _as_scores(self, values: np.ndarray) -> np.ndarray:
-        evaluator = self.batches.evaluator
-        if evaluator.is_absolute:
-            np.abs(values, out=values)
-        return np.negative(values, out=values) if evaluator.kernel.metric.similarity else values
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +87,7 @@ class DenseTile(Tile):
         values = borrow((height, width + -width % multiple), self.batches.evaluator.kernel.dtype)
         values[:, width:] = np.nan
         self.write_values(values[:, :width])
-        return self._as_scores(values), (self.rows.start, self.columns.start)
+        return as_scores(self.batches.evaluator, values), (self.rows.start, self.columns.start)
 
     def pairs_within(self, limit: float) -> ScoredPairs:
         scores, (top, left) = self.all_scores(LANES)
@@ -120,12 +121,12 @@ class ListedTile(Tile):
         return self.batches.evaluator.finish(self.sums)
 
     def pairs_within(self, limit: float) -> ScoredPairs:
-        scores = self._as_scores(self.values())
+        scores = as_scores(self.batches.evaluator, self.values())
         close = np.flatnonzero(scores <= scores.dtype.type(limit))
         return ScoredPairs(self.i[close], self.j[close], scores[close])
 
     def offer_to(self, x_best: Best, y_best: Best | None) -> None:
-        scores = self._as_scores(self.values()).astype(float, copy=False)
+        scores = as_scores(self.batches.evaluator, self.values()).astype(float, copy=False)
         offer_pairs(x_best, self.i, self.batches.y.positions.take(self.j), scores)
         if y_best:
             offer_pairs(y_best, self.j, self.batches.x.positions.take(self.i), scores)
@@ -149,10 +150,8 @@ class Cutoffs(NamedTuple):
 
 def listed(batches: Meeting, cutoffs: Cutoffs, i: np.ndarray, j: np.ndarray) -> Iterator[Tile]:
     """The pairs that passed a screen, as far as the reducer has use for them."""
-    if isinstance(batches.y.data, PreparedOnDemand):  # Its rows are prepared a cacheful at a time.
-        order, step = np.argsort(j), batches.evaluator.sizes.passing_batch
-        starts = np.flatnonzero(np.diff(j[order], prepend=-1))[step::step]
-        yield from (ListedTile.of(batches, (i[at], j[at])) for at in np.split(order, starts))
+    if isinstance(batches.y.data, PreparedOnDemand):
+        yield from _listed_on_demand(batches, cutoffs, i, j)
         return
     if cutoffs.are_of_use is None:
         yield ListedTile.of(batches, (i, j))
@@ -160,6 +159,26 @@ def listed(batches: Meeting, cutoffs: Cutoffs, i: np.ndarray, j: np.ndarray) -> 
     for span in spans(len(i), ASKED_PAIRS):  # Each tile makes more of the rest useless.
         if len(at := np.flatnonzero(cutoffs.are_of_use(i[span], j[span]))):
             yield ListedTile.of(batches, (i[span][at], j[span][at]))
+
+
+def _listed_on_demand(
+    batches: Meeting, cutoffs: Cutoffs, i: np.ndarray, j: np.ndarray
+) -> Iterator[Tile]:
+    """The same, where rows of y have to be prepared: few of them, and a cacheful at a time."""
+    y, evaluator = batches.y.data, batches.evaluator
+    assert isinstance(y, PreparedOnDemand)
+    if cutoffs.k and len(i) > FEW_PAIRS and y.values.dtype == y.dtype and y.kernel.shortcut():
+        y.kernel.write_pairs(batches.x.prepared.raw, y.values, (i, j), rough := np.empty(len(i)))
+        scores = as_scores(evaluator, rough)
+        margins = 4e-4 * np.abs(scores) + 4e-6  # Twice what two values in float32 may differ by.
+        highs = Best(cutoffs.x[:, ::-1].copy(), np.zeros(cutoffs.x.shape, np.int64))
+        offer_pairs(highs, rows := i.astype(np.int64), rows, scores + margins)
+        kept = np.flatnonzero(~(scores - margins > highs.scores[i, -1]))
+        i, j = i[kept], j[kept]
+    order, step = np.argsort(j), evaluator.sizes.passing_batch
+    starts = np.flatnonzero(np.diff(j[order], prepend=-1))[step::step]
+    for at in np.split(order, starts) if len(order) else ():
+        yield ListedTile.of(batches, (i[at], j[at]))
 
 
 class Tiling(ABC):

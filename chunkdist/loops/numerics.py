@@ -13,7 +13,8 @@ from chunkdist.loops.jit import jit
 
 FLOAT32, FLOAT64 = np.dtype("float32"), np.dtype("float64")
 SMALLEST, LARGEST = 2**16, 2**23 + 2**20
-_spare: deque[memoryview] = deque(maxlen=6 * (os.cpu_count() or 1))
+MOST_SPARE = 2**23 * (os.cpu_count() or 1)
+_spare: deque[memoryview] = deque(maxlen=256)
 _taking = threading.Lock()
 
 quietly = np.errstate(all="ignore")
@@ -81,4 +82,6 @@ def _spare_of(size: int) -> memoryview | None:
             if size <= len(memory := _spare.pop()) <= 2 * size:
                 return memory
             _spare.appendleft(memory)
+        while sum(map(len, _spare.copy())) > MOST_SPARE:  # They no longer suit the work.
+            _spare.popleft()
     return None

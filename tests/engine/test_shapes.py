@@ -177,11 +177,11 @@ def test_sparse_rows_that_share_many_columns_are_made_dense(monkeypatch):
 @pytest.mark.parametrize(("dtype", "most"), [("float32", 1.5), ("int8", 2.6)])
 def test_an_index_holds_its_rows_and_their_codes(dtype, most):
     x = (normal(4000, 256) * 30).clip(-128, 127).astype(dtype)
-    expected = chunkdist.nearest(x[:20], 3, "cosine", other=x)
-    chunkdist.index(x, "cosine").nearest(x[:20], 3)  # Compiles.
+    expected = chunkdist.nearest(x[:200], 3, "cosine", other=x)
+    chunkdist.index(x, "cosine").nearest(x[:200], 3)  # Compiles.
     tracemalloc.start()
     index = chunkdist.index(x, "cosine")
-    assert_array_equal(index.nearest(x[:20], 3), expected)
+    assert_array_equal(index.nearest(x[:200], 3), expected)
     gc.collect()
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
