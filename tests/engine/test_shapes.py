@@ -22,6 +22,7 @@ from chunkdist.engine import screens
 from chunkdist.engine.screens.costs import Job
 from chunkdist.engine.searches.all_pairs import AllPairs
 from chunkdist.kernels.sparse import SparseKernel
+from chunkdist.loops import numerics
 from chunkdist.loops.layouts import row_major
 from chunkdist.loops.sorting import edge_order
 
@@ -183,6 +184,7 @@ def test_an_index_holds_its_rows_and_their_codes(dtype, most):
     index = chunkdist.index(x, "cosine")
     assert_array_equal(index.nearest(x[:200], 3), expected)
     gc.collect()
+    numerics._spare.clear()  # The search's working memory, which is not the index's.
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert held < most * x.nbytes + 2**19
