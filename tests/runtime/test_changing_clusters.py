@@ -31,17 +31,10 @@ def without_byte_products():
         return byte_products()
 
 
-@pytest.fixture(scope="module")
-def cluster():
-    with LocalCluster(n_workers=2, threads_per_worker=1, **LOOPBACK) as cluster:
-        yield cluster
-
-
 @pytest.fixture
-def client(cluster):
-    with Client(cluster) as client:
-        client.wait_for_workers(2)
-        yield client
+def client(client):
+    client.wait_for_workers(2)  # An earlier test may have killed one.
+    return client
 
 
 def test_a_worker_with_an_older_processor(client):
