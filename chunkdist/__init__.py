@@ -10,9 +10,14 @@ if TYPE_CHECKING:
     from chunkdist.verbs.clusters import clusters
     from chunkdist.verbs.condensed import condensed
     from chunkdist.verbs.count_within import count_within
+    from chunkdist.verbs.deduplicate import deduplicate
+    from chunkdist.verbs.diverse import diverse
     from chunkdist.verbs.fit import fit
     from chunkdist.verbs.graph import graph
+    from chunkdist.verbs.hdbscan import hdbscan
     from chunkdist.verbs.index import index
+    from chunkdist.verbs.kmedoids import kmedoids
+    from chunkdist.verbs.linkage import linkage
     from chunkdist.verbs.metric import Metric
     from chunkdist.verbs.moments import moments
     from chunkdist.verbs.nearest import nearest
@@ -28,9 +33,14 @@ __all__ = [
     "clusters",
     "condensed",
     "count_within",
+    "deduplicate",
+    "diverse",
     "fit",
     "graph",
+    "hdbscan",
     "index",
+    "kmedoids",
+    "linkage",
     "moments",
     "nearest",
     "outliers",

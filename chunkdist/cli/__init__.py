@@ -28,13 +28,16 @@ def main() -> None:
     """
 
 
-def _verb(name: str, summary: str, example: str, own: list[Callable]) -> None:
+def _verb(
+    name: str, summary: str, example: str, own: list[Callable], can_store: bool = True
+) -> None:
     def command(**given: Any) -> None:
         from chunkdist.cli.job import run
 
-        run(name, given)
+        run(name, {"out": None} | given)
 
-    for option in reversed([click.argument("input"), *own, *options.COMMON]):
+    storing = options.STORING if can_store else []
+    for option in reversed([click.argument("input"), *own, *storing, *options.COMMON]):
         command = option(command)
     main.command(name, help=summary, epilog=f"\b\nExample:\n  chunkdist {name} {example}")(command)
 
@@ -68,6 +71,38 @@ _verb(
     "A cluster number for each row, as DBSCAN gives it.",
     "vectors.parquet --metric cosine --threshold 0.05",
     [options.THRESHOLD, options.MIN_SAMPLES, *options.METRIC, options.BY],
+)
+_verb(
+    "hdbscan",
+    "A cluster number for each row, as HDBSCAN gives it.",
+    "vectors.parquet --metric cosine --min-cluster-size 15",
+    [*options.HDBSCAN, *options.METRIC, options.BY],
+)
+_verb(
+    "kmedoids",
+    "Clusters around k of the rows.",
+    "customers.csv --metric gower -k 5",
+    [*options.KMEDOIDS, *options.METRIC, options.BY],
+)
+_verb(
+    "linkage",
+    "The merges of a hierarchy of the rows.",
+    "samples.csv --label name --method ward",
+    [options.METHOD, *options.METRIC],
+    can_store=False,
+)
+_verb(
+    "deduplicate",
+    "Which rows to keep, and the original of each other row.",
+    "vectors.parquet --metric cosine_similarity --threshold 0.95",
+    [options.THRESHOLD, *options.METRIC, options.BY],
+)
+_verb(
+    "diverse",
+    "k rows, each as far as can be from those before.",
+    "molecules.parquet --metric tanimoto -k 100",
+    [options.PICKS, *options.METRIC],
+    can_store=False,
 )
 _verb(
     "silhouette",

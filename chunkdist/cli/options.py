@@ -62,7 +62,11 @@ def _flag(name: str, help: str) -> Callable:
     return option(name, is_flag=True, help=help)
 
 
-K = option("-k", "--k", type=IntRange(1), required=True, help="Neighbours for each row.")
+def _k(help: str) -> Callable:
+    return option("-k", "--k", type=IntRange(1), required=True, help=help)
+
+
+K = _k("Neighbours for each row.")
 THRESHOLD = option(
     "--threshold", type=float, required=True, help="Largest distance, or smallest similarity."
 )
@@ -115,6 +119,22 @@ OUTLIERS = [
     _listed("--by", "Give each group of these columns its own centre and covariance."),
     _flag("--explain", "Name the feature that is most to blame."),
 ]
+HDBSCAN = [
+    option("--min-cluster-size", type=IntRange(2), required=True, help="Fewest rows in a cluster."),
+    option("--min-samples", type=IntRange(1), help="Rows that show the density; default as many."),
+]
+KMEDOIDS = [
+    _k("Clusters."),
+    option("--seed", type=IntRange(0), help="Chooses the medoids to start from; default 0."),
+]
+METHOD = option(
+    "--method", type=Choice(["single", "ward", "average", "complete"]), help="Default single."
+)
+PICKS = _k("Rows to pick.")
+STORING = [
+    option("--out", metavar="PATH", help="Store the result: .zarr for pairwise, else .parquet."),
+    _flag("--overwrite", "Compute again, and replace the chunkdist result at --out."),
+]
 COMMON = [
     _listed("--columns", "The feature columns."),
     option("--label", metavar="COLUMN", help="The column that names the rows."),
@@ -123,8 +143,6 @@ COMMON = [
     _listed("--dim", "NetCDF, Zarr: the feature dimensions."),
     option("--nan-policy", type=Choice(["propagate", "omit", "raise"]), help="Default propagate."),
     option("--dtype", type=Choice(["float32", "float64"]), help="Precision of the result."),
-    option("--out", metavar="PATH", help="Store the result: .zarr for pairwise, else .parquet."),
-    _flag("--overwrite", "Compute again, and replace the chunkdist result at --out."),
     option("--memory", metavar="SIZE", help="Working memory for each process, such as 2GB."),
     option("--chunks", type=_rows, metavar="ROWS", help="Rows in a block."),
     option("--scratch", metavar="PATH", help="Where to stage input; default beside --out."),

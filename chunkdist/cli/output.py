@@ -27,6 +27,11 @@ def write(verb: str, result: Any, name: str, progress: bool | None, renumber: bo
     """Print the result once all is computed, so that a refusal leaves no half result."""
     if verb == "pairwise":
         table = _matrix(result, progress)
+    elif verb == "linkage":
+        table = pd.DataFrame(result, columns=["left", "right", "distance", "size"])
+        table = table.astype({"left": int, "right": int, "size": int})
+    elif verb == "diverse":
+        table = result.rename_axis(_or_row(result.index.names)).reset_index(allow_duplicates=True)
     elif isinstance(result, xr.Dataset):
         table = _grid(result, progress)
     elif isinstance(result, xr.DataArray):
@@ -39,7 +44,7 @@ def write(verb: str, result: Any, name: str, progress: bool | None, renumber: bo
         table = table.iloc[:, 1:]  # Plain arrays have no labels.
     else:
         table = _table(result.to_frame() if result.ndim == 1 else result, progress)
-        if verb not in ("nearest", "within"):
+        if verb not in ("nearest", "within", "match"):
             table = table.reset_index(drop=True) if renumber else table
             table = table.rename_axis(_or_row(table.index.names)).reset_index(allow_duplicates=True)
         else:

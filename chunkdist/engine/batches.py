@@ -9,7 +9,8 @@ import numpy as np
 from chunkdist.engine.evaluators import Evaluator, PreparedOnDemand
 from chunkdist.kernels.prepared import PreparedRows
 from chunkdist.kernels.sparse import PreparedSparse
-from chunkdist.rows.rows import POSITION, Rows
+from chunkdist.loops.select import NO_HANDICAPS
+from chunkdist.rows.rows import HANDICAP, POSITION, Rows
 from chunkdist.runtime.cache import Cache
 from chunkdist.runtime.grid import inside, overlap
 
@@ -46,6 +47,10 @@ class Batch:
     def ids(self) -> np.ndarray:
         """Their positions in the input, even if this is a copy in another order."""
         return self.keys[POSITION][:, 0] if POSITION in self.keys else self.positions
+
+    @property
+    def handicaps(self) -> np.ndarray:
+        return self.keys.get(HANDICAP, NO_HANDICAPS)
 
     @property
     def prepared(self) -> PreparedRows:

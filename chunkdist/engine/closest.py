@@ -36,12 +36,18 @@ class NearestK(SearchReducer[BestSoFar]):
     limit: float
     """The greatest score to keep."""
     last_step: LastStep | None = field(default=None, repr=False)
+    is_per_component: bool = False
+    """With a k of 1: whether a row may miss its pair if its component has a closer one."""
 
     can_mirror = ranks_pairs = True
 
     @property
     def wanted(self) -> Wanted:
-        return Wanted(self.k, self.limit)
+        return Wanted(self.k, self.limit, self.is_per_component)
+
+    @property
+    def keeps_its_state(self) -> bool:
+        return self.last_step is None
 
     @property
     def entries_per_row(self) -> int:
@@ -54,7 +60,7 @@ class NearestK(SearchReducer[BestSoFar]):
     def cutoffs(self, state: BestSoFar, batches: Meeting) -> Cutoffs:
         x = state.of(batches.x).scores
         y = state.of(batches.y).scores if batches.is_mirrored else x[:0]
-        return Cutoffs(x[:, ::-1], y[:, ::-1], self.k)
+        return Cutoffs(x[:, ::-1], y[:, ::-1], self.k, is_per_component=self.is_per_component)
 
     def update(self, state: BestSoFar, tile: Tile) -> None:
         batches = tile.batches

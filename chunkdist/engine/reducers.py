@@ -21,6 +21,8 @@ class Wanted(NamedTuple):
 
     k: int | None
     limit: float
+    is_per_component: bool = False
+    """Whether just the least pair of each component's rows has to be among them."""
 
 
 class Reducer(ABC, Generic[State, Collected]):
@@ -67,6 +69,11 @@ class SearchReducer(Reducer[State, Records]):
     @abstractmethod
     def merge(self, a: Records, b: Records) -> Records:
         """The result for the same rows against the columns of both. Neither may be changed."""
+
+    @property
+    def keeps_its_state(self) -> bool:
+        """Whether its result is about as large as its state, and so needs the same room."""
+        return self.wanted is not None
 
     def finish(self, found: Records, queries: Rows) -> Records:
         """A last step for each row, once it has met all of its partners."""

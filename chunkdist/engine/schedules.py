@@ -12,12 +12,11 @@ import numpy as np
 
 from chunkdist.containers.keys import Window
 from chunkdist.engine.batches import Batch
-from chunkdist.loops.select import Allowed
-from chunkdist.rows.rows import COMPONENT, POSITION, WORD, Rows
+from chunkdist.loops.select import NO_IDS, NO_KEYS, Allowed
+from chunkdist.rows.rows import COMPONENT, POSITION, Rows
 from chunkdist.runtime.grid import Block, Grid, overlap
 from chunkdist.runtime.sizes import FEW_BLOCKS, LONG, Sizes
 
-NO_IDS, NO_KEYS = np.empty(0, np.int64), np.empty((0, 0), WORD)
 Round = list[tuple[range, range]]
 """Rows and columns for tasks that may run at the same time on one shared state."""
 

@@ -19,7 +19,7 @@ from chunkdist.kernels.prepared import Pairs, Sums
 from chunkdist.loops.best import Best, offer_pairs, offer_tile, offer_to_columns
 from chunkdist.loops.lanes import LANES
 from chunkdist.loops.numerics import borrow
-from chunkdist.loops.select import Allowed, list_allowed, pairs_at_most
+from chunkdist.loops.select import Allowed, handicapped, list_allowed, pairs_at_most
 from chunkdist.runtime.cache import cached
 from chunkdist.runtime.grid import spans
 from chunkdist.runtime.sizes import LONG
@@ -38,6 +38,17 @@ class Meeting(NamedTuple):
     """Whether each pair also stands for its mirror image, which is not computed."""
     evaluator: Evaluator
 
+    def as_scores(self, values: np.ndarray, i: Any, j: Any) -> np.ndarray:
+        """The metric's values for the rows i and j, turned into scores in place."""
+        if self.evaluator.is_absolute:
+            np.abs(values, out=values)
+        if self.evaluator.kernel.metric.similarity:
+            np.negative(values, out=values)
+        if len(self.y.handicaps):
+            terms = *(own[i] for own in self.x.handicaps.T), *self.y.handicaps[j].T
+            values[...] = handicapped.py_func(values, *terms)  # type: ignore[attr-defined]
+        return values
+
 
 class ScoredPairs(NamedTuple):
     """Pairs with their scores, by row number within the two batches."""
@@ -45,13 +56,6 @@ class ScoredPairs(NamedTuple):
     i: np.ndarray
     j: np.ndarray
     scores: np.ndarray
-
-
-def as_scores(evaluator: Evaluator, values: np.ndarray) -> np.ndarray:
-    """The metric's values, turned into scores in place."""
-    if evaluator.is_absolute:
-        np.abs(values, out=values)
-    return np.negative(values, out=values) if evaluator.kernel.metric.similarity else values
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +91,8 @@ class DenseTile(Tile):
         values = borrow((height, width + -width % multiple), self.batches.evaluator.kernel.dtype)
         values[:, width:] = np.nan
         self.write_values(values[:, :width])
-        return as_scores(self.batches.evaluator, values), (self.rows.start, self.columns.start)
+        self.batches.as_scores(values[:, :width], (self.rows, None), self.columns)
+        return values, (self.rows.start, self.columns.start)
 
     def pairs_within(self, limit: float) -> ScoredPairs:
         scores, (top, left) = self.all_scores(LANES)
@@ -116,17 +121,17 @@ class ListedTile(Tile):
             batches, batches.evaluator.sums(batches.x.data, batches.y.data, (i, j), work), i, j
         )
 
-    def values(self) -> np.ndarray:
-        """The pairs' values. It may be asked only once, since finishing spends the sums."""
-        return self.batches.evaluator.finish(self.sums)
+    def scores(self) -> np.ndarray:
+        """The pairs' scores. It may be asked only once, since finishing spends the sums."""
+        return self.batches.as_scores(self.batches.evaluator.finish(self.sums), self.i, self.j)
 
     def pairs_within(self, limit: float) -> ScoredPairs:
-        scores = as_scores(self.batches.evaluator, self.values())
+        scores = self.scores()
         close = np.flatnonzero(scores <= scores.dtype.type(limit))
         return ScoredPairs(self.i[close], self.j[close], scores[close])
 
     def offer_to(self, x_best: Best, y_best: Best | None) -> None:
-        scores = as_scores(self.batches.evaluator, self.values()).astype(float, copy=False)
+        scores = self.scores().astype(float, copy=False)
         offer_pairs(x_best, self.i, self.batches.y.positions.take(self.j), scores)
         if y_best:
             offer_pairs(y_best, self.j, self.batches.x.positions.take(self.i), scores)
@@ -146,6 +151,8 @@ class Cutoffs(NamedTuple):
     clique: int = 0
     """If not 0, the last of so many rows or more stands for all, if they and a query are all within
     the cutoff of each other."""
+    is_per_component: bool = False
+    """Whether a row's pairs are of use only if no other row of its component has a closer one."""
 
 
 def listed(batches: Meeting, cutoffs: Cutoffs, i: np.ndarray, j: np.ndarray) -> Iterator[Tile]:
@@ -169,7 +176,7 @@ def _listed_on_demand(
     assert isinstance(y, PreparedOnDemand)
     if cutoffs.k and len(i) > FEW_PAIRS and y.values.dtype == y.dtype and y.kernel.shortcut():
         y.kernel.write_pairs(batches.x.prepared.raw, y.values, (i, j), rough := np.empty(len(i)))
-        scores = as_scores(evaluator, rough)
+        scores = batches.as_scores(rough, i, j)
         margins = 4e-4 * np.abs(scores) + 4e-6  # Twice what two values in float32 may differ by.
         highs = Best(cutoffs.x[:, ::-1].copy(), np.zeros(cutoffs.x.shape, np.int64))
         offer_pairs(highs, rows := i.astype(np.int64), rows, scores + margins)

@@ -111,6 +111,8 @@ class Kernel(Generic[Totals]):
     """Whether a row's features must be seen together."""
     is_an_angle: ClassVar[bool] = False
     """Whether it goes by the directions of two rows alone."""
+    is_euclidean: ClassVar[bool] = False
+    """Whether it is the straight distance between points, so that a cluster has a centre."""
     centred: ClassVar[bool] = False
     """Whether each row's mean is subtracted first."""
     p_values: ClassVar[Callable[[np.ndarray, np.ndarray], np.ndarray] | None] = None

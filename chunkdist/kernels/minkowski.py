@@ -232,12 +232,13 @@ class Euclidean(Minkowski):
     """The norm of order 2."""
 
     parameters: ClassVar[tuple[str, ...]] = ("w",)
+    is_euclidean = True
 
 
 class SquaredEuclidean(Euclidean):
     """The norm of order 2, squared."""
 
-    takes_root = False
+    takes_root = is_euclidean = False
 
 
 class Cityblock(Minkowski):

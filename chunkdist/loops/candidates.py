@@ -19,7 +19,7 @@ from chunkdist.loops.jit import (
     unsigned,
 )
 from chunkdist.loops.lanes import LANES, at_most, least, load, store
-from chunkdist.loops.select import Allowed, is_allowed
+from chunkdist.loops.select import Allowed, is_allowed, with_handicaps
 from chunkdist.loops.sorting import likely_cutoff, room_to_guess
 
 STEP, SIZE, ERROR, REACH, SLACK = range(TERMS := 5)
@@ -42,6 +42,7 @@ class CodedRows(NamedTuple):
     terms: np.ndarray
     highs: np.ndarray
     """A heap for each row, with the greatest first. Empty for a side that seeks nothing."""
+    handicaps: np.ndarray
 
 
 class Candidates(NamedTuple):
@@ -265,6 +266,8 @@ def _sweep_strip(
                     if not is_allowed(allowed, i, j):
                         continue
                     low, high = _bounds(sweep, x, y, i, j, np.float64(strip.products[row, at]))
+                    low = with_handicaps(low, x.handicaps, i, y.handicaps, j)
+                    high = with_handicaps(high, x.handicaps, i, y.handicaps, j)
                     state = _offer(sweep, x, i, low, high) if y.terms[SLACK, j] > SHUT / 2 else OUT
                     if is_mirrored and x.terms[SLACK, i] > SHUT / 2:
                         state = max(state, _offer(sweep, y, j, low, high))

@@ -6,7 +6,7 @@ from chunkdist.loops.jit import jit, jit_inline
 
 
 @jit_inline
-def _root(parents: np.ndarray, node: int) -> int:
+def root(parents: np.ndarray, node: int) -> int:
     while parents[node] != node:
         parents[node] = parents[parents[node]]
         node = parents[node]
@@ -18,7 +18,7 @@ def join(parents: np.ndarray, i: np.ndarray, j: np.ndarray) -> np.ndarray:
     """Join the sets of each pair in turn, and say which pairs joined two that were apart."""
     were_apart = np.empty(len(i), np.bool_)
     for n in range(len(i)):
-        one, other = _root(parents, i[n]), _root(parents, j[n])
+        one, other = root(parents, i[n]), root(parents, j[n])
         parents[max(one, other)], were_apart[n] = min(one, other), one != other
     return were_apart
 
@@ -27,7 +27,7 @@ def join(parents: np.ndarray, i: np.ndarray, j: np.ndarray) -> np.ndarray:
 def are_apart(parents: np.ndarray, i: np.ndarray, j: np.ndarray) -> np.ndarray:
     found = np.empty(len(i), np.bool_)
     for n in range(len(i)):
-        found[n] = _root(parents, i[n]) != _root(parents, j[n])
+        found[n] = root(parents, i[n]) != root(parents, j[n])
     return found
 
 
@@ -36,6 +36,13 @@ def roots(parents: np.ndarray) -> np.ndarray:
     for node in range(len(parents)):
         parents[node] = parents[parents[node]]  # Its parent came earlier, and so has its root.
     return parents
+
+
+@jit
+def drop_later(is_kept: np.ndarray, i: np.ndarray, j: np.ndarray) -> None:
+    """For pairs i < j in order of i: drop each j whose i is still kept."""
+    for n in range(len(i)):
+        is_kept[j[n]] &= not is_kept[i[n]]
 
 
 @jit

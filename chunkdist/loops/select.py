@@ -1,11 +1,15 @@
 """Pick entries out of a tile: those to compute again, and those that may be neighbours."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from chunkdist.loops.jit import jit, jit_inline, lowest_bit, unsigned
 from chunkdist.loops.lanes import LANES, at_most, load
+
+FLOOR, SHARE = range(2)
+"""The columns of rows' handicaps."""
+NO_HANDICAPS, NO_IDS, NO_KEYS = np.empty((0, 2)), np.empty(0, np.int64), np.empty((0, 0), complex)
 
 
 @jit
@@ -50,9 +54,8 @@ class Allowed(NamedTuple):
 
     @classmethod
     def everything(cls, rows: int, columns: int) -> "Allowed":
-        ids, keys, windows = np.empty(0, np.int64), np.empty((0, 0), complex), np.empty(0)
-        ends = np.zeros(rows, np.int64), np.full(rows, columns)
-        return cls(*ends, ids, ids, keys, keys, windows, windows, 0)
+        ends, windows = (np.zeros(rows, np.int64), np.full(rows, columns)), np.empty(0)
+        return cls(*ends, NO_IDS, NO_IDS, NO_KEYS, NO_KEYS, windows, windows, 0)
 
 
 @jit_inline
@@ -68,6 +71,25 @@ def is_excluded(allowed: Allowed, i: int, j: int) -> bool:
             is_too_close &= abs(apart.real + apart.imag) <= window
     is_itself = len(allowed.x_ids) > 0 and allowed.x_ids[i] == allowed.y_ids[j]
     return is_too_far or is_too_close or is_itself
+
+
+@jit_inline
+def handicapped(distance: Any, x_floor: Any, x_share: Any, y_floor: Any, y_share: Any) -> Any:
+    """A distance as its rows' handicaps make it, which is never less. It takes arrays too.
+
+    A row's floor is the least that its distances count for, as in mutual reachability. Its share is
+    1 over its mass, and at most 1: a heavy y lies further away, as in Ward's method.
+    """
+    raised = distance * np.sqrt((x_share + 1) / (x_share + y_share))
+    return np.maximum(raised, np.maximum(x_floor, y_floor))
+
+
+@jit_inline
+def with_handicaps(distance: float, x: np.ndarray, i: int, y: np.ndarray, j: int) -> float:
+    """The same, from the handicaps of two batches, which may have none."""
+    if not len(y):
+        return distance
+    return handicapped(distance, x[i, FLOOR], x[i, SHARE], y[j, FLOOR], y[j, SHARE])
 
 
 @jit

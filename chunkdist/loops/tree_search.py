@@ -8,7 +8,7 @@ import numpy as np
 from chunkdist.loops.candidates import LOOSER, Candidates, loosened, replace_greatest
 from chunkdist.loops.jit import count_bits, jit, jit_inline, lowest_bit, unsigned
 from chunkdist.loops.lanes import LANES, at_most, filled, greatest, load, store
-from chunkdist.loops.select import Allowed, is_allowed
+from chunkdist.loops.select import FLOOR, SHARE, Allowed, is_allowed, with_handicaps
 from chunkdist.loops.sorting import likely_cutoff, room_to_guess
 from chunkdist.loops.tree import LEAF, Tree, first_point
 
@@ -40,6 +40,12 @@ class Walk(NamedTuple):
     allowed: Allowed
     key_boxes: np.ndarray
     """For each node, the bounds of the two parts of each key that has a window."""
+    x_handicaps: np.ndarray
+    y_handicaps: np.ndarray
+    sole_ids: np.ndarray
+    """As `sole_ids` gives them, if many rows may have one id; and otherwise empty."""
+    is_per_id: bool
+    """Whether only the least pairs of all queries with one id are wanted."""
 
 
 @jit
@@ -57,6 +63,37 @@ def in_leaves(tree: Tree, points: np.ndarray, copies: np.ndarray) -> Leaves:
     for node in range(leaves - 1, 0, -1):
         last_rows[node] = max(last_rows[2 * node], last_rows[2 * node + 1])
     return Leaves(tree, cells, rows, last_rows, copies)
+
+
+@jit
+def sole_ids(leaves: Leaves, ids: np.ndarray) -> np.ndarray:
+    """For each node, and then for each row with its copies, the id that all there have; or −1."""
+    nodes = 2 * len(leaves.rows)
+    found = np.full(nodes + len(ids), -1)
+    for row in range(len(ids) - 1, -1, -1):
+        copy = leaves.copies[row] if len(leaves.copies) else -1
+        found[nodes + row] = ids[row] if copy < 0 or found[nodes + copy] == ids[row] else -1
+    for node in range(nodes - 1, 0, -1):
+        if node < nodes // 2:
+            found[node] = found[2 * node] if found[2 * node] == found[2 * node + 1] else -1
+            continue
+        rows = leaves.rows[node - nodes // 2]
+        found[node] = found[nodes + rows[0]] if rows[0] >= 0 else -1
+        for row in rows:
+            if row >= 0 and found[nodes + row] != found[node]:
+                found[node] = -1
+    return found
+
+
+@jit_inline
+def _is_unhindered(handicaps: np.ndarray, j: int, distance: float) -> bool:
+    """Whether no copy of row j can count for less than it does."""
+    return not len(handicaps) or (handicaps[j, FLOOR] <= distance and handicaps[j, SHARE] == 1)
+
+
+@jit_inline
+def _has_only_own_id(walk: Walk, at: int, i: int) -> bool:
+    return len(walk.sole_ids) > 0 and walk.sole_ids[at] == walk.allowed.x_ids[i]
 
 
 # Distances are compared in a cheaper form: squared for p = 2, and for any p but 1 and 2 as the
@@ -178,10 +215,14 @@ def _sift(
                     distance = _any_norm(leaves.points[leaf], at % LEAF, query, walk, distance)
                 while j >= 0 and (taken < walk.k or not walk.k):  # Later copies lose the tie.
                     if is_allowed(walk.allowed, i, j):
-                        found.i[count], found.j[count], found.low[count] = i, j, distance
-                        count, taken = count + 1, taken + 1
-                        if walk.k and distance < highs[i, 0]:
-                            replace_greatest(highs, i, distance)
+                        theirs = walk.y_handicaps
+                        counted = with_handicaps(distance, walk.x_handicaps, i, theirs, j)
+                        found.i[count], found.j[count], found.low[count] = i, j, counted
+                        count, taken = count + 1, taken + _is_unhindered(theirs, j, distance)
+                        if walk.k and counted < highs[i, 0]:
+                            replace_greatest(highs, i, counted)
+                    elif _has_only_own_id(walk, 2 * len(leaves.rows) + j, i):
+                        break
                     j = leaves.copies[j] if len(leaves.copies) else -1
             limit = _cheap_limit(highs[i, 0], walk.resolution, p)
         low, high = high, limit
@@ -208,6 +249,8 @@ def _search_one(
             gap = _to_box(tree.boxes, node, query, walk.scale, p)
         while gap <= limit:
             if len(walk.key_boxes) and _is_wholly_excluded(walk.key_boxes, node, walk.allowed, i):
+                break
+            if _has_only_own_id(walk, node, i):
                 break
             if walk.clique and _is_a_clique(tree, node, query, walk, inner):
                 found.i[count], found.j[count], found.low[count] = i, leaves.last_rows[node], 0.0
@@ -251,6 +294,8 @@ def search(
         if 2 * count > len(found.i):
             return done, count, measured
         i = order[done]
+        if walk.is_per_id and done and walk.allowed.x_ids[order[done - 1]] == walk.allowed.x_ids[i]:
+            highs[i, 0] = min(highs[i, 0], highs[order[done - 1], 0])
         stop, own = _search_one(leaves, queries[i], i, walk, highs, room, found, count)
         cutoff, measured = loosened(highs[i, 0], walk.resolution), measured + own
         for n in range(count, stop):

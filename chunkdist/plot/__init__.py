@@ -2,5 +2,6 @@
 
 from chunkdist.plot.heatmaps import heatmap
 from chunkdist.plot.scores import outliers
+from chunkdist.plot.trees import dendrogram
 
-__all__ = ["heatmap", "outliers"]
+__all__ = ["dendrogram", "heatmap", "outliers"]

@@ -1,4 +1,4 @@
-"""What both pictures need: axes, limits, and labels as text."""
+"""What all pictures need: axes, limits, and labels as text."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any

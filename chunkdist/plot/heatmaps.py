@@ -14,6 +14,7 @@ from scipy.spatial.distance import squareform
 
 from chunkdist.extras import require
 from chunkdist.plot.common import LITERAL, PIECE, axes, names_at
+from chunkdist.plot.trees import Branches
 from chunkdist.space.request import whole_number
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 CLUSTER_ROWS = 5000  # Linkage needs every value in memory.
 ALL_TICKS, SOME_TICKS = 30, 8
+TREE_WIDTH = 0.2  # Of the matrix's.
 
 
 def _as_matrix(result: Any) -> tuple[xr.DataArray, list[Any], list[Any]]:
@@ -110,17 +112,25 @@ def _has_unit_diagonal(array: xr.DataArray) -> bool:
     return bool(np.isfinite(diagonal).any() and np.allclose(diagonal[np.isfinite(diagonal)], 1))
 
 
-def _cluster_order(values: np.ndarray, similarity: bool) -> np.ndarray:
+def _tree_of(values: np.ndarray, similarity: bool) -> np.ndarray | None:
     gaps = squareform(values, checks=False).astype(float) * (-1 if similarity else 1)
     mirror = squareform(values.T, checks=False) * (-1.0 if similarity else 1.0)
     if not np.allclose(gaps, mirror, equal_nan=True):
         raise ValueError("cluster=True needs a symmetric matrix. Use pairwise() without other=.")
     if not (known := np.isfinite(gaps)).any():
-        return np.arange(len(values))
-    gaps -= gaps[known].min()
+        return None
+    gaps -= gaps[known].min() if similarity else min(gaps[known].min(), 0)
     gaps /= gaps[known].max() or 1
-    gaps[~known] = 2  # Past every known pair, so rows with gaps end up at the edge.
-    return hierarchy.leaves_list(hierarchy.linkage(gaps, "average"))
+    gaps[~known] = 1.25  # Past every known pair, so rows with gaps end up at the edge.
+    return hierarchy.linkage(gaps, "average")
+
+
+def _draw_beside(tree: np.ndarray, ax: "Axes") -> None:
+    """Draw a tree to the right of the rows, and cut where its leaves would run together."""
+    side = ax.inset_axes((1.01, 0, TREE_WIDTH, 1))
+    Branches.of(tree, max(2, int(ax.bbox.height / 4)), by_size=True).draw(side, is_sideways=True)
+    side.set(xlim=(0, None), ylim=ax.get_ylim())
+    side.set_axis_off()
 
 
 def _limits(image: np.ndarray, similarity: bool) -> dict[str, float]:
@@ -154,7 +164,8 @@ def heatmap(
         Similarities get diverging colours, from −1 to 1 at least. By default a DataArray's name
         decides; any other matrix is a similarity if it has a negative value or a unit diagonal.
     cluster : bool
-        Order rows and columns by average linkage. For symmetric matrices of up to 5,000 rows.
+        Order rows and columns by average linkage, and draw that tree. For symmetric matrices of up
+        to 5,000 rows.
     pixels : int, optional
         The most pixels along each side; by default, as many as the axes have. A larger matrix is
         read once, block by block, and each pixel shows the mean of the values under it.
@@ -188,7 +199,8 @@ def heatmap(
     name = kind or (array.name if array.name in ("distance", "similarity") else None)
     similarity = name == "similarity" if name else _has_unit_diagonal(values)
     if cluster:
-        order = _cluster_order(values.data, similarity)
+        tree = _tree_of(values.data, similarity)
+        order = np.arange(n) if tree is None else hierarchy.leaves_list(tree)
         values = xr.DataArray(values.data[np.ix_(order, order)])
 
     ax = axes(ax)
@@ -207,7 +219,13 @@ def heatmap(
     }
     shown = ax.imshow(image, colors.with_extremes(bad="0.6"), **layout | limits | style)
     label = "similarity" if similarity else "distance"
-    ax.figure.colorbar(shown, ax=ax, label=label if image.shape == shape else f"mean {label}")
+    label = label if image.shape == shape else f"mean {label}"
+    gap = 0.03
+    if cluster and tree is not None:
+        _draw_beside(tree, ax)
+        if not ax.figure.figure.get_layout_engine():  # Nothing else would leave room for it.
+            gap += 0.75 * TREE_WIDTH
+    ax.figure.colorbar(shown, ax=ax, label=label, pad=gap)
     for axis, dims, length, turn in zip((ax.yaxis, ax.xaxis), sides, shape, (0, 90)):
         count = length if length <= ALL_TICKS else SOME_TICKS
         ticks = np.linspace(0, length - 1, count).round().astype(int)

@@ -1,6 +1,7 @@
 """A partition: some rows of an input, as its source holds them."""
 
 from dataclasses import dataclass
+from operator import getitem
 from typing import Any, Protocol
 
 import numpy as np
@@ -40,6 +41,11 @@ class Partition:
         """Enough of the partition to read `extent`, where that makes it smaller to send."""
         return self
 
+    def only_rows(self, rows: range) -> "Partition":
+        return Partition(
+            (rows, *self.extent[1:]), _LaterRows(self.data, rows.start - self.rows.start)
+        )
+
     def transposed(self) -> "Partition":
         return Partition(self.extent[::-1], _Transposed(self.data))
 
@@ -70,6 +76,9 @@ class Streamed(Partition):
 
     data: Call  # type: ignore[assignment]
 
+    def only_rows(self, rows: range) -> Partition:
+        return Streamed((rows, *self.extent[1:]), Call(getitem, self.data, inside(rows, self.rows)))
+
     def transposed(self) -> Partition:
         return Streamed(self.extent[::-1], Call(np.transpose, self.data))
 
@@ -83,6 +92,15 @@ class _Transposed:
 
     def __getitem__(self, key: tuple[slice, slice]) -> np.ndarray:
         return self.data[key[::-1]].T
+
+
+@dataclass(frozen=True, eq=False)
+class _LaterRows:
+    data: Sliceable
+    first: int
+
+    def __getitem__(self, key: tuple[slice, slice]) -> Any:
+        return self.data[key[0].start + self.first : key[0].stop + self.first, key[1]]
 
 
 def _columns_of(values: Sliceable, columns: np.ndarray) -> Any:

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from chunkdist.loops.sparse_rows import SparseRows, Values, stacked
 from chunkdist.rows.labels import LabelType, join_labels, take_labels
 from chunkdist.rows.partitions import Extent, InMemory, Partition, Sliceable, Streamed
-from chunkdist.runtime.grid import inside, ranges, spans
+from chunkdist.runtime.grid import inside, overlap, ranges, spans
 from chunkdist.runtime.progress import check_stop
 from chunkdist.runtime.sizes import CACHE_CELLS, SPARSE, Sizes
 from chunkdist.runtime.tasks import Call, shared
@@ -27,6 +27,8 @@ POSITION = "position"
 """The key in which rows that were put in another order keep their first positions."""
 COMPONENT = "component"
 """The key of a search in which no row goes with another that has the same number."""
+HANDICAP = "handicap"
+"""The key of a search in which rows add to their distances, as `loops.select.handicapped` says."""
 
 
 def as_float(values: ArrayLike | SparseRows, dtype: np.dtype) -> np.ndarray:
@@ -64,17 +66,12 @@ class Rows:
 
     @classmethod
     def end_to_end(cls, pieces: Sequence["Rows"]) -> "Rows":
-        """The rows of pieces that each count from 0, one after another."""
+        """The rows of these pieces, one after another, and counted from 0."""
         first, spans = pieces[0], ranges(map(len, pieces))
-
-        def moved(partitions: Sequence[Partition], to: range) -> list[Partition]:
-            return [
-                replace(each, extent=(to[each.rows.start : each.rows.stop], *each.extent[1:]))
-                for each in partitions
-            ]
-
-        values = [p for each, to in zip(pieces, spans) for p in moved(each.partitions, to)]
-        labels = [p for each, to in zip(pieces, spans) for p in moved(each.label_partitions, to)]
+        values, labels = list[Partition](), list[Partition]()
+        for piece, to in zip(pieces, spans):
+            values += (_moved(each, piece.positions, to) for each in piece.partitions)
+            labels += (_moved(each, piece.positions, to) for each in piece.label_partitions)
         keys = {role: cls.end_to_end([each.keys[role] for each in pieces]) for role in first.keys}
         whole = replace(first, positions=range(spans[-1].stop), keys=keys)
         entries = max(each.entries or 0 for each in pieces) or None
@@ -290,19 +287,24 @@ class Rows:
                 )
         return stacked(found[1:] or found)
 
-    def first_positions(self, positions: np.ndarray) -> np.ndarray:
-        """For a copy in another order, where the rows at these positions were in the input."""
-        found, firsts = np.empty(len(positions), np.int64), self.keys[POSITION]
-        if len(firsts) <= CACHE_CELLS:
-            return firsts.read()[positions - self.positions.start, 0]
-        for span in spans(len(firsts), CACHE_CELLS):
-            own = firsts[span]
+    def keys_at(self, role: str, positions: np.ndarray) -> np.ndarray:
+        """The first word of a key, for the rows at these positions."""
+        keys = self.keys[role]
+        if len(keys) <= CACHE_CELLS:
+            return keys.read()[positions - self.positions.start, 0]
+        found = np.empty(len(positions), keys.dtype)
+        for span in spans(len(keys), CACHE_CELLS):
+            own = keys[span]
             at = np.flatnonzero(
                 (positions >= own.positions.start) & (positions < own.positions.stop)
             )
             if len(at):
                 found[at] = own.read()[positions[at] - own.positions.start, 0]
         return found
+
+    def first_positions(self, positions: np.ndarray) -> np.ndarray:
+        """Where the rows at these positions were in the input, if this is a rearranged copy."""
+        return self.keys_at(POSITION, positions) if POSITION in self.keys else positions
 
     def labels(self) -> pd.Index | None:
         found = [each.read(each.shared_with((self.positions,))) for each in self.label_partitions]
@@ -325,6 +327,16 @@ class Rows:
             if len(group)
         ]
         return join_labels(found).take(back)
+
+
+def _moved(partition: Partition, window: range, to: range) -> Partition:
+    """The part of a partition that lies in a window of rows, once the window has moved."""
+    own, shift = overlap(partition.rows, window), to.start - window.start
+    if own != partition.rows:
+        partition = partition.only_rows(own)
+    return replace(
+        partition, extent=(range(own.start + shift, own.stop + shift), *partition.extent[1:])
+    )
 
 
 def _bounds(partitions: Sequence[Partition]) -> np.ndarray:

@@ -63,11 +63,12 @@ def refuse_bad_values(space: Space, each: Input) -> None:
     survey, features, family = each.survey, each.features, request.metric.family
     if survey is None:
         return
-    if survey.first_gap and request.nan_policy == "raise":
+    remedy = "." if request.needs.every_row else ", or use nan_policy='propagate'."
+    if survey.first_gap and request.refuses_gaps:
         row, column = survey.first_gap
         raise ValueError(
             f"{each.name} has a missing or infinite value in row {each.row_name(row, runner)}, "
-            f"column {features.name(column)}. Fill or drop it, or use nan_policy='propagate'."
+            f"column {features.name(column)}. Fill or drop it{remedy}"
         )
     if survey.first_outside_domain and (domain := family.domain(settings)):
         row, column = survey.first_outside_domain
@@ -78,11 +79,11 @@ def refuse_bad_values(space: Space, each: Input) -> None:
             f"{each.row_name(row, runner)}, with {value:g}: {domain.reason}. Fix that value, or "
             "choose other columns."
         )
-    if survey.first_undefined is not None and request.nan_policy == "raise":
+    if survey.first_undefined is not None and (request.refuses_gaps or request.needs.every_row):
         raise ValueError(
             f"Row {each.row_name(survey.first_undefined, runner)} of {each.name} is "
             f"{_why_undefined(request)}, so {request.metric.name} is undefined for it. "
-            "Drop it, or use nan_policy='propagate'."
+            f"Drop it{remedy}"
         )
 
 

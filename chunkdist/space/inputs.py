@@ -1,7 +1,7 @@
 """One input of a job, once pass 1 has read it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -48,6 +48,11 @@ class Input:
             return given
         names = pd.Index(self.kept) if given.index is None else given.index[self.kept]
         return Axis(given.dims[:1], (len(self.kept),), names)
+
+    def with_rows(self, rows: Rows) -> "Input":
+        """The input for a copy of some of its rows."""
+        table = replace(self.table, is_transposed=False, samples=Axis((), (len(rows),)))
+        return Input(self.name, table, rows, self.survey)
 
     def of_kept(self, values: np.ndarray) -> np.ndarray:
         """From an entry for each of the table's features, those for the features that count."""

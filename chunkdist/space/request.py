@@ -78,6 +78,8 @@ class Needs:
     """Whether its result is in memory even for chunked input."""
     rounds: bool = False
     """Whether it searches more than once, so that what a search prepares should stay."""
+    every_row: bool = False
+    """Whether it has no place for a row that has no distances, so that such a row is refused."""
     robust: bool | None = None
     """For a verb that offers the choice, whether the covariance is the robust one."""
 
@@ -255,6 +257,10 @@ class Request:
     def has_an_index(self) -> bool:
         """Whether `other` is an index's corpus, and so has been read already."""
         return isinstance(self.other, Input)
+
+    @property
+    def refuses_gaps(self) -> bool:
+        return self.nan_policy == "raise" or (self.needs.every_row and not self.omits)
 
     @property
     def can_omit(self) -> bool:

@@ -125,6 +125,9 @@ class Result:
 
     def each(self, take: Callable[[Records], None]) -> None:
         """Hand the records over a part at a time, in any order, and keep none of them."""
+        if (whole := self.work.in_place()) is not None:
+            take(whole)
+            return
         work, runner, parts, count = self.work, self.output.runner, self.work.parts(), 0
 
         def receive(call: Call, pages: list[Records]) -> None:

@@ -137,7 +137,7 @@ def survey_requests(
     """What to ask of each input's values, and whether anything calls for reading them."""
     family = request.metric.family
     need = statistics_needed(request, settings, sizes)
-    refuses_gaps = request.nan_policy == "raise"
+    refuses_gaps = request.refuses_gaps
     domain = family.domain(settings)
     fit = settings.statistics
     # A score shows by itself that a row varies where the fit did not.

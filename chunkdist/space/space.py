@@ -1,14 +1,14 @@
 """`Space`: the prepared data that pass 1 makes, and all that a verb can ask of it."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from chunkdist.containers.table import Axis
 from chunkdist.engine.closest import LastStep, NearestK, WithinThreshold
 from chunkdist.engine.evaluators import Evaluator
 from chunkdist.engine.matrix import MatrixTasks
@@ -23,13 +23,14 @@ from chunkdist.engine.work import BlockByBlock, OfRows
 from chunkdist.kernels.kernel import SHORT_ROW, Kernel
 from chunkdist.kernels.settings import Settings
 from chunkdist.kernels.sparse import kernel_for
-from chunkdist.loops.numerics import quietly
+from chunkdist.loops.numerics import FLOAT64, quietly
+from chunkdist.rows.labels import join_labels
 from chunkdist.rows.partitions import InMemory
 from chunkdist.rows.records import Records
-from chunkdist.rows.rows import COMPONENT, Rows
+from chunkdist.rows.rows import Rows
 from chunkdist.rows.sampling import spread_sample, values_at
 from chunkdist.rows.staging import sendable
-from chunkdist.runtime.budget import free_memory, require_memory
+from chunkdist.runtime.budget import THREAD_BYTES, free_memory, require_memory
 from chunkdist.runtime.cache import Cache
 from chunkdist.runtime.grid import Block, Grid
 from chunkdist.runtime.runner import Runner
@@ -65,6 +66,10 @@ class Space:
     reuse: Reuse = "never"
     rounds: Counter[str] = field(default_factory=Counter)
     """How often a stored job has asked each question."""
+    round_scratch: Scratch | None = None
+    """For a space that serves one round, where to stage what can go after it."""
+    origin: Any = None
+    """For a space that was made from another, all that says how."""
 
     @property
     def x(self) -> Input:
@@ -114,39 +119,41 @@ class Space:
 
     def within(self, threshold: float, **how: Any) -> Result:
         """The edges that are at least this close. `how` are the keywords of `search`."""
+        return self.search(self.keeping_within(threshold), **how)
+
+    def keeping_within(self, threshold: float) -> WithinThreshold:
+        """The reducer for those edges, which refuses more of them than fit in memory."""
         budget = self.sizes.budget
         room = budget.memory if budget.is_remote else free_memory()
         most_edges = max(room // self.sizes.edge_bytes(self._label_bytes), len(self.y.rows))
-        return self.search(WithinThreshold(self.limit(threshold), most_edges), **how)
+        return WithinThreshold(self.limit(threshold), most_edges)
 
     def search(
         self,
         reducer: SearchReducer,
         *,
         keys: Mapping[str, np.ndarray] | None = None,
-        components: np.ndarray | None = None,
+        other_keys: Mapping[str, np.ndarray] | None = None,
+        carried_keys: Collection[str] = (),
         each_pair_once: bool = False,
         absolute: bool = False,
         with_details: bool = False,
     ) -> Result:
         """What a reducer keeps of each row of x against the rows of y that it may go with.
 
-        In a space of one input, `keys` has arrays with an entry for each row, which the reducer
-        finds in its tiles' batches; rows whose `components` are the same number never meet; and
-        `each_pair_once` asks only for i < j. `with_details` gives edges their labels and counts.
+        `keys` and `other_keys` have arrays with an entry for each row of x and of y, which the
+        reducer finds in its tiles' batches. Edges take y's `carried_keys` along, and
+        `with_details` their labels and counts. `each_pair_once` asks only for i < j.
         """
-        keys = dict(keys or {})
-        if components is not None:
-            keys[COMPONENT] = np.asarray(components, np.int64)
-        assert self.is_self or not (keys or each_pair_once)
-        budget = self.sizes.budget
-        sent = {role: sendable(own[:, None], self.scratch, budget) for role, own in keys.items()}
-        queries, corpus = (each.rows.with_keys(sent) for each in (self.x, self.y))
+        assert self.is_self or not each_pair_once
+        queries = self._with_keys(self.x.rows, keys := keys or {})
+        corpus = queries if self.is_self else self._with_keys(self.y.rows, other_keys or {})
         # Labels that are at hand are looked up in the end, and others by the tasks.
         are_here = all(isinstance(each, InMemory) for each in corpus.label_partitions)
         carried = corpus.label_type if with_details and not are_here else None
+        kernel = self.ranking_kernel if reducer.ranks_pairs else self.kernel
         common: dict[str, Any] = {
-            "evaluator": Evaluator.of(self._kernel_for(reducer), self.sizes, absolute),
+            "evaluator": Evaluator.of(kernel, self.sizes, absolute),
             "runner": self.runner,
             "queries": queries,
             "corpus": corpus if carried else corpus.with_labels(None),
@@ -161,7 +168,9 @@ class Space:
             "scratch": self.scratch,
             "cache": self.cache,
             "reuse": self.reuse,
-            "round_keys": set(keys),
+            "round_keys": {*keys, *(other_keys or ())},
+            "round_scratch": self.round_scratch or self.scratch,
+            "carried_keys": carried_keys,
         }
         work: Searcher = ByGroup(**common) if "by" in queries.keys else AllPairs(**common)
         is_large = self.reuse != "index" and self.sizes.needs_cells(len(queries), len(corpus))
@@ -170,8 +179,18 @@ class Space:
         targets = corpus.only_labels()
         targets = targets if are_here else replace(targets, label_partitions=())
         label_type = carried and str(carried.empty.dtype)
-        name = self._name_of_round(repr(reducer), keys, each_pair_once, absolute, label_type)
+        question = repr(reducer), keys, other_keys, each_pair_once, absolute, label_type
+        name = self._name_of_round(*question)
         return Result(work, self.output, name, targets if with_details else None)
+
+    def _with_keys(self, rows: Rows, keys: Mapping[str, np.ndarray]) -> Rows:
+        scratch, budget = self.round_scratch or self.scratch, self.sizes.budget
+        return rows.with_keys(
+            {
+                role: sendable(own.reshape(len(own), -1), scratch, budget)
+                for role, own in keys.items()
+            }
+        )
 
     def matrix(self, block_rows: tuple[int, int], flat: bool = False) -> MatrixTasks:
         """The tasks for every pair, in blocks of so many rows: unless `flat`, of xarray's grid."""
@@ -213,12 +232,12 @@ class Space:
         """What a stored job keeps a round's parts under. Questions may only look alike."""
         if not self.store:
             return ""
-        self.rounds[name := digest(list(question))] += 1
+        self.rounds[name := digest([self.origin, *question])] += 1
         return digest([name, self.rounds[name]])
 
-    def _kernel_for(self, reducer: SearchReducer) -> Kernel:
-        if not reducer.ranks_pairs:
-            return self.kernel
+    @cached_property
+    def ranking_kernel(self) -> Kernel:
+        """The kernel under which identical rows tie exactly."""
         has_gaps = any(each.survey and each.survey.incomplete for each in self.inputs)
         geometry = self.kernel.geometry() if self.sizes.layout is DENSE else None
         # Tiles may stand in for a screen's listed pairs, and then have to be as exact.
@@ -252,17 +271,50 @@ class Space:
 
     def with_rows(self, rows: Rows) -> "Space":
         """A space for a copy of some rows of x, whose results count by positions in that copy."""
-        table = replace(self.x.table, is_transposed=False, samples=Axis((), (len(rows),)))
-        copy = Input(self.x.name, table, rows, self.x.survey)
-        return replace(self, inputs=[copy], cache=Cache(self.sizes.prepared_rows))
+        return replace(self, inputs=[self.x.with_rows(rows)], cache=Cache(self.sizes.prepared_rows))
+
+    def in_float64(self) -> "Space":
+        """The space with scores that are not rounded to the type of the user's result."""
+        return replace(self, settings=replace(self.settings, dtype=FLOAT64))
+
+    def leaving(self, size: int) -> "Space":
+        """The space with tasks that leave so many bytes, up to two thirds, to the caller."""
+        budget = self.sizes.budget
+        if budget.is_remote or size < max(budget.memory // 16, THREAD_BYTES):
+            return self
+        budget = replace(budget, memory=max(budget.memory - size, budget.memory // 3))
+        sizes, runner = replace(self.sizes, budget=budget), replace(self.runner, budget=budget)
+        cache = Cache(sizes.prepared_rows, self.cache.name)
+        return replace(self, sizes=sizes, runner=runner, cache=cache)
 
     def take(self, positions: np.ndarray) -> np.ndarray:
         """The values of the rows at these positions, which are in order."""
         return values_at(self.x.rows, positions, self.sizes, self.runner)
 
+    def labels_at(self, each: Input, positions: np.ndarray) -> pd.Index | None:
+        """The labels of an input's rows at these positions, in any order; None if it has none."""
+        rows = each.rows.only_labels()
+        if not rows.label_type or not len(positions):
+            return rows.label_type and rows.label_type.empty
+        wanted, back = np.unique(positions, return_inverse=True)
+        calls = [
+            Call(Rows.labels_at, rows[own.start : own.stop].deferred(), wanted[start:stop], work=1)
+            for own in (partition.rows for partition in rows.label_partitions)
+            for start, stop in [np.searchsorted(wanted, [own.start, own.stop])]
+            if start < stop
+        ]
+        labels = join_labels(each.runner(self.runner).run(calls, "Labels"))
+        return rows.label_type.conform(labels).take(back)
+
     def key(self, role: str) -> np.ndarray:
         """A number for each row's key, such as its ``by=`` group; NaN if it is missing."""
         return self.x.rows.keys[role].read()[:, 0]
+
+    def groups(self) -> np.ndarray:
+        """Each row's ``by=`` group as a number from 0, in order of appearance; −1 for none."""
+        if "by" not in self.x.rows.keys:
+            return np.zeros(len(self.x.rows), np.int64)
+        return pd.factorize(self.key("by"))[0]
 
     def usable_rows(self) -> np.ndarray:
         """Which rows have a group, and a value against other rows."""

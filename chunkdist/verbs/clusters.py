@@ -119,12 +119,16 @@ class Forest:
 
     def clusters(self, is_core: np.ndarray) -> np.ndarray:
         """Each node's cluster, numbered in the order of their first nodes; −1 for none."""
-        own, numbers = roots(self.parents), np.full(len(is_core), -1)
-        members = np.flatnonzero(is_core | (self.nearest < NOBODY))
-        numbers[members] = pd.factorize(
-            own[np.where(is_core[members], members, self.nearest[members])]
-        )[0]
-        return numbers
+        own, has_core = roots(self.parents), self.nearest < NOBODY
+        nearest = own[np.where(has_core, self.nearest, 0)]
+        return in_order_of_appearance(np.select([is_core, has_core], [own, nearest], -1))
+
+
+def in_order_of_appearance(clusters: np.ndarray) -> np.ndarray:
+    """Each row's cluster, numbered from 0 in the order of their first rows; −1 stays."""
+    numbers, members = np.full(len(clusters), -1), np.flatnonzero(clusters >= 0)
+    numbers[members] = pd.factorize(clusters[members])[0]
+    return numbers
 
 
 @dataclass

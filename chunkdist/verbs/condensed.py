@@ -41,10 +41,11 @@ def condensed(
     """
     request = Request.of(data, None, metric, Needs(Matrix, at_once=True), options)
     request.require_distance()
-    return run(request, _condensed)
+    return run(request, condensed_in)
 
 
-def _condensed(space: Space) -> np.ndarray:
+def condensed_in(space: Space) -> np.ndarray:
+    """The same for a space."""
     rows, dtype = len(space.x.rows), space.settings.dtype
     require_memory(
         rows * (rows - 1) // 2 * dtype.itemsize,

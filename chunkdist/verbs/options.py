@@ -81,6 +81,7 @@ DEFAULTS = {"numeric_only": False, "between": "rows", "overwrite": False}
 ELSEWHERE = {
     "y": "other", "Y": "other", "XB": "other", "axis": "between", "n_neighbors": "k",
     "radius": "threshold", "eps": "threshold", "method": "metric",
+    "n_clusters": "k", "random_state": "seed", "weights": "vote",
 }  # fmt: skip
 """What scipy, scikit-learn and pandas call our options."""
 

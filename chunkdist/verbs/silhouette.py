@@ -90,8 +90,7 @@ def _label_numbers(space: Space) -> np.ndarray:
             f"can use have {len(distinct)}. Check labels=."
         )
     if "by" in space.x.rows.keys:
-        groups = pd.factorize(space.key("by")[at])[0]
-        codes = pd.Series(codes).groupby(groups).rank("dense").to_numpy(int) - 1
+        codes = pd.Series(codes).groupby(space.groups()[at]).rank("dense").to_numpy(int) - 1
     numbers[at] = codes
     return numbers
 

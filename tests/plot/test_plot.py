@@ -242,3 +242,33 @@ def test_a_heatmap_s_colours_span_the_pairs_and_not_the_diagonal():
     assert (low, high) == pytest.approx((distances[distances > 0].min(), distances.max()))
     low, high = chunkdist.plot.heatmap(products).images[0].get_clim()
     assert -low == high == pytest.approx(products.max())
+
+
+class TestDendrogram:
+    X = np.random.default_rng(0).standard_normal((20, 2))
+
+    def test_it_is_scipys_picture(self):
+        from scipy.cluster import hierarchy
+
+        tree, names = chunkdist.linkage(self.X, method="ward"), [f"${n}$" for n in range(20)]
+        ax = chunkdist.plot.dendrogram(tree, names)
+        expected = hierarchy.dendrogram(tree, labels=names, no_plot=True)
+        assert [label.get_text() for label in ax.get_xticklabels()] == expected["ivl"]
+        corners = np.dstack([(np.array(expected["icoord"]) - 5) / 10, expected["dcoord"]])
+        drawn = np.array(ax.collections[0].get_segments())
+        np.testing.assert_allclose(drawn, corners[np.argsort(corners[:, 1, 1])])
+
+    def test_a_chain_too_deep_for_recursion_is_cut(self):
+        ax = chunkdist.plot.dendrogram(chunkdist.linkage(np.arange(5000.0)[:, None] ** 2), leaves=3)
+        assert [t.get_text() for t in ax.get_xticklabels()] == ["4999", "4998", "(4,998 rows)"]
+
+    def test_a_heatmaps_tree_ends_at_its_rows(self):
+        ax = chunkdist.plot.heatmap(chunkdist.pairwise(self.X), cluster=True)
+        corners = np.concatenate(ax.child_axes[0].collections[0].get_segments())
+        assert sorted(corners[corners[:, 0] == 0, 1]) == list(range(20))
+
+    def test_refusals(self):
+        with pytest.raises(TypeError, match="not a tree"):
+            chunkdist.plot.dendrogram(np.ones((3, 4)))
+        with pytest.raises(ValueError, match="1 names for 20 rows"):
+            chunkdist.plot.dendrogram(chunkdist.linkage(self.X), ["a"])

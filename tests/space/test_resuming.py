@@ -2,8 +2,10 @@
 
 import dask
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from pandas.testing import assert_frame_equal
 from samples import normal
 
 import chunkdist
@@ -14,6 +16,9 @@ CALLS = {
     "clusters": lambda **options: chunkdist.clusters(X, 0.4, min_samples=3, **options),
     "clusters by group": lambda **options: chunkdist.clusters(X, 0.6, by=LABELS, **options),
     "silhouette": lambda **options: chunkdist.silhouette(X, LABELS, **options),
+    "hdbscan": lambda **options: chunkdist.hdbscan(X, 5, **options),
+    "kmedoids": lambda **options: chunkdist.kmedoids(X[:150], 2, **options),
+    "deduplicate": lambda **options: chunkdist.deduplicate(X, 0.4, **options),
     "count_within": lambda **options: chunkdist.count_within(X, 0.4, by=LABELS, **options),
 }
 
@@ -51,8 +56,8 @@ def test_a_stopped_verb_resumes(tmp_path, searches, name):
     searches.most = np.inf
     resumed = call(out=tmp_path / "stopped.parquet", **options).compute()
     assert 0 < len(searches) <= whole // 2
-    assert_allclose(resumed, expected)
-    assert_allclose(resumed.iloc[:, 0], call())
+    assert_frame_equal(resumed, expected)
+    assert_allclose(resumed.astype(float), pd.DataFrame(call()).astype(float))
 
 
 def test_another_threshold_takes_up_nothing(tmp_path, searches):

@@ -1,4 +1,4 @@
-"""A verb that searches in rounds: Borůvka's spanning tree, written as a new verb would be."""
+"""What a space keeps from round to round, and what else it offers a new verb."""
 
 from collections import Counter
 from typing import Unpack
@@ -8,13 +8,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import normal
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
 from scipy.spatial.distance import cdist
 
 from chunkdist.engine.closest import NearestK
 from chunkdist.engine.schedules import Search
 from chunkdist.rows.records import Records
+from chunkdist.rows.rows import COMPONENT
 from chunkdist.runtime import cache
 from chunkdist.space.first_pass import run
 from chunkdist.space.request import Needs, Request
@@ -31,35 +30,6 @@ def in_rounds(data, algorithm, metric="euclidean", **options: Unpack[Options]):
     return run(request, algorithm)
 
 
-def spanning_forest(space):
-    rows = len(space.x.rows)
-    components, edges = np.arange(rows), {}
-    while len(found := space.nearest(1, components=components).gather()):
-        by_score = np.argsort(found["score"], kind="stable")
-        best = by_score[np.unique(components[found["i"]][by_score], return_index=True)[1]]
-        for i, j, score in zip(found["i"][best], found["j"][best], found["score"][best]):
-            edges[min(i, j), max(i, j)] = score
-        joined = sparse.coo_array((np.ones(len(edges)), np.array([*edges]).T), (rows, rows))
-        components = connected_components(joined, directed=False)[1]
-    return np.sort([*edges.values()])
-
-
-@pytest.mark.parametrize("memory", [None, "200kB"])
-@pytest.mark.parametrize("has_groups", [False, True])
-@pytest.mark.parametrize(
-    ("features", "metric"), [(2, "euclidean"), (30, "cosine"), (30, "cityblock")]
-)
-def test_rounds_find_the_spanning_tree(features, metric, has_groups, memory):
-    x, groups = (
-        normal(rows := 700 if features == 2 else 240, features),
-        np.arange(rows) % (3 if has_groups else 1),
-    )
-    full = cdist(x, x, metric) * np.equal.outer(groups, groups)
-    by = groups if has_groups else None
-    found = in_rounds(x, spanning_forest, metric, by=by, memory=memory)
-    assert_allclose(found, np.sort(minimum_spanning_tree(np.triu(full, 1)).data), rtol=1e-9)
-
-
 @pytest.mark.parametrize("features", [2, 30])
 def test_copies_in_other_components_are_found(features):
     x = np.repeat(normal(10, features), 100, axis=0)
@@ -67,7 +37,7 @@ def test_copies_in_other_components_are_found(features):
 
     def algorithm(space):
         space.nearest(1).gather()  # It learns that only the first copies can be neighbours.
-        return space.nearest(1, components=components).gather()
+        return space.nearest(1, keys={COMPONENT: components}).gather()
 
     assert_array_equal(in_rounds(x, algorithm)["j"], (components ^ 1) * 50)
 
@@ -107,7 +77,7 @@ def ten_rounds(tally):
         rows, tallies = len(space.x.rows), []
         for round_ in range(10):
             components = np.random.default_rng(round_).integers(5, size=rows)
-            found = space.nearest(2, components=components).gather()
+            found = space.nearest(2, keys={COMPONENT: components}).gather()
             assert (components[found["i"]] != components[found["j"]]).all() and len(found)
             tallies.append(tally())
         return tallies

@@ -56,7 +56,7 @@ class AngleScreen(Tiling):
             squares = self._squares(x.prepared.rows[i], values, j)
             score = cutoffs.x[i, :1]
             reach = np.inf if score == np.inf else self.geometry.distance_of(self.sign * score)[0]
-            if cutoffs.k is not None and len(j) > cutoffs.k:
+            if cutoffs.k is not None and len(j) > cutoffs.k and not len(y.handicaps):
                 kth = np.partition(squares, cutoffs.k - 1)[cutoffs.k - 1]
                 reach = np.fmin(reach, np.sqrt(max(kth, 0) + margin))
             reach = max(reach, 0) * (1 + LOOSER) + self.geometry.resolution

@@ -12,9 +12,13 @@ from chunkdist.kernels.prepared import Geometry
 from chunkdist.loops.codes import EPSILON, centred, earlier_copies
 from chunkdist.loops.numerics import quietly
 from chunkdist.loops.reduce import dot
-from chunkdist.rows.rows import COMPONENT, Rows
+from chunkdist.loops.select import FLOOR, SHARE
+from chunkdist.rows.rows import COMPONENT, HANDICAP, Rows
 from chunkdist.runtime.cache import cached
 from chunkdist.storage.checksums import checksum
+
+LASTING_KEYS, ROUND_KEYS = {"by", "exclude"}, {COMPONENT, HANDICAP}
+"""The keys by which rows with the same values may yet have different neighbours."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +88,12 @@ class Placement:
         distances = self.geometry.distance_of(self.sign * scores) * self._distance_unit
         return np.where(scores == np.inf, np.inf, distances)
 
+    def handicaps_of(self, rows: Batch) -> np.ndarray:
+        """The rows' handicaps, with their floors as distances between points."""
+        if not len(own := rows.handicaps):
+            return own
+        return np.stack([self.distances_of(own[:, FLOOR]), own[:, SHARE]], axis=1)
+
     @property
     def resolution(self) -> float:
         return self.geometry.resolution * self._distance_unit + 1e-150
@@ -94,15 +104,24 @@ def _hash_factors() -> np.ndarray:
     return np.random.default_rng(0).integers(2**63, size=2**17, dtype=np.uint64) | np.uint64(1)
 
 
-@cached
-def _copies(rows: Batch) -> np.ndarray:
-    """For each row, how many earlier ones have its values, and its keys too."""
+def _copies(rows: Batch, roles: set[str]) -> np.ndarray:
+    """For each row, how many earlier ones have its values, and these keys too."""
     kinds = np.zeros(len(rows), np.uint64)
-    for role in sorted(rows.keys.keys() & {"by", "exclude"}):
+    for role in sorted(rows.keys.keys() & roles):
         for bits in rows.keys[role].view(np.uint64).T:
             kinds = hash_array(kinds ^ bits)
     assert not isinstance(rows.data, Rows)
     return earlier_copies(rows.data.words(), kinds, _hash_factors())[0]
+
+
+@cached
+def _lasting_copies(rows: Batch) -> np.ndarray:
+    return _copies(rows, LASTING_KEYS)
+
+
+def has_copies(rows: Batch) -> bool:
+    """Whether some rows may have the same values."""
+    return bool(rows.keys.keys() & LASTING_KEYS) or bool(_lasting_copies(rows).any())
 
 
 def later_copies(rows: Batch, among: np.ndarray) -> np.ndarray:
@@ -116,6 +135,9 @@ def later_copies(rows: Batch, among: np.ndarray) -> np.ndarray:
 def can_be_neighbor(rows: Batch, k: int | None) -> np.ndarray:
     """Which rows could be among anyone's k nearest. Of identical rows, only the first k + 1 can."""
     assert not isinstance(rows.data, Rows)
-    if k is None or COMPONENT in rows.keys:  # Copies may be in different components.
+    if k is None:
         return rows.data.is_defined
-    return rows.data.is_defined & (_copies(rows) <= k)
+    is_early = _lasting_copies(rows) <= k
+    if rows.keys.keys() & ROUND_KEYS and not is_early.all():
+        is_early = _copies(rows, LASTING_KEYS | ROUND_KEYS) <= k
+    return rows.data.is_defined & is_early

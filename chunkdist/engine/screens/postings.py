@@ -79,7 +79,8 @@ class PostingsScreen(Tiling):
     def tiles(self, batches: Meeting, cutoffs: Cutoffs | None) -> Iterator[Tile]:
         x, y, kernel = _batch(batches.x), _batch(batches.y), batches.evaluator.kernel
         assert cutoffs is not None and x.kernel.form is not None
-        k, form = cutoffs.k, x.kernel.form
+        # Handicaps keep the walk from telling which k are the closest.
+        k, form = None if len(batches.y.handicaps) else cutoffs.k, x.kernel.form
         if not (_suits_a_screen(x) and _suits_a_screen(y)):
             yield from self.fallback.tiles(batches, cutoffs)
             return

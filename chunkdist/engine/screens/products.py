@@ -192,7 +192,13 @@ class Level:
         if len(scores) or len(is_shut):
             terms = terms.copy()
             terms[SLACK, is_shut] = SHUT
-        return CodedRows(words, starts, terms, self.placement.distances_of(scores))
+        return CodedRows(
+            words,
+            starts,
+            terms,
+            self.placement.distances_of(scores),
+            self.placement.handicaps_of(rows),
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,16 +6,22 @@ from dataclasses import dataclass
 import numpy as np
 
 from chunkdist.engine.batches import Batch
-from chunkdist.engine.screens.placement import Placement, can_be_neighbor, later_copies
+from chunkdist.engine.screens.placement import (
+    ROUND_KEYS,
+    Placement,
+    can_be_neighbor,
+    has_copies,
+    later_copies,
+)
 from chunkdist.engine.tiles import Cutoffs, Meeting, Tile, Tiling, listed
 from chunkdist.kernels.prepared import PreparedRows
 from chunkdist.loops import tree
 from chunkdist.loops.candidates import Candidates
 from chunkdist.loops.numerics import quietly
-from chunkdist.loops.select import Allowed
+from chunkdist.loops.select import NO_HANDICAPS, NO_IDS, Allowed
 from chunkdist.loops.sorting import in_order_of
-from chunkdist.loops.tree_search import Leaves, Walk, in_leaves, search
-from chunkdist.rows.rows import POSITION
+from chunkdist.loops.tree_search import Leaves, Walk, in_leaves, search, sole_ids
+from chunkdist.rows.rows import COMPONENT, POSITION
 from chunkdist.runtime.grid import spans
 from chunkdist.runtime.progress import advance
 
@@ -53,9 +59,10 @@ class TreeScreen(Tiling):
 
     def _leaves(self, corpus: Batch, k: int | None) -> tuple[Leaves, float]:
         """The tree over a batch, and how far rounding may have moved any of its points."""
-        is_neighbor = can_be_neighbor(corpus, k)
+        has_round_keys = corpus.keys.keys() & ROUND_KEYS  # One tree then serves all rounds.
+        is_neighbor = can_be_neighbor(corpus, None if has_round_keys else k)
         # Copies with different keys can all be neighbours, but a query needs only k of them.
-        chains_copies = k is not None and bool(corpus.keys.keys() - {POSITION})
+        chains_copies = bool(k and corpus.keys.keys() - {POSITION}) and has_copies(corpus)
 
         def build() -> tuple[Leaves, float]:
             (points, error), rows = self.points(corpus.prepared), np.flatnonzero(is_neighbor)
@@ -77,7 +84,8 @@ class TreeScreen(Tiling):
         p, resolution = float(self.placement.geometry.p), self.placement.resolution + 2 * error
         # Other norms have only a bound from below in the tree, and windows may cut a clique apart.
         clique = clique if p in (1, 2, np.inf) and not len(key_boxes) else 0
-        return Walk(self.scale, p, resolution, k, clique, allowed, key_boxes)
+        plain = NO_HANDICAPS, NO_HANDICAPS, NO_IDS, False
+        return Walk(self.scale, p, resolution, k, clique, allowed, key_boxes, *plain)
 
     @quietly
     def leaves_visited(self, sample: PreparedRows, k: int) -> tuple[float, int]:
@@ -103,6 +111,12 @@ class TreeScreen(Tiling):
         order = order[x.prepared.is_defined[order]] if len(leaves.tree.rows) else order[:0]
         key_boxes = _key_boxes(leaves, allowed.y_keys) if len(allowed.windows) else NO_BOXES
         walk = self._walk(x_error + y_error, cutoffs.k or 0, cutoffs.clique, allowed, key_boxes)
+        walk = walk._replace(
+            x_handicaps=self.placement.handicaps_of(x),
+            y_handicaps=self.placement.handicaps_of(batches.y),
+            sole_ids=sole_ids(leaves, allowed.y_ids) if COMPONENT in x.keys else NO_IDS,
+            is_per_id=cutoffs.is_per_component,
+        )
         found, highs = (
             _room_for(max(len(batches.y), most // 4)),
             self.placement.distances_of(cutoffs.x),

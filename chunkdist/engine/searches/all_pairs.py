@@ -181,7 +181,7 @@ class AllPairs(Searcher):
         """Rows among themselves, on threads. Each tile serves its rows and its columns."""
         # A state that is larger than its result has to fit in memory= too.
         is_too_large = (
-            not self.reducer.wanted
+            not self.reducer.keeps_its_state
             and len(self.queries) > self.rows_that_fit * self.sizes.budget.threads
         )
         if is_too_large or not (self.loop.can_mirror and self.runner.in_process):
@@ -228,6 +228,7 @@ class AllPairs(Searcher):
             reducer=CountWithin(self.reducer.wanted.limit),
             cache=Cache(self.sizes.prepared_rows),
             reuse="never",
+            carried_keys=(),
         )
         hits = np.zeros(-(-len(queries) // step))
 

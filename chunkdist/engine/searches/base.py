@@ -25,8 +25,8 @@ from chunkdist.runtime.sizes import Sizes
 from chunkdist.storage.scratch import Scratch
 
 ANY_QUERIES, MOST_MIRRORED = 2**31, 32
-Reuse = Literal["never", "rounds", "index"]
-"""Whether the corpus is searched again: by the same queries in rounds, or by any as an index."""
+Reuse = Literal["never", "rounds", "corpus", "index"]
+"""Whether the corpus is searched again: by the same queries, by others, or by any as an index."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +36,7 @@ class SearchLoop(TileLoop[Any, Records]):
     reducer: SearchReducer
     wants_counts: bool
     most_entries: int
+    carried_keys: Collection[str]
 
     @property
     def can_mirror(self) -> bool:
@@ -59,7 +60,7 @@ class SearchLoop(TileLoop[Any, Records]):
             yield self.with_details(self.reducer.collect(state), x, y)
 
     def with_details(self, found: Records, x: Rows, y: Rows) -> Records:
-        """Edges with the labels that y has, and as needed, each pair's "count" and "sign"."""
+        """Edges with y's labels and carried keys, and as needed, their "count" and "sign"."""
         if "j" not in found:
             return found
         evaluator, details = self.evaluator, {}
@@ -78,6 +79,8 @@ class SearchLoop(TileLoop[Any, Records]):
                     details["count"][at] = sums.count
                 if "sign" in details:
                     details["sign"][at] = np.where(evaluator.finish(sums) < 0, -1, 1)
+        for role in self.carried_keys:
+            details[role] = y.keys_at(role, found["j"])
         return Records(found.arrays | details, y.labels_at(found["j"]))
 
 
@@ -102,6 +105,10 @@ class Searcher(Work):
     reuse: Reuse
     round_keys: Collection[str]
     """The roles of the keys that belong to this search alone."""
+    round_scratch: Scratch
+    """Where to stage what no later search needs."""
+    carried_keys: Collection[str]
+    """The roles of the corpus's keys that each edge takes along."""
 
     title = "Searching"
 
@@ -123,9 +130,17 @@ class Searcher(Work):
 
     def loop_with(self, tiling: Tiling, corpus_batch: int) -> SearchLoop:
         """A loop that prepares its rows anew in each task."""
-        batches = self.sizes.batch, corpus_batch
-        limits = self.wants_counts, self.most_entries
-        return SearchLoop(self.schedule, self.reducer, self.evaluator, tiling, *batches, *limits)
+        return SearchLoop(
+            schedule=self.schedule,
+            reducer=self.reducer,
+            evaluator=self.evaluator,
+            tiling=tiling,
+            x_batch=self.sizes.batch,
+            y_batch=corpus_batch,
+            wants_counts=self.wants_counts,
+            most_entries=self.most_entries,
+            carried_keys=self.carried_keys,
+        )
 
     def with_shelves(self, loop: SearchLoop, order: str = "") -> SearchLoop:
         """The loop, leaving prepared rows in the cache as far as they fit. `order` names theirs."""
@@ -152,7 +167,9 @@ class Searcher(Work):
 
     def nothing(self) -> Records:
         found = self.reducer.collect(self.reducer.start(range(0), range(1)))
-        found = self.loop_with(ListedTiling(), 1).with_details(found, self.queries, self.corpus)
+        found = self.loop_with(ListedTiling(), 1).with_details(
+            found, self.queries[:0], self.corpus[:0]
+        )
         return self.reducer.finish(found, self.queries[:0])
 
     def tiling_for(self, corpus: int, wanted: Wanted | None, sample: Sample) -> Tiling:

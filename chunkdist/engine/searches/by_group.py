@@ -15,6 +15,7 @@ from chunkdist.rows.records import Records
 from chunkdist.rows.rows import Rows
 from chunkdist.rows.sampling import quick_sample
 from chunkdist.runtime.grid import spans
+from chunkdist.storage.scratch import Scratch
 
 TINY_GROUP = 24  # Up to here, listing a group's pairs costs less than any tile or screen.
 
@@ -35,8 +36,8 @@ class _GroupFinder(Finder):
             if x.positions == partners.positions and loop.can_mirror:
                 loop = loop.mirrored()
             for page in loop.pages(x, partners):
-                page = loop.reducer.finish(page, x)
-                yield page.renumbered(i=x.first_positions, j=partners.first_positions)
+                page = loop.reducer.finish(page.renumbered(j=partners.first_positions), x)
+                yield page.renumbered(i=x.first_positions)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +47,8 @@ class ByGroup(Rearranged):
     def _in_groups(self, of_corpus: bool) -> Grouped:
         in_memory = of_corpus and self.reuse == "index"
 
-        def sort(rows: Rows) -> Grouped:
-            return in_groups(rows, self.sizes, self.runner, self.scratch, in_memory=in_memory)
+        def sort(rows: Rows, scratch: Scratch) -> Grouped:
+            return in_groups(rows, self.sizes, self.runner, scratch, in_memory=in_memory)
 
         return self.sorted_copy(ByGroup, sort, of_corpus)
 

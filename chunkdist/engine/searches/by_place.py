@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from chunkdist.engine.screens.tree import TreeScreen
 from chunkdist.engine.searches.base import SearchLoop
@@ -17,8 +18,9 @@ from chunkdist.loops.numerics import quietly
 from chunkdist.loops.tree_search import within_reach
 from chunkdist.rows.arranging import Arranged, Order, arrange
 from chunkdist.rows.records import VALUES, Records
-from chunkdist.rows.rows import POSITION, Rows, as_float
+from chunkdist.rows.rows import COMPONENT, POSITION, Rows, as_float
 from chunkdist.rows.sampling import spread_sample
+from chunkdist.storage.scratch import Scratch
 
 POINT = "point"
 """The key that holds a row's coordinates, and after them how far rounding may have moved it."""
@@ -105,7 +107,7 @@ class _PlaceFinder(Finder):
         own = Records.of_rows(queries.with_labels(None))
         reducer, placement = self.loop.reducer, self.screen.placement
         assert reducer.wanted is not None
-        k, limit = reducer.wanted
+        k, limit, is_per_component = reducer.wanted
         box, error, _ = _cell_of(own)
         points, first_positions = _points(own), own[POSITION][:, 0].take
         slack = placement.resolution + 2 * (error + self.error)
@@ -131,6 +133,13 @@ class _PlaceFinder(Finder):
                 last = found.take(found.ranks == k - 1)
                 cutoffs[last["i"]] = placement.distances_of(last["score"])
                 last_neighbors[last["i"]] = last["j"]
+            if is_per_component:
+                cutoffs = (
+                    pd.Series(cutoffs)
+                    .groupby(own[COMPONENT][:, 0])
+                    .transform("min")
+                    .to_numpy(copy=True)
+                )
         if found:
             yield reducer.finish(found, own.as_rows()).renumbered(i=first_positions)
 
@@ -163,8 +172,8 @@ class ByPlace(Rearranged):
     def _in_cells(self, of_corpus: bool) -> Arranged[Cell]:
         order = self.cache.get((ByPlace, self.screen.placement.name), self._find_order)
 
-        def sort(rows: Rows) -> Arranged[Cell]:
-            return arrange(rows, order, self.sizes, self.runner, self.scratch)
+        def sort(rows: Rows, scratch: Scratch) -> Arranged[Cell]:
+            return arrange(rows, order, self.sizes, self.runner, scratch)
 
         return self.sorted_copy(order, sort, of_corpus)
 

@@ -14,9 +14,9 @@ from chunkdist.rows.arranging import Arranged
 from chunkdist.rows.records import Records
 from chunkdist.rows.rows import POSITION, Rows
 from chunkdist.rows.staging import sendable
-from chunkdist.runtime.cache import Cache
 from chunkdist.runtime.grid import Grid, spans
 from chunkdist.runtime.tasks import shared
+from chunkdist.storage.scratch import Scratch
 
 SORTED_BACK_COPIES = 4  # Of a block's results: as read, joined and sorted, and what malloc keeps.
 Copy = TypeVar("Copy", bound=Arranged)
@@ -59,19 +59,22 @@ class Rearranged(Searcher):
     def prepare(self) -> Plan:
         return self.plan()
 
-    def sorted_copy(self, order: Hashable, sort: Callable[[Rows], Copy], of_corpus: bool) -> Copy:
+    def sorted_copy(
+        self, order: Hashable, sort: Callable[[Rows, Scratch], Copy], of_corpus: bool
+    ) -> Copy:
         """The corpus or the queries in this order. Rounds share the copy, but not their keys."""
         rows = self.corpus if of_corpus else self.queries.with_labels(None)
+        if not of_corpus and self.reuse in ("corpus", "index"):
+            return sort(rows, self.round_scratch)
         lasting = {role: own for role, own in rows.keys.items() if role not in self.round_keys}
-        cache = Cache() if self.reuse == "index" and not of_corpus else self.cache
         key = order, of_corpus, bool(rows.label_partitions)
-        copy = cache.get(key, partial(sort, replace(rows, keys=lasting)))
-        if not self.round_keys or not len(copy.rows):
+        copy = self.cache.get(key, partial(sort, replace(rows, keys=lasting), self.scratch))
+        if lasting.keys() == rows.keys.keys() or not len(copy.rows):
             return copy
         firsts = copy.rows.keys[POSITION].read()[:, 0]
         keys = {
-            role: sendable(rows.keys[role].read()[firsts], self.scratch, self.runner.budget)
-            for role in self.round_keys
+            role: sendable(rows.keys[role].read()[firsts], self.round_scratch, self.runner.budget)
+            for role in rows.keys.keys() - lasting.keys()
         }
         return replace(copy, rows=copy.rows.with_keys(keys))
 
