@@ -7,6 +7,7 @@ from chunkdist import accessor
 
 if TYPE_CHECKING:
     from chunkdist import plot, sklearn  # noqa: F401
+    from chunkdist.verbs.classify import classify
     from chunkdist.verbs.clusters import clusters
     from chunkdist.verbs.condensed import condensed
     from chunkdist.verbs.count_within import count_within
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from chunkdist.verbs.index import index
     from chunkdist.verbs.kmedoids import kmedoids
     from chunkdist.verbs.linkage import linkage
+    from chunkdist.verbs.match import match
     from chunkdist.verbs.metric import Metric
     from chunkdist.verbs.moments import moments
     from chunkdist.verbs.nearest import nearest
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
 __version__ = "0.3.0"
 __all__ = [
     "Metric",
+    "classify",
     "clusters",
     "condensed",
     "count_within",
@@ -41,6 +44,7 @@ __all__ = [
     "index",
     "kmedoids",
     "linkage",
+    "match",
     "moments",
     "nearest",
     "outliers",

@@ -8,8 +8,10 @@ import numpy as np
 from chunkdist.kernels import angular, compositions, minkowski, terms
 from chunkdist.kernels.function import FunctionKernel
 from chunkdist.kernels.haversine import Haversine
+from chunkdist.kernels.kendall import Kendall
 from chunkdist.kernels.kernel import Definition, RowFunction
 from chunkdist.kernels.terms import Boolean
+from chunkdist.loops.bits import DIFFERING, SHARE, UNSHARED
 from chunkdist.loops.formula import Operand
 from chunkdist.loops.numerics import ratio
 
@@ -74,7 +76,7 @@ METRICS = [
     built_in("braycurtis", family=terms.BrayCurtis, term=terms.braycurtis, finish=_quotient,
              total="ratio", formula="Σ w·|u−v| / Σ w·|u+v|"),
     built_in("hamming", family=terms.Hamming, term=np.not_equal, total="mean", bounds=(0, 1),
-             formula="share of features that differ"),
+             bit_gap=DIFFERING, formula="share of features that differ"),
     built_in("dot", family=terms.Dot, term=np.multiply, similarity=True, formula="Σ w·u·v"),
     _angle("cosine", family=angular.Cosine, formula="1 − u·v / (‖u‖‖v‖)"),
     _angle_similarity("cosine_similarity", family=angular.Cosine, distance_twin="cosine",
@@ -87,13 +89,18 @@ METRICS = [
     _angle("spearman_distance", family=angular.Spearman, formula="1 − spearman"),
     _angle_similarity("spearman", family=angular.Spearman, distance_twin="spearman_distance",
                       formula="pearson of average ranks"),
-    _boolean("jaccard", finish=_jaccard, formula="(TF+FT) / (TT+TF+FT)"),
-    _boolean("tanimoto", finish=_tanimoto, similarity=True, distance_twin="jaccard",
+    built_in("kendall_distance", family=Kendall, bounds=(0, 2), formula="1 − kendall"),
+    built_in("kendall", family=Kendall, bounds=(-1, 1), similarity=True,
+             distance_twin="kendall_distance",
+             formula="(concordant − discordant) / √(untied in u · untied in v)"),
+    _boolean("jaccard", finish=_jaccard, bit_gap=SHARE, formula="(TF+FT) / (TT+TF+FT)"),
+    _boolean("tanimoto", finish=_tanimoto, similarity=True, distance_twin="jaccard", bit_gap=SHARE,
              formula="TT / (TT+TF+FT)"),
-    _boolean("dice", finish=_dice, formula="(TF+FT) / (2TT+TF+FT)"),
-    _boolean("rogerstanimoto", finish=_rogerstanimoto, formula="2(TF+FT) / (TT+FF+2(TF+FT))"),
-    _boolean("russellrao", finish=_russellrao, formula="1 − TT / (TT+TF+FT+FF)"),
-    _boolean("sokalsneath", finish=_sokalsneath, formula="2(TF+FT) / (TT+2(TF+FT))"),
+    _boolean("dice", finish=_dice, bit_gap=SHARE, formula="(TF+FT) / (2TT+TF+FT)"),
+    _boolean("rogerstanimoto", finish=_rogerstanimoto, bit_gap=DIFFERING,
+             formula="2(TF+FT) / (TT+FF+2(TF+FT))"),
+    _boolean("russellrao", finish=_russellrao, bit_gap=UNSHARED, formula="1 − TT / (TT+TF+FT+FF)"),
+    _boolean("sokalsneath", finish=_sokalsneath, bit_gap=SHARE, formula="2(TF+FT) / (TT+2(TF+FT))"),
     _boolean("yule", finish=_yule, formula="2·TF·FT / (TT·FF + TF·FT)"),
     built_in("jensenshannon", family=compositions.JensenShannon, term=compositions.divergence,
              finish=np.sqrt, total="ratio", bounds=(0, np.log(2) ** 0.5),

@@ -52,19 +52,31 @@ _verb(
     "nearest",
     "The k closest rows to each row.",
     "vectors.parquet -k 10 --out knn.parquet",
-    [options.K, options.CUTOFF, *options.METRIC, *options.SEARCH, options.P_VALUES],
+    [options.K, options.CUTOFF, *options.METRIC, *options.SEARCH, *options.EDGES],
 )
 _verb(
     "within",
     "The pairs of rows at least as close as a threshold.",
     "stores.csv --metric haversine --threshold 5",
-    [options.THRESHOLD, *options.METRIC, *options.SEARCH, options.P_VALUES],
+    [options.THRESHOLD, *options.METRIC, *options.SEARCH, *options.EDGES],
+)
+_verb(
+    "match",
+    "One-to-one pairs, the closest first.",
+    "treated.csv --other controls.csv --by sex --threshold 0.5",
+    [options.CUTOFF, *options.METRIC, *options.SEARCH, options.INCLUDE],
+)
+_verb(
+    "classify",
+    "The class that most of each row's k nearest have.",
+    "new.csv --other known.csv --classes species -k 5",
+    [*options.CLASSIFY, options.CUTOFF, *options.METRIC, *options.SEARCH],
 )
 _verb(
     "count-within",
     "How many rows are at least as close to each row as a threshold.",
     "stores.csv --metric haversine --threshold 5 --weights sales",
-    [options.THRESHOLD, *options.METRIC, *options.SEARCH, options.WEIGHTS],
+    [options.THRESHOLD, *options.METRIC, *options.SEARCH, options.ABSOLUTE, options.WEIGHTS],
 )
 _verb(
     "clusters",

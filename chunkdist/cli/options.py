@@ -70,7 +70,7 @@ K = _k("Neighbours for each row.")
 THRESHOLD = option(
     "--threshold", type=float, required=True, help="Largest distance, or smallest similarity."
 )
-CUTOFF = option("--threshold", type=float, help="Keep only neighbours at least this close.")
+CUTOFF = option("--threshold", type=float, help="Use only pairs that are at least this close.")
 METRIC = [
     option("--metric", default="euclidean", show_default=True, help="See `chunkdist metrics`."),
     option("-p", "--p", type=float, help="The power of minkowski."),
@@ -78,6 +78,7 @@ METRIC = [
     option("--V", "V", type=_numbers, metavar="1,2", help="Variances for seuclidean, likewise."),
     option("--VI", "VI", type=_numbers, metavar="JSON", help="Inverse covariance for mahalanobis."),
     option("--shrinkage", type=_share, metavar="0.1|oas", help="Of mahalanobis's correlations."),
+    option("--packed", is_flag=True, default=None, help="Read each integer as its bits."),
     option("--between", type=Choice(["rows", "columns"]), help="What to compare; default rows."),
     option("--min-periods", type=IntRange(1), help="Fewest shared features, when omitting gaps."),
 ]
@@ -101,9 +102,15 @@ SEARCH = [
         metavar="A,B=30D",
         help="Never pair rows that agree in these columns, or differ by no more than this.",
     ),
-    _flag("--absolute", "Go by the absolute value of a similarity."),
 ]
-P_VALUES = _flag("--p-values", "Add p-values, for Pearson and Spearman metrics.")
+ABSOLUTE = _flag("--absolute", "Go by the absolute value of a similarity.")
+INCLUDE = _listed("--include", "Columns of the corpus to put beside each pair.")
+EDGES = [ABSOLUTE, _flag("--p-values", "Add p-values, for a correlation."), INCLUDE]
+CLASSIFY = [
+    option("--classes", type=_names, required=True, metavar="A,B", help="Each known row's class."),
+    _k("Neighbours that vote."),
+    option("--vote", type=Choice(["majority", "distance"]), help="Default majority."),
+]
 WEIGHTS = option("--weights", metavar="COLUMN", help="Add these up instead of counting.")
 MIN_SAMPLES = option(
     "--min-samples",

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from chunkdist.kernels.kernel import Kernel
-from chunkdist.kernels.prepared import Pairs, PreparedRows, Sums
+from chunkdist.kernels.prepared import Pairs, PreparedRows, Sums, pairs_of_tile
 from chunkdist.loops.layouts import row_major, transpose_into
 from chunkdist.loops.numerics import borrow, quietly
 from chunkdist.loops.reduce import lane_waste
@@ -130,9 +130,7 @@ class Unprepared(Evaluator):
         advance(work)
 
 
-@lru_cache(maxsize=2)
-def _all_pairs(rows: int, columns: int) -> Pairs:
-    return np.repeat(np.arange(rows), columns), np.tile(np.arange(columns), rows)
+_all_pairs = lru_cache(maxsize=2)(partial(pairs_of_tile, is_mirrored=False))
 
 
 class InPanels(Evaluator):

@@ -16,7 +16,7 @@ import numpy as np
 
 from chunkdist.kernels.prepared import Geometry, Pairs, PreparedRows, Sums, Totals, picks
 from chunkdist.kernels.settings import Settings
-from chunkdist.kernels.user_code import frozen
+from chunkdist.kernels.user_code import frozen, swapped
 from chunkdist.loops import reduce
 from chunkdist.loops.elementwise import Finish, evaluate
 from chunkdist.loops.formula import Formula, Operand, Term, trace
@@ -27,7 +27,7 @@ SHORT_ROW = 20  # Up to here, a tree may serve, and listed pairs add their featu
 T = TypeVar("T")
 RowFunction = Callable[[np.ndarray, np.ndarray], float]
 Need = Literal["spread", "covariance", "moments"]
-ColumnKinds = Literal["numbers", "identifiers", "ranks", "mixed", "places"]
+ColumnKinds = Literal["numbers", "identifiers", "ranks", "mixed", "places", "bits"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,6 +53,8 @@ class Definition:
     """For a similarity, the distance that orders pairs the same way."""
     float32: bool = False
     """Whether float32 arithmetic is accurate enough for a float32 result."""
+    bit_gap: int | None = None
+    """For truth values, which of the gaps in `loops.bits` puts pairs in the same order, if any."""
 
     def __repr__(self) -> str:
         return f"<Metric {self.name}>"
@@ -66,6 +68,14 @@ class Definition:
         if self.is_built_in or self.term is None:
             return self
         return replace(self, term=trace(self.term, 2))  # type: ignore[arg-type]
+
+    def swapped(self) -> "Definition":
+        """The metric that takes its two rows in the other order."""
+        if self.symmetric:
+            return self
+        if self.function is not None:
+            return replace(self, function=swapped(self.function))
+        return replace(self, term=self.term and trace(swapped(self.term), 2))  # type: ignore[arg-type]
 
     def for_later(self) -> "Definition":
         """A copy for a result that outlives the call, whatever becomes of the user's variables."""
@@ -116,7 +126,9 @@ class Kernel(Generic[Totals]):
     centred: ClassVar[bool] = False
     """Whether each row's mean is subtracted first."""
     p_values: ClassVar[Callable[[np.ndarray, np.ndarray], np.ndarray] | None] = None
-    """For a correlation r, the p-values that go with 1 − |r| or 1 − r, and numbers of features."""
+    """For a correlation r, the p-values that go with 1 − |r| or 1 − r, and sample sizes."""
+    has_own_sample_sizes: ClassVar[bool] = False
+    """Whether those come from `sample_sizes`, and are not just the numbers of features."""
 
     def __init__(self, metric: Definition, settings: Settings) -> None:
         self.metric, self.size, self.dtype = metric, settings.size, settings.dtype
@@ -170,6 +182,9 @@ class Kernel(Generic[Totals]):
     def shortcut(self) -> Shortcut | None:
         """A way round `prepare`, if there is one, for rows that meet too few others to repay it."""
         return None
+
+    def sample_sizes(self, sums: Sums[Totals]) -> np.ndarray:
+        raise NotImplementedError
 
     # Stages
 

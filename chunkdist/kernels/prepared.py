@@ -27,6 +27,13 @@ def picks(at: Pairs | None) -> tuple[Any, Any]:
     return ((slice(None), None), slice(None)) if at is None else at
 
 
+def pairs_of_tile(rows: int, columns: int, is_mirrored: bool) -> Pairs:
+    """All pairs, row by row; or just those with i ≤ j."""
+    if is_mirrored:
+        return np.triu_indices(rows)  # type: ignore[return-value]
+    return np.repeat(np.arange(rows), columns), np.tile(np.arange(columns), rows)
+
+
 class RowSummary(NamedTuple):
     """For each row: its features' total weight, its mean as origin + offset, and its spread."""
 
@@ -70,6 +77,8 @@ class PreparedRows:
 
     def words(self) -> np.ndarray:
         """Whole numbers for each row, which only identical rows share."""
+        if self.raw.dtype.kind != "f":  # Widened, or a top bit would pass for the sign of a zero.
+            return self.raw.astype(np.uint64)
         return np.ascontiguousarray(self.raw).view(f"u{self.raw.itemsize}")
 
     @cached

@@ -35,6 +35,9 @@ class Settings:
     V: np.ndarray | None = None
     VI: np.ndarray | None = None
     shrinkage: float | Literal["oas"] | None = None
+    packed: Literal[True] | None = None
+    bits: int | None = None
+    """If the rows are read as bits, how many each has."""
     statistics: FeatureStatistics | None = None
     precision: np.ndarray | None = None
     """With statistics, each feature's relative rounding error in the rows at hand."""

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from pandas.util import hash_array
 
+from chunkdist.kernels.bits import BitKernel
 from chunkdist.kernels.kernel import Definition, Kernel
 from chunkdist.kernels.minkowski import TOLERANCE
 from chunkdist.kernels.prepared import GATHERED_CELLS, Pairs, Sums, picks
@@ -32,7 +33,7 @@ from chunkdist.loops.sparse_rows import SparseRows
 from chunkdist.runtime.cache import Cache
 from chunkdist.runtime.grid import spans
 from chunkdist.runtime.progress import check_stop
-from chunkdist.runtime.sizes import SPARSE, RowLayout
+from chunkdist.runtime.sizes import BITS, SPARSE, RowLayout
 
 LEAST_WIDTH = 16
 WEIGHTED_PAIRS = 32  # With weights, so many pairs share their columns, and so their rounding.
@@ -47,7 +48,8 @@ def can_be_sparse(metric: Definition) -> bool:
 
 
 def kernel_for(metric: Definition, settings: Settings, layout: RowLayout) -> Kernel:
-    return (SparseKernel if layout is SPARSE else metric.family)(metric, settings)
+    families: dict[RowLayout, type[Kernel]] = {SPARSE: SparseKernel, BITS: BitKernel}
+    return families.get(layout, metric.family)(metric, settings)
 
 
 @dataclass(eq=False)

@@ -84,6 +84,7 @@ class BrayCurtis(TermKernel):
 class Hamming(TermKernel):
     """The share of features that differ."""
 
+    parameters = ("w", "packed")
     columns = "identifiers"
 
 
@@ -127,6 +128,8 @@ def _trues(batch: PreparedRows) -> np.ndarray:
 
 class Boolean(TermKernel):
     """Metrics of truth values. `finish` takes the counts true in both, first, second, neither."""
+
+    parameters = ("w", "packed")
 
     def transform(self, batch: PreparedRows) -> PreparedRows:
         batch.rows = np.abs(np.sign(batch.raw)).astype(np.float32, copy=False)

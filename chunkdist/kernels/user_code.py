@@ -3,11 +3,14 @@
 import copy
 import dis
 import sys
+from collections.abc import Callable
 from functools import partial
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
+import numba
 import numpy as np
+from numba.extending import is_jitted
 
 LIBRARIES = ("chunkdist", "numpy", "scipy", "sklearn", "pandas")
 
@@ -61,3 +64,12 @@ def _frozen_function(function: FunctionType, copies: dict[int, Any]) -> Function
     for cell, original in zip(cells, function.__closure__ or ()):
         cell.cell_contents = frozen(original.cell_contents, copies)
     return twin
+
+
+def swapped(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function of two arguments with those in the other order. A compiled one stays so."""
+
+    def turned(u: Any, v: Any) -> Any:
+        return function(v, u)
+
+    return numba.njit(nogil=True)(turned) if is_jitted(function) else turned

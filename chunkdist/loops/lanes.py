@@ -17,25 +17,25 @@ from chunkdist.loops.jit import intrinsic
 LANES = 16
 
 
-class _Lanes(types.Type):
+class Lanes(types.Type):
     def __init__(self, dtype: types.Type) -> None:
         super().__init__(f"Lanes({dtype})")
         self.dtype = dtype
 
 
-@register_model(_Lanes)
+@register_model(Lanes)
 class _Model(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: _Lanes) -> None:
+    def __init__(self, manager: Any, kind: Lanes) -> None:
         element = manager.lookup(kind.dtype).get_value_type()
         super().__init__(manager, kind, ir.VectorType(element, LANES))
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, at: Any) -> Any:
     first = builder.gep(context.make_array(kind)(context, builder, array).data, [at])
-    return builder.bitcast(first, context.get_value_type(_Lanes(kind.dtype)).as_pointer())
+    return builder.bitcast(first, context.get_value_type(Lanes(kind.dtype)).as_pointer())
 
 
-def _as_lanes(context: Any, builder: Any, value: Any, kind: Any, wanted: _Lanes) -> Any:
+def _as_lanes(context: Any, builder: Any, value: Any, kind: Any, wanted: Lanes) -> Any:
     if kind == wanted:
         return value
     empty = ir.Constant(context.get_value_type(wanted), ir.Undefined)
@@ -51,7 +51,7 @@ def load(typing: Any, array: Any, at: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.load(_address(context, builder, array, *values), align=1)
 
-    return _Lanes(array.dtype)(array, types.int64), generate
+    return Lanes(array.dtype)(array, types.int64), generate
 
 
 @intrinsic
@@ -59,7 +59,7 @@ def store(typing: Any, array: Any, at: Any, own: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         builder.store(values[2], _address(context, builder, array, *values[:2]), align=1)
 
-    return types.void(array, types.int64, _Lanes(array.dtype)), generate
+    return types.void(array, types.int64, Lanes(array.dtype)), generate
 
 
 @intrinsic
@@ -69,7 +69,7 @@ def filled(typing: Any, like: Any, number: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return _as_lanes(context, builder, values[1], number, signature.return_type)
 
-    return _Lanes(like.dtype)(like, number), generate
+    return Lanes(like.dtype)(like, number), generate
 
 
 def _of_two(emit: Callable[..., Any]) -> Callable[..., Any]:
@@ -129,9 +129,9 @@ def greatest_lane(typing: Any, own: Any) -> Any:
 
 
 def _give_operator(function: Callable[..., Any], emit: Callable[..., Any]) -> None:
-    type_callable(function)(lambda _: lambda own, other: own if isinstance(own, _Lanes) else None)
-    for other in (_Lanes, types.Number):
-        lower_builtin(function, _Lanes, other)(_of_two(emit))
+    type_callable(function)(lambda _: lambda own, other: own if isinstance(own, Lanes) else None)
+    for other in (Lanes, types.Number):
+        lower_builtin(function, Lanes, other)(_of_two(emit))
 
 
 _give_operator(operator.add, ir.IRBuilder.fadd)

@@ -31,7 +31,8 @@ def _are_finite(cells: np.ndarray) -> bool:
 
 def incomplete_rows(values: np.ndarray) -> np.ndarray:
     """Which rows have a missing cell. Testing all of the cells at once is much faster."""
-    if values.size > 2**16 and values.flags.c_contiguous and _are_finite(values.reshape(-1)):
+    is_large = values.size > 2**16 and values.flags.c_contiguous
+    if values.dtype.kind != "f" or (is_large and _are_finite(values.reshape(-1))):
         return np.zeros(len(values), bool)
     finite = np.isfinite(values)
     return np.zeros(len(values), bool) if finite.all() else ~finite.all(axis=1)

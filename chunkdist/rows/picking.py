@@ -19,6 +19,8 @@ def picked(
     They are copied into memory if they fit, and otherwise into `scratch`.
     """
     rows = rows.with_labels(None)
+    if not len(positions):
+        return rows[:0]
     if positions[-1] - positions[0] < len(positions) or sizes.layout is LONG:  # They need no copy.
         runs = np.split(positions, np.flatnonzero(np.diff(positions) > 1) + 1)
         return Rows.end_to_end([rows[run[0] : run[-1] + 1] for run in runs])

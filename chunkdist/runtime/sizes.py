@@ -42,6 +42,7 @@ class RowLayout(Enum):
     DENSE = "whole, with every value"
     SPARSE = "whole, with only the values that they store"
     LONG = "a panel of features at a time"
+    BITS = "whole, with 32 truth values in each word"
 
     @staticmethod
     def of(features: int, *, is_sparse: bool = False, whole_rows: bool = False) -> "RowLayout":
@@ -51,7 +52,7 @@ class RowLayout(Enum):
         return LONG if features > PANEL and not whole_rows else DENSE
 
 
-DENSE, SPARSE, LONG = RowLayout.DENSE, RowLayout.SPARSE, RowLayout.LONG
+DENSE, SPARSE, LONG, BITS = RowLayout
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Sizes:
 
     budget: Budget
     features: int
-    """The length of a row; for sparse rows, only the values that it stores."""
+    """The length of a row; for sparse rows, only the values that it stores; for bits, its words."""
     layout: RowLayout = DENSE
     requested_rows: int | None = None
     """The user's ``chunks=``."""

@@ -234,11 +234,11 @@ class Request:
         if self.selection.other_label is not None and self.other is None:
             raise ValueError("other_label= names a column of other=. Give that too, or use label=.")
 
-    def require_distance(self) -> None:
+    def require_distance(self, who: str | None = None) -> None:
         if self.metric.similarity:
             twin = self.metric.distance_twin
             raise ValueError(
-                f"{self.verb} needs a distance, and {self.metric.name} is a similarity. Use "
+                f"{who or self.verb} needs a distance, and {self.metric.name} is a similarity. Use "
                 f"{repr(twin) if twin else 'a distance'}."
             )
 

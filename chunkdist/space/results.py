@@ -80,6 +80,7 @@ class Result:
     """Says what is computed, so that a stopped job's next run can take up its finished parts."""
     targets: Rows | None = None
     """For a search, the labels of the corpus."""
+    has_p_values: bool = False
 
     # For a further round
 
@@ -169,7 +170,7 @@ class Result:
         return table.scores(tables) if names[1:] else table.column(tables, names[0])
 
     def edges(
-        self, p_values: bool = False, dress: Callable[[BlockTables], Any] = BlockTables.frame
+        self, is_ranked: bool = False, dress: Callable[[BlockTables], Any] = BlockTables.frame
     ) -> Any:
         """An edge table; or unless it is stored, what `dress` makes of that."""
         metric, settings = self.output.metric, self.output.settings
@@ -177,9 +178,9 @@ class Result:
         table = EdgeTable(
             value_name=metric.value_name,
             dtype=settings.dtype,
-            is_ranked=self.work.entries_per_row is not None,
+            is_ranked=is_ranked,
             features=settings.size,
-            p_values=metric.family.p_values if p_values else None,
+            p_values=metric.family.p_values if self.has_p_values else None,
             targets=self.targets,
             is_stored=self.output.store is not None,
         )

@@ -38,8 +38,8 @@ def search_some(
         space = replace(space, runner=replace(space.runner, progress="slow"))
 
     def some(each: Input, positions: Positions) -> Input:
-        if positions is None or not len(positions):
-            return each.with_rows(each.rows.with_labels(None)[: None if positions is None else 0])
+        if positions is None:
+            return each.with_rows(each.rows.with_labels(None))
         return each.with_rows(picked(each.rows, positions, space.sizes, space.runner, scratch))
 
     def keys_of(positions: Positions) -> dict[str, np.ndarray]:

@@ -26,6 +26,7 @@ from chunkdist.kernels.sparse import kernel_for
 from chunkdist.loops.numerics import FLOAT64, quietly
 from chunkdist.rows.labels import join_labels
 from chunkdist.rows.partitions import InMemory
+from chunkdist.rows.picking import picked
 from chunkdist.rows.records import Records
 from chunkdist.rows.rows import Rows
 from chunkdist.rows.sampling import spread_sample, values_at
@@ -138,12 +139,13 @@ class Space:
         each_pair_once: bool = False,
         absolute: bool = False,
         with_details: bool = False,
+        p_values: bool = False,
     ) -> Result:
         """What a reducer keeps of each row of x against the rows of y that it may go with.
 
         `keys` and `other_keys` have arrays with an entry for each row of x and of y, which the
         reducer finds in its tiles' batches. Edges take y's `carried_keys` along, and
-        `with_details` their labels and counts. `each_pair_once` asks only for i < j.
+        `with_details` their labels, counts and `p_values`. `each_pair_once` asks only for i < j.
         """
         assert self.is_self or not each_pair_once
         queries = self._with_keys(self.x.rows, keys := keys or {})
@@ -151,6 +153,10 @@ class Space:
         # Labels that are at hand are looked up in the end, and others by the tasks.
         are_here = all(isinstance(each, InMemory) for each in corpus.label_partitions)
         carried = corpus.label_type if with_details and not are_here else None
+        details = {
+            "count": with_details and self.request.nan_policy == "omit",
+            "sample size": p_values and self.request.metric.family.has_own_sample_sizes,
+        }
         kernel = self.ranking_kernel if reducer.ranks_pairs else self.kernel
         common: dict[str, Any] = {
             "evaluator": Evaluator.of(kernel, self.sizes, absolute),
@@ -163,7 +169,7 @@ class Space:
                 windows=windows([self.x.table, self.y.table]),
             ),
             "reducer": reducer,
-            "wants_counts": with_details and self.request.nan_policy == "omit",
+            "details": [name for name, is_wanted in details.items() if is_wanted],
             "most_entries": self.sizes.block_edges(self._label_bytes),
             "scratch": self.scratch,
             "cache": self.cache,
@@ -181,7 +187,7 @@ class Space:
         label_type = carried and str(carried.empty.dtype)
         question = repr(reducer), keys, other_keys, each_pair_once, absolute, label_type
         name = self._name_of_round(*question)
-        return Result(work, self.output, name, targets if with_details else None)
+        return Result(work, self.output, name, targets if with_details else None, p_values)
 
     def _with_keys(self, rows: Rows, keys: Mapping[str, np.ndarray]) -> Rows:
         scratch, budget = self.round_scratch or self.scratch, self.sizes.budget
@@ -273,6 +279,17 @@ class Space:
         """A space for a copy of some rows of x, whose results count by positions in that copy."""
         return replace(self, inputs=[self.x.with_rows(rows)], cache=Cache(self.sizes.prepared_rows))
 
+    def with_corpus(self, positions: np.ndarray) -> "Space":
+        """A space of two inputs: x, and a copy of the rows of y at these positions, in order."""
+        corpus = picked(self.y.rows, positions, self.sizes, self.runner, self.scratch)
+        return replace(self, inputs=[self.x, self.y.with_rows(corpus)])
+
+    def swapped(self) -> "Space":
+        """The space in which y's rows search x's. Each pair keeps its value."""
+        request = replace(self.request, metric=self.request.metric.swapped())
+        cache, origin = Cache(self.sizes.prepared_rows), [self.origin, "swapped"]
+        return replace(self, request=request, inputs=self.inputs[::-1], cache=cache, origin=origin)
+
     def in_float64(self) -> "Space":
         """The space with scores that are not rounded to the type of the user's result."""
         return replace(self, settings=replace(self.settings, dtype=FLOAT64))
@@ -326,13 +343,24 @@ class Space:
             usable &= ~np.concatenate(self.x.runner(self.runner).run(calls, "Gaps"))
         return usable
 
+    # Results that are in this process
+
     def per_row(self, **columns: np.ndarray) -> Any:
-        """The user's result for arrays that are in this process, and have an entry for each row."""
-        rows = self.x.rows.only_labels()
-        found = Records.for_each(rows.positions, **columns)
+        """The user's result for arrays with an entry for each row."""
+        found = Records.for_each(self.x.rows.positions, **columns)
+        return self._result_of(found).per_row(dict.fromkeys(columns))
 
+    def edge_table(self, edges: Records) -> Any:
+        """The user's result for edges that are in order, at most one for each row."""
+        labelled = Records(edges.arrays, self.labels_at(self.y, edges["j"]))
+        targets = replace(self.y.rows.only_labels(), label_partitions=())
+        return replace(self._result_of(labelled), targets=targets).edges()
+
+    def _result_of(self, found: Records) -> Result:
         def of_block(block: Block, own: Call[Rows]) -> Call[Records]:
-            return Call(same, found.take(block.span), work=len(block.rows))
+            ends = np.searchsorted(found["i"], [block.rows.start, block.rows.stop])
+            return Call(same, found.take(slice(*ends)), work=len(block.rows))
 
+        rows = self.x.rows.only_labels()
         work = BlockByBlock("Rows", rows, self.sizes, found.take(slice(0)), of_block)
-        return Result(work, self.output).per_row(dict.fromkeys(columns))
+        return Result(work, self.output)

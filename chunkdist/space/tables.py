@@ -78,7 +78,8 @@ class EdgeTable:
         if self.p_values:
             values = columns[self.value_name].astype(float)
             distances = values if self.value_name == "distance" else 1 - np.abs(values)
-            columns["p_value"] = self.p_values(distances, columns.get("count", self.features))
+            sizes = edges.arrays.get("sample size", columns.get("count", self.features))
+            columns["p_value"] = self.p_values(distances, sizes)
         return pd.DataFrame(columns, copy=False)
 
     def _labels(self, role: str, labels: pd.Index | None, like: LabelType | None) -> Columns:

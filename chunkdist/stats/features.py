@@ -27,6 +27,8 @@ class FeatureStatistics:
     """How many of the complete rows differ, counted up to `distinct_rows_to_count`."""
     inlier_bound: Moments | None = None
     """For a robust fit, moments in which the rows behind `moments` lie within a distance of 1."""
+    is_pooled: bool = False
+    """Whether the spreads are those within groups, whose centres are not kept."""
     _whitenings: dict[object, Whitening] = field(default_factory=dict, init=False, repr=False)
 
     def whitening(self, shrinkage: float | Literal["oas"] = 0) -> Whitening:
@@ -60,5 +62,6 @@ class FeatureStatistics:
                 f"{rows} complete rows{repeats} are too few for a covariance of rank {rank}: every "
                 "row would be equally far from the others. Use more rows than features + 1, or "
                 "fewer features. For distances, you can also use 'seuclidean', or 'mahalanobis' "
-                "with shrinkage='oas'."
+                "with shrinkage='oas'. If the rows are the centres of classes, use the metric "
+                "chunkdist.fit(members, 'mahalanobis', by=classes)."
             )

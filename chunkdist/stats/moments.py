@@ -68,6 +68,13 @@ class Moments:
         """Join the moments of different columns; there is no covariance between them."""
         return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
 
+    def only(self, columns: np.ndarray) -> "Moments":
+        """The moments, with the covariance, of the columns at these positions."""
+        own = self.count, self.low, self.high, self.origin, self.offset
+        return Moments(
+            *(each[columns] for each in own), products=self.products[np.ix_(columns, columns)]
+        )  # type: ignore[misc]
+
     @cached_property
     def unit(self) -> np.ndarray:
         return _unit(self.low, self.high)

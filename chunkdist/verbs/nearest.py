@@ -20,7 +20,14 @@ from chunkdist.space.first_pass import run
 from chunkdist.space.request import Chunks, Needs, Request, number, whole_number
 from chunkdist.space.space import Space
 from chunkdist.storage.location import PathLike
-from chunkdist.verbs.options import Searching, Storing, absolute_flag, p_values_flag, verb
+from chunkdist.verbs.options import (
+    Including,
+    Searching,
+    Storing,
+    absolute_flag,
+    p_values_flag,
+    verb,
+)
 
 if TYPE_CHECKING:  # Slow to import, and many jobs never need them.
     import dask.array as da
@@ -28,13 +35,13 @@ if TYPE_CHECKING:  # Slow to import, and many jobs never need them.
     import xarray as xr
 
 
-class _Keywords(Searching, total=False):
+class _Keywords(Searching, Including, total=False):
     threshold: float | None
     absolute: bool
     p_values: bool
 
 
-class _Options(Searching, Storing): ...
+class _Options(Searching, Including, Storing): ...
 
 
 # fmt: off
@@ -111,5 +118,6 @@ def _nearest(
     space: Space, k: int, threshold: float | None, absolute: bool, p_values: bool
 ) -> NeighborsResult:
     name, corpus = space.request.metric.value_name, space.y.table.samples
-    found = space.nearest(k, threshold, absolute=absolute, with_details=True)
-    return found.edges(p_values, partial(space.x.table.neighbors, name=name, k=k, corpus=corpus))
+    found = space.nearest(k, threshold, absolute=absolute, with_details=True, p_values=p_values)
+    dress = partial(space.x.table.neighbors, name=name, k=k, corpus=corpus)
+    return found.edges(is_ranked=True, dress=dress)

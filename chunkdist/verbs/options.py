@@ -31,15 +31,17 @@ exclude : like `by`, or dict, optional
 absolute : bool
     Rank and compare a similarity by its absolute value. It is reported with its sign.
 p_values : bool
-    For Pearson and Spearman metrics, add the two-sided ``p_value`` from Student's t.
-other_label : hashable, optional
-    The column that names the rows of `other`, if it is not `label`.
+    For Pearson, Spearman and Kendall metrics, add the two-sided ``p_value``.
+other_label : hashable, or one label a row, optional
+    What names the rows of `other`, if it is not the column `label`.
+include : name or list of names, optional
+    Columns of the corpus to put beside each pair. They are features only if `columns` lists them.
 out : path or URL, optional
     Compute now and store the result there. The same call again resumes.
 columns : list, optional
     The feature columns. A column of equal-length lists is that many features.
-label : hashable, optional
-    A column to name rows by, in place of the index.
+label : hashable, or one label a row, optional
+    What to name rows by, in place of the index. An array with labels gives a DataFrame's results.
 numeric_only : bool
     Leave out columns that are not numbers, instead of refusing them.
 between : {'rows', 'columns'}
@@ -75,6 +77,8 @@ VI : array_like or DataFrame, optional
     The inverse covariance for ``'mahalanobis'``.
 shrinkage : float or 'oas', optional
     For ``'mahalanobis'``, how far to shrink the correlations to zero, from 0 to 1.
+packed : bool, optional
+    For ``'hamming'`` and the boolean metrics, read each integer as its bits.
 """
 DOCS = {entry.split()[0]: entry for entry in re.split(r"\n(?=\S)", SHARED.strip())}
 DEFAULTS = {"numeric_only": False, "between": "rows", "overwrite": False}
@@ -111,6 +115,7 @@ class Measuring(Reading, total=False):
     V: "PerFeature | None"
     VI: "PerFeature | None"
     shrinkage: float | Literal["oas"] | None
+    packed: bool | None
 
 
 class Pairing(Measuring, total=False):
@@ -129,6 +134,12 @@ class Searching(Pairing, Grouping, total=False):
     """The options of a search of `other`."""
 
     exclude: "Keys"
+
+
+class Including(TypedDict, total=False):
+    """The option of a verb that gives an edge table."""
+
+    include: Names
 
 
 class Chunked(TypedDict, total=False):
@@ -202,6 +213,6 @@ def p_values_flag(request: Request, value: object) -> bool:
     if flag("p_values", value) and (not is_correlation or is_weighted):
         raise ValueError(
             f"{request.metric.name}{' with w=' if is_correlation else ''} has no p-values. Use "
-            "p_values=True with 'pearson', 'spearman' or their distances, and without weights."
+            "p_values=True with 'pearson', 'spearman', 'kendall' or their distances, and without w=."
         )
     return bool(value)

@@ -91,6 +91,9 @@ def outliers(
         Give each group its own centre and covariance. A group that is too small gets NaN.
     explain : bool
         Add ``feature``: the one furthest from what the row's other features predict.
+    nan_policy : {'propagate', 'omit', 'raise'}, optional
+        With ``'omit'``, a row with gaps is scored on the features that it has, which ``count``
+        counts. The fit takes complete rows in any case.
 
     Returns
     -------
@@ -110,6 +113,8 @@ def outliers(
     if not (isinstance(alpha, Real) and 0 < alpha < 1):
         raise ValueError(f"alpha={alpha!r} is not allowed. Give a probability between 0 and 1.")
     needs, has_groups = Needs(EachRow, robust=flag("robust", robust)), options.get("by") is not None
+    if omits := options.get("nan_policy") == "omit":  # The fit still takes only complete rows.
+        options["nan_policy"] = "propagate"
     if isinstance(reference, Metric):
         if _checked_model(reference, robust or has_groups).settings.dtype == float:
             options["dtype"] = options.get("dtype") or "float64"
@@ -118,7 +123,9 @@ def outliers(
         metric: MetricLike = EACH_GROUP if has_groups else "mahalanobis"
         request = Request.of(data, reference, metric, needs, options)
     request = replace(request, names=("data", "reference"))
-    return run(request, _outliers, alpha=float(alpha), explain=flag("explain", explain))
+    return run(
+        request, _outliers, alpha=float(alpha), explain=flag("explain", explain), omits=omits
+    )
 
 
 def _checked_model(model: Metric, is_refitted: bool) -> Fit:
@@ -137,17 +144,22 @@ def _checked_model(model: Metric, is_refitted: bool) -> Fit:
             "A fitted model is one centre and covariance, so robust= and by= do not apply. Give "
             "robust= to chunkdist.fit; for by=, give the good rows themselves as reference=."
         )
+    if model.settings.statistics and model.settings.statistics.is_pooled:
+        raise ValueError(
+            "A model that was fitted with by= has no one centre. Give the good rows themselves as "
+            "reference=, and by= here."
+        )
     return model
 
 
-def _outliers(space: Space, alpha: float, explain: bool) -> ScoresResult:
+def _outliers(space: Space, alpha: float, explain: bool, omits: bool) -> ScoresResult:
     if statistics := space.settings.statistics:
         are_new = not space.is_self or space.request.fit is not None
-        scorer = Scorer.of(statistics, space.x.precision, are_new, explain)
+        scorer = Scorer.of(statistics, space.x.precision, are_new, explain, omits)
         scores = space.map_rows(partial(_score, scorer, space.sizes), "Scores")
     else:
-        scores = Result(scores_by_group(space, explain), space.output, "scores")
-    blanks = {name: blank[0] for name, blank in unscored(1, explain).items()}
+        scores = Result(scores_by_group(space, explain, omits), space.output, "scores")
+    blanks = {name: blank[0] for name, blank in unscored(1, explain, omits).items()}
     names = _feature_names(space.settings)
     return scores.per_row(blanks, partial(_as_columns, alpha, space.settings.dtype, names))
 
@@ -157,6 +169,8 @@ def _as_columns(alpha: float, dtype: np.dtype, names: ExtensionArray, scores: Sc
         columns: Columns = {n: scores[n].astype(dtype, copy=False) for n in ("distance", "p_value")}
     p_values = columns["p_value"]
     columns["outlier"] = pd.arrays.BooleanArray(p_values < alpha, np.isnan(p_values))
+    if "count" in scores:
+        columns["count"] = scores["count"]
     if "feature" in scores:
         columns["feature"] = names.take(scores["feature"], allow_fill=True)
     return columns
@@ -171,7 +185,7 @@ def _feature_names(settings: Settings) -> ExtensionArray:
 
 
 def _score(scorer: Scorer, sizes: Sizes, rows: Rows) -> Records:
-    runs = [Records(unscored(0, scorer.explains))]
+    runs = [Records(unscored(0, scorer.explains, scorer.omits))]
     for values in rows.read_in_cache(sizes):
         runs.append(Records(scorer(values)))
         advance(len(values))

@@ -39,6 +39,7 @@ class _Fitter:
     is_robust: bool
     are_new: bool
     explains: bool
+    omits: bool
     sizes: Sizes
 
     def _scorer(
@@ -50,9 +51,14 @@ class _Fitter:
             if self.is_robust:
                 fit, *bound = robust_moments(rows(), self.features, statistics, self.sizes, runner)
                 statistics = replace(statistics, moments=fit, inlier_bound=next(iter(bound), None))
-            return Scorer.of(statistics, self.scored_precision, self.are_new, self.explains)
+            return Scorer.of(
+                statistics, self.scored_precision, self.are_new, self.explains, self.omits
+            )
         except ValueError:
             return None
+
+    def unscored(self, rows: int) -> Scores:
+        return unscored(rows, self.explains, self.omits)
 
     def of_large(self, rows: Rows, runner: Runner) -> Scorer | None:
         found = survey(rows, SurveyRequest("covariance", counts_distinct=True), self.sizes, runner)
@@ -83,7 +89,7 @@ class _GroupScorer:
         their_keys = partners.keys["by"].read()[:, 0]
         firsts, stops = (np.searchsorted(their_keys, keys[starts[:-1]], side) for side in SIDES)
         counts, lengths = np.zeros(len(firsts)), np.diff(starts)
-        if not fitter.is_robust and not fitter.explains:
+        if not (fitter.is_robust or fitter.explains or fitter.omits):
             groups = np.ascontiguousarray(values), starts, theirs, firsts, stops
             distances, counts = distances_in_groups(*groups, np.array(fitter.precision))
             at = np.flatnonzero(fitted_rows := np.repeat(counts, lengths))
@@ -100,7 +106,7 @@ class _GroupScorer:
     def score(self, rows: Rows) -> list[Records]:
         """The scores of those of some sorted rows that get any, by their first positions."""
         values, keys = rows.read(), rows.keys["by"].read()[:, 0]
-        scores = unscored(len(rows), self.fitter.explains) | {SCORED: np.zeros(len(rows), bool)}
+        scores = self.fitter.unscored(len(rows)) | {SCORED: np.zeros(len(rows), bool)}
         for run, own, partners in self.reference.partners_of(keys):
             into = {name: column[own] for name, column in scores.items()}
             if run.low in self.large:
@@ -130,7 +136,7 @@ class _ScoresByGroup(Work):
     goes_by_blocks = False
 
     def nothing(self) -> Records:
-        return Records.for_each(range(0), **unscored(0, self.scorer.fitter.explains))
+        return Records.for_each(range(0), **self.scorer.fitter.unscored(0))
 
     def block_rows(self) -> int:
         rows, sizes = self.queries, self.scorer.fitter.sizes
@@ -164,7 +170,7 @@ class _ScoresByGroup(Work):
             warn(" ".join(doubts))
 
 
-def scores_by_group(space: Space, explain: bool) -> Work:
+def scores_by_group(space: Space, explain: bool, omits: bool) -> Work:
     """Sort the rows, and fit the groups that no one task can hold."""
     sizes, runner = space.sizes, space.runner
     reference = rows = in_groups(space.y.rows.with_labels(None), sizes, runner, space.scratch)
@@ -177,6 +183,7 @@ def scores_by_group(space: Space, explain: bool) -> Work:
         is_robust=bool(space.request.needs.robust),
         are_new=not space.is_self,
         explains=explain,
+        omits=omits,
         sizes=sizes,
     )
     most = sizes.sorted_block(None, reference.rows.row_bytes)

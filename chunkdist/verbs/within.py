@@ -11,19 +11,26 @@ from chunkdist.space.first_pass import run
 from chunkdist.space.request import Chunks, Needs, Request, number
 from chunkdist.space.space import Space
 from chunkdist.storage.location import PathLike
-from chunkdist.verbs.options import Searching, Storing, absolute_flag, p_values_flag, verb
+from chunkdist.verbs.options import (
+    Including,
+    Searching,
+    Storing,
+    absolute_flag,
+    p_values_flag,
+    verb,
+)
 
 if TYPE_CHECKING:  # Slow to import, and many jobs never need them.
     import dask.array as da
     import dask.dataframe as dd
 
 
-class _Keywords(Searching, total=False):
+class _Keywords(Searching, Including, total=False):
     absolute: bool
     p_values: bool
 
 
-class _Options(Searching, Storing): ...
+class _Options(Searching, Including, Storing): ...
 
 
 # fmt: off
@@ -87,5 +94,7 @@ def within(
 
 def _within(space: Space, threshold: float, absolute: bool, p_values: bool) -> Frame:
     once = space.is_self and not space.is_directed
-    found = space.within(threshold, each_pair_once=once, absolute=absolute, with_details=True)
-    return found.edges(p_values)
+    found = space.within(
+        threshold, each_pair_once=once, absolute=absolute, with_details=True, p_values=p_values
+    )
+    return found.edges()

@@ -14,6 +14,7 @@ from chunkdist.engine.evaluators import Evaluator
 from chunkdist.engine.reducers import Wanted
 from chunkdist.engine.screens import costs
 from chunkdist.engine.screens.angles import AngleScreen
+from chunkdist.engine.screens.bits import BitScreen
 from chunkdist.engine.screens.costs import Job
 from chunkdist.engine.screens.placement import Placement
 from chunkdist.engine.screens.postings import PostingsScreen
@@ -25,7 +26,7 @@ from chunkdist.kernels.prepared import Geometry
 from chunkdist.loops.numerics import quietly
 from chunkdist.loops.reduce import LONGEST_PACKED
 from chunkdist.loops.tree import LEAF
-from chunkdist.runtime.sizes import DENSE, LONG, SPARSE
+from chunkdist.runtime.sizes import BITS, DENSE, LONG, SPARSE
 
 LARGE_K = 128  # From here on, tiles may rank pairs even if they round unlike listed ones.
 PROBED_ROWS, PROBE_COST = 1056, 1e6
@@ -80,6 +81,8 @@ def tiling_for_search(
         return ListedTiling()
     if sizes.layout is SPARSE and wanted and not evaluator.is_absolute:
         return PostingsScreen(dense)
+    if sizes.layout is BITS and wanted and kernel.metric.bit_gap is not None:
+        return BitScreen.of(kernel, kernel.metric.bit_gap, dense)
     if geometry is None or wanted is None:
         return dense
     job = Job(queries, corpus, sizes.features, min(wanted.k or 1, corpus))

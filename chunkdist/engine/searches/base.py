@@ -34,7 +34,7 @@ class SearchLoop(TileLoop[Any, Records]):
     """The tile loop of a search. It looks up more about each edge while the corpus is at hand."""
 
     reducer: SearchReducer
-    wants_counts: bool
+    details: Collection[str]
     most_entries: int
     carried_keys: Collection[str]
 
@@ -60,12 +60,14 @@ class SearchLoop(TileLoop[Any, Records]):
             yield self.with_details(self.reducer.collect(state), x, y)
 
     def with_details(self, found: Records, x: Rows, y: Rows) -> Records:
-        """Edges with y's labels and carried keys, and as needed, their "count" and "sign"."""
+        """Edges with y's labels and carried keys, and with their details and "sign"."""
         if "j" not in found:
             return found
         evaluator, details = self.evaluator, {}
-        if self.wants_counts:
+        if "count" in self.details:
             details["count"] = np.zeros(len(found), np.int64)
+        if "sample size" in self.details:
+            details["sample size"] = np.zeros(len(found))
         if evaluator.is_absolute:
             details["sign"] = np.ones(len(found), np.int8)
         if details and len(found):
@@ -77,6 +79,8 @@ class SearchLoop(TileLoop[Any, Records]):
                 sums = evaluator.sums(u, v, (i[at] % size, j[at] % size))
                 if "count" in details:
                     details["count"][at] = sums.count
+                if "sample size" in details:
+                    details["sample size"][at] = evaluator.kernel.sample_sizes(sums)
                 if "sign" in details:
                     details["sign"][at] = np.where(evaluator.finish(sums) < 0, -1, 1)
         for role in self.carried_keys:
@@ -95,8 +99,8 @@ class Searcher(Work):
     """The rows that are searched. Its labels, if it has any here, become those of the edges."""
     schedule: Search
     reducer: SearchReducer
-    wants_counts: bool
-    """Whether edges say how many features each pair shares."""
+    details: Collection[str]
+    """What edges are to say about their pairs: the "count" of features, or the "sample size"."""
     most_entries: int
     """The most results that one task may hold."""
     scratch: Scratch
@@ -137,7 +141,7 @@ class Searcher(Work):
             tiling=tiling,
             x_batch=self.sizes.batch,
             y_batch=corpus_batch,
-            wants_counts=self.wants_counts,
+            details=self.details,
             most_entries=self.most_entries,
             carried_keys=self.carried_keys,
         )
