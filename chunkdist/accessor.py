@@ -8,9 +8,10 @@ from wrapt import register_post_import_hook
 import chunkdist
 
 NAME = "dist"
+ABSENT = object()
 OWNERS = {
-    "pandas": ["DataFrame"],
-    "dask.dataframe": ["DataFrame"],
+    "pandas": ["DataFrame", "Series"],
+    "dask.dataframe": ["DataFrame", "Series"],
     "xarray": ["DataArray", "Dataset"],
 }
 
@@ -30,29 +31,37 @@ class Verbs:
         return MethodType(getattr(chunkdist, name), self._data)
 
 
+def _names(data: Any) -> Any:
+    """The labels that a DataFrame or a pandas Series offers as attributes."""
+    if data.ndim == 2:
+        return data.columns
+    return () if hasattr(type(data), "dask") else data.index
+
+
 def _own(data: Any) -> Any:
-    """What ``data.dist`` would be without chunkdist, or None."""
+    """What ``data.dist`` would be without chunkdist, or `ABSENT`."""
     if NAME in getattr(data, "__dict__", ()):
         return vars(data)[NAME]
-    for kind in ("columns", "coords", "data_vars", "dims"):
-        if hasattr(type(data), kind) and NAME in getattr(data, kind):
-            return data[NAME]
-    return getattr(data, "attrs", {}).get(NAME) if hasattr(type(data), "coords") else None
+    if not hasattr(type(data), "coords"):
+        return data[NAME] if NAME in _names(data) else ABSENT
+    if any(NAME in getattr(data, kind, ()) for kind in ("coords", "data_vars", "dims")):
+        return data[NAME]
+    return data.attrs.get(NAME, ABSENT)
 
 
 class Accessor:
-    """Gives way to a column, variable or coordinate named ``dist``, as stock accessors do not."""
+    """Gives way to a column, label or coordinate named ``dist``, as stock accessors do not."""
 
     def __get__(self, data: Any, owner: type | None = None) -> Any:
         if data is None:
             return Verbs
         own = _own(data)
-        return Verbs(data) if own is None else own
+        return Verbs(data) if own is ABSENT else own
 
     def __set__(self, data: Any, value: Any) -> None:
-        if not hasattr(type(data), "columns"):
+        if hasattr(type(data), "coords"):
             raise AttributeError(f"Cannot set .{NAME}; assign with obj[{NAME!r}] = ... instead.")
-        (data if NAME in data.columns else vars(data))[NAME] = value
+        (data if NAME in _names(data) else vars(data))[NAME] = value
 
 
 def _attach(module: ModuleType) -> None:

@@ -4,6 +4,7 @@ from importlib import import_module
 from types import ModuleType
 
 PACKAGES = {
+    "excel": "openpyxl",
     "netcdf": "cftime h5netcdf h5py",
     "plot": "matplotlib",
     "s3": "s3fs",

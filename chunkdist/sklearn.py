@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from chunkdist.containers.arrow import from_arrow
+from chunkdist.containers.streams import from_arrow
 from chunkdist.containers.types import Data
 from chunkdist.extras import require
 from chunkdist.metrics import MetricLike, lookup

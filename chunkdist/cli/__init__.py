@@ -23,8 +23,9 @@ Examples:
 def main() -> None:
     """Exact distances and similarities for data too big for memory.
 
-    INPUT is Parquet, CSV, Zarr, NetCDF, .npy, .npz or .mtx: a file, folder, glob or URL. The
-    result goes to standard output as CSV, or to --out, where a stopped job resumes.
+    INPUT is Parquet, Arrow, CSV, Excel, JSON Lines, Zarr, NetCDF, .npy, .npz or .mtx: a file,
+    folder, glob or URL. The result goes to standard output as CSV, or to --out, where a stopped
+    job resumes.
     """
 
 

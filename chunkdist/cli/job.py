@@ -3,6 +3,7 @@
 import logging
 import signal
 import time
+import warnings
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import fields, replace
@@ -15,6 +16,7 @@ import chunkdist
 from chunkdist.cli import console
 
 if TYPE_CHECKING:
+    from chunkdist.cli.readers import ReadOptions
     from chunkdist.space.inputs import Input
     from chunkdist.space.space import Space
 
@@ -46,7 +48,7 @@ def run(verb: str, given: dict[str, Any]) -> None:
         reading = {field.name for field in fields(readers.ReadOptions)} & set(given)
         keys = [name for role in KEY_ROLES for name in _as_names(given.get(role))]
         options = readers.ReadOptions(
-            **{name: given[name] for name in reading},
+            **{name: given[name] for name in reading if given[name] is not None},
             mixed=metric.family.columns == "mixed",
             exact_integers=metric.family.columns == "identifiers",
             keys=keys,
@@ -71,6 +73,8 @@ def run(verb: str, given: dict[str, Any]) -> None:
         result = getattr(chunkdist, verb.replace("-", "_"))(data, **keywords)
         (space,) = spaces
         cleanup.callback(space.scratch.remove)
+        for each, role in zip(space.inputs, sides):
+            _name_columns_left_out(keywords.get(role, data), each, sides[role][1])
         if not given["out"]:
             from chunkdist.cli import output  # It needs xarray, which is slow to import.
 
@@ -83,6 +87,15 @@ def run(verb: str, given: dict[str, Any]) -> None:
         where = console.redact(given["out"] or "standard output")
         seconds = time.monotonic() - started
         click.echo(f"{verb}: {sizes}; {seconds:.1f} s; result in {where}", err=True)
+
+
+def _name_columns_left_out(table: Any, read: "Input", options: "ReadOptions") -> None:
+    """Warn of the columns that the verb had no use for, unless the user chose the features."""
+    names = getattr(table, "data_vars" if hasattr(type(table), "coords") else "columns", ())
+    used = {*(read.table.encoding or ()), *options.named}
+    if not options.columns and (left_out := [str(name) for name in names if name not in used]):
+        reason = ", as not numbers" if options.numeric_only else ""
+        warnings.warn(f"Left out{reason}: {', '.join(left_out)}.", stacklevel=1)
 
 
 def _as_names(given: str | Iterable[str] | None) -> list[str]:

@@ -115,6 +115,7 @@ OUTLIERS = [
     _listed("--by", "Give each group of these columns its own centre and covariance."),
     _flag("--explain", "Name the feature that is most to blame."),
 ]
+FORMATS = ["csv", "excel", "jsonl", "parquet", "arrow", "zarr", "netcdf", "npy", "npz", "mtx"]
 COMMON = [
     _listed("--columns", "The feature columns."),
     option("--label", metavar="COLUMN", help="The column that names the rows."),
@@ -139,11 +140,8 @@ COMMON = [
         help="fsspec's options for URLs.",
     ),
     option("--progress/--no-progress", default=None, help="Default: for steps that take long."),
-    option(
-        "--format",
-        type=click.Choice(["csv", "parquet", "zarr", "netcdf", "npy", "npz", "mtx"]),
-        help="Default: by file name.",
-    ),
+    option("--format", type=Choice(FORMATS), help="Default: by file name."),
+    option("--sheet", metavar="NAME", help="Excel: the sheet to read, if several have values."),
     option("--delimiter", type=_delimiter, metavar="CHAR", help="CSV: a character, tab or space."),
     option("--quotes/--no-quotes", default=None, help='CSV: whether " encloses cells.'),
     option("--decimal", type=Choice([".", ","]), help="CSV: the decimal mark."),

@@ -1,16 +1,15 @@
 """pandas, dask, xarray, Arrow and arrays in; labelled results out."""
 
-import sys
 from dataclasses import replace
 from importlib import import_module
+from typing import Any
 
-from chunkdist.containers.arrow import from_arrow
 from chunkdist.containers.features import common_encoding, differing_kinds
 from chunkdist.containers.selection import Selection
+from chunkdist.containers.streams import is_instance
 from chunkdist.containers.table import Table
 from chunkdist.containers.types import Data
 
-# A library that was never imported cannot have made the input, so none is imported to ask.
 KINDS = [
     ("pandas", ("DataFrame", "Series"), "frames"),
     ("dask.dataframe", ("DataFrame", "Series"), "frames"),
@@ -20,13 +19,13 @@ KINDS = [
 
 def module_for(data: object) -> str:
     for library, classes, module in KINDS:
-        if isinstance(data, tuple(getattr(sys.modules.get(library), name, ()) for name in classes)):
+        if is_instance(data, library, *classes):
             return module
     return "arrays"
 
 
 def unwrap(data: Data, selection: Selection) -> Table:
-    """Take any supported container apart."""
+    """Take any supported container apart. A stream has to be read first, with `from_arrow`."""
     if selection.leading_dims and module_for(data) != "grids":
         raise ValueError(
             "pairwise takes only an xarray dimension as by=, since other groups do not make one "
@@ -35,11 +34,10 @@ def unwrap(data: Data, selection: Selection) -> Table:
     return import_module(f"chunkdist.containers.{module_for(data)}").unwrap(data, selection)
 
 
-def unwrap_all(data: Data, other: "Data | None", selection: Selection) -> list[Table]:
+def unwrap_all(data: Any, other: Any, selection: Selection) -> list[Table]:
     """`data`, and `other` unless it is None, with columns of the same name encoded alike."""
     if other is None:
-        return [unwrap(from_arrow(data), selection)]
-    data, other = [from_arrow(data)] * 2 if other is data else map(from_arrow, (data, other))
+        return [unwrap(data, selection)]
     if module_for(data) == module_for(other) == "grids":
         from chunkdist.containers.grids import matched
 

@@ -1,6 +1,5 @@
 """NumPy, memory-mapped, dask, Zarr and HDF5 arrays."""
 
-import os
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
@@ -14,6 +13,7 @@ from dask.base import is_dask_collection
 from chunkdist.containers.features import as_array, numbers
 from chunkdist.containers.integers import distinct_floats
 from chunkdist.containers.keys import Key
+from chunkdist.containers.refusals import refuse_what_is_no_array
 from chunkdist.containers.selection import Selection, key_names
 from chunkdist.containers.table import Axis, Table, float_type
 from chunkdist.loops.numerics import FLOAT64
@@ -63,21 +63,6 @@ def numeric(values: Any, selection: Selection) -> Any:
         if values.dtype == object
         else _DistinctFloats(values, values.shape)
     )
-
-
-def _refuse_other_containers(data: object) -> None:
-    if isinstance(data, str | os.PathLike):
-        raise ValueError(
-            "Expected data, not text or a path. Read the file first, as with "
-            "dask.dataframe.read_parquet, or use the chunkdist command."
-        )
-    kind = f"{type(data).__module__.partition('.')[0]}.{type(data).__name__}"
-    signs_of_names = ("columns", "column_names", "colnames", "var_names", "dims", "keys")
-    if any(hasattr(type(data), name) for name in signs_of_names) and not hasattr(data, "chunks"):
-        raise TypeError(
-            f"A {kind} has names that an array would lose. Convert it to a pandas, Polars or dask "
-            "DataFrame or an Arrow table; for a LazyFrame, call collect()."
-        )
 
 
 def _can_be_sent(data: object) -> bool:
@@ -134,11 +119,12 @@ def meta_from_array(data: Any) -> Any:
 
 
 def unwrap(data: Any, selection: Selection) -> Table:
+    if not is_sparse(data):  # A DOK array has keys.
+        refuse_what_is_no_array(data)
     selection.refuse("an array", "columns", "label", "dim")
     is_dask_array = is_dask_collection(data) and hasattr(data, "chunks")
     if is_sparse(meta_from_array(data) if is_dask_array else data):
         return _unwrap_sparse(data, selection)
-    _refuse_other_containers(data)
     is_chunked = hasattr(data, "chunks") and hasattr(data, "dtype")
     if not is_chunked and not isinstance(data, np.ma.MaskedArray):
         has_masks = isinstance(data, list | tuple) and any(map(np.ma.isMA, data))

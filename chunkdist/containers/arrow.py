@@ -1,6 +1,7 @@
-"""Whatever speaks Arrow's stream interface, such as Polars, as its pandas twin."""
+"""Arrow tables and arrays as their pandas twins."""
 
-from collections.abc import Callable, Collection
+import json
+from collections.abc import Collection, Hashable
 from typing import Any
 
 import numpy as np
@@ -8,60 +9,94 @@ import pandas as pd
 import pyarrow as pa
 
 
-def _in_types_pandas_takes(kind: pa.DataType) -> pa.DataType:
+def _plain_type(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_string_view(kind):
         return pa.large_string()
     if pa.types.is_binary_view(kind):
         return pa.large_binary()
-    return kind
+    return kind.storage_type if isinstance(kind, pa.FixedShapeTensorType) else kind
 
 
-def _column(column: pa.ChunkedArray, field: pa.Field | None = None) -> pa.ChunkedArray:
-    if not pa.types.is_dictionary(column.type):
-        return column.cast(_in_types_pandas_takes(column.type))
-    values = _in_types_pandas_takes(column.type.value_type)
+def _plain_field(field: pa.Field) -> pa.Field:
+    if not pa.types.is_dictionary(field.type):
+        return field.with_type(_plain_type(field.type))
     # Some releases of Polars say only here that an Enum has an order.
-    is_enum = any(key.startswith(b"_PL_ENUM_VALUES") for key in (field and field.metadata) or ())
-    return column.cast(pa.dictionary(pa.int32(), values, column.type.ordered or is_enum))
+    is_enum = any(key.startswith(b"_PL_ENUM_VALUES") for key in field.metadata or ())
+    values, is_ordered = _plain_type(field.type.value_type), field.type.ordered or is_enum
+    return field.with_type(pa.dictionary(pa.int32(), values, is_ordered))
 
 
-def pandas_types(with_nulls: Collection[pa.DataType] = ()) -> Callable[[pa.DataType], Any]:
-    """The mapper for ``to_pandas`` of the types that NumPy could hold only as objects or rounded.
+def plain_schema(schema: pa.Schema) -> pa.Schema:
+    """The schema in types that pandas takes. A tensor becomes a list."""
+    return pa.schema(map(_plain_field, schema), schema.metadata)
 
-    For integers and truth values, that depends on whether their type is among `with_nulls`.
-    """
+
+def in_schema(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """The table with the schema's columns and types. A column that it lacks is all null."""
+    if table.schema.equals(schema):
+        return table.replace_schema_metadata(schema.metadata)
+    if (names := table.column_names) != schema.names:
+        columns = dict(zip(names, table.columns))
+        table = pa.table({f.name: columns.get(f.name, pa.nulls(len(table))) for f in schema})
+    return table.cast(schema)
+
+
+def index_columns(schema: pa.Schema) -> list[str]:
+    """The columns in which pandas stored its index."""
+    stored = (schema.pandas_metadata or {}).get("index_columns", [])
+    return [name for name in stored if isinstance(name, str)]
+
+
+def wanted_positions(schema: pa.Schema, wanted: Collection[Hashable] | None) -> list[int]:
+    """Where these columns and the index are. A misspelt name keeps all, for its refusal to list."""
+    if wanted is None or not {*wanted} <= {*schema.names}:
+        return list(range(len(schema)))
+    kept = {*wanted, *index_columns(schema)}
+    return [n for n, name in enumerate(schema.names) if name in kept]
+
+
+def stored_range(schema: pa.Schema, rows: int) -> pd.RangeIndex | None:
+    """The RangeIndex that pandas stored as three numbers, if it still fits the rows."""
+    for stored in (schema.pandas_metadata or {}).get("index_columns", []):
+        if isinstance(stored, dict):
+            index = pd.RangeIndex(stored["start"], stored["stop"], stored["step"])
+            return index.rename(stored["name"]) if len(index) == rows else None
+    return None
+
+
+def columns_with_nulls(table: pa.Table) -> set[str]:
+    return {name for name, column in zip(table.column_names, table.columns) if column.null_count}
+
+
+def _masked_type(kind: pa.DataType) -> Any:
+    """pandas' type with room for nulls, where NumPy would round integers or make objects."""
+    if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
+        return pd.array(np.empty(0, kind.to_pandas_dtype())).dtype
+    return None
+
+
+def to_frame(table: pa.Table, with_nulls: Collection[str]) -> pd.DataFrame:
+    """A table of plain types as a DataFrame. `with_nulls` are the columns that may hold any."""
+    schema, stored = table.schema, table.schema.pandas_metadata
+    if stored and {*schema.names} - {each.get("field_name") for each in stored["columns"]}:
+        # A column was added since, and its name need not be a number as the others' may be.
+        stored["column_indexes"] = []
+        table = table.replace_schema_metadata({"pandas": json.dumps(stored)})
+    index_types = {schema.field(name).type for name in index_columns(schema) if name in with_nulls}
 
     def pandas_type(kind: pa.DataType) -> Any:
         if pa.types.is_nested(kind) or pa.types.is_decimal(kind):
             return pd.ArrowDtype(kind)
-        if kind in with_nulls and (pa.types.is_integer(kind) or pa.types.is_boolean(kind)):
-            return pd.array(np.empty(0, kind.to_pandas_dtype())).dtype
-        return None
+        return _masked_type(kind) if kind in index_types else None
 
-    return pandas_type
-
-
-def from_arrow(data: Any) -> Any:
-    """The pandas twin of an Arrow stream; anything else as it is."""
-    # pandas and xarray objects speak the interface too.
-    libraries = {kind.__module__.partition(".")[0] for kind in type(data).__mro__}
-    is_foreign = libraries.isdisjoint({"pandas", "xarray", "dask"})
-    return to_pandas(data) if is_foreign and hasattr(type(data), "__arrow_c_stream__") else data
-
-
-def to_pandas(data: Any) -> pd.DataFrame | pd.Series:
-    """The whole stream as a pandas object. It may be read only once, so this comes first."""
-    stream = pa.chunked_array(data)
-    if not pa.types.is_struct(stream.type):
-        with_nulls = [stream.type] if stream.null_count else []
-        values = _column(stream).to_pandas(types_mapper=pandas_types(with_nulls))
-        return values.rename(getattr(data, "name", None) or None)
-    metadata = getattr(getattr(data, "schema", None), "metadata", None)  # It may hold an index.
-    columns = [*map(_column, stream.flatten(), stream.type)]
-    table = pa.Table.from_arrays(columns, [each.name for each in stream.type], metadata=metadata)
-    frame = table.to_pandas(types_mapper=pandas_types(), date_as_object=False)
-    for name, column in zip(table.column_names, columns):
-        # With a null among them, integers would have become floats and lost their last digits.
-        if column.null_count and pa.types.is_integer(column.type) and name in frame:
-            frame[name] = column.to_pandas(types_mapper=pandas_types([column.type])).array
+    frame = table.to_pandas(types_mapper=pandas_type, date_as_object=False, use_threads=False)
+    for name, column in zip(schema.names, table.columns):
+        if name in with_nulls and name in frame and _masked_type(column.type):
+            frame[name] = column.to_pandas(types_mapper=_masked_type).array
     return frame
+
+
+def to_series(values: pa.ChunkedArray, name: str | None) -> pd.Series:
+    table = pa.table({"values": values})
+    table = in_schema(table, plain_schema(table.schema))
+    return to_frame(table, columns_with_nulls(table))["values"].rename(name)

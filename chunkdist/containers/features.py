@@ -18,7 +18,9 @@ from pandas.api.types import infer_dtype
 from chunkdist.containers.integers import distinct_floats, distinct_floats_of_objects
 from chunkdist.loops.numerics import FLOAT64
 
-Kind = Literal["number", "flag", "list", "date", "duration", "ordered", "category", "text"]
+Kind = Literal[
+    "number", "flag", "list", "date", "duration", "ordered", "category", "text", "nested"
+]
 NUMERIC = ("number", "flag", "list")
 OBJECT_KINDS: dict[str, Kind] = {
     **dict.fromkeys(["integer", "floating", "mixed-integer-float", "decimal", "empty"], "number"),
@@ -60,6 +62,12 @@ class Column:
 
 
 Encoding = Mapping[Hashable, Column]
+
+
+def only_list(encoding: Encoding | None) -> Column | None:
+    """The list column, if the features are one such column and no more."""
+    columns = list((encoding or {}).values())
+    return columns[0] if len(columns) == 1 and columns[0].kind == "list" else None
 
 
 def differing_kinds(one: Encoding | None, other: Encoding | None) -> frozenset[Hashable]:
@@ -120,10 +128,17 @@ def _object_kind(present: pd.Series) -> Kind:
     return "number" if real else "category"
 
 
+def _other_kind(present: pd.Series) -> Kind:
+    is_nested = len(present) and pa.types.is_nested(_arrow_type(present.dtype))
+    return "nested" if is_nested else _object_kind(present)
+
+
 def _list_column(name: Hashable, present: pd.Series) -> Column | None:
     if not len(present) or not isinstance(first := present.iloc[0], list | tuple | np.ndarray):
         return None
     inner = getattr(_arrow_type(present.dtype), "value_type", None)
+    if inner and pa.types.is_nested(inner):
+        return None
     cell = pd.Series(first, dtype=inner and pd.ArrowDtype(inner)) if np.ndim(first) == 1 else None
     if cell is None or (item := describe(name, cell.dtype, cell)).kind not in ("number", "flag"):
         return None
@@ -140,12 +155,14 @@ def describe(name: Hashable, dtype: Any, values: pd.Series | None = None) -> Col
 
 
 def _describe(name: Hashable, dtype: Any, values: pd.Series | None) -> Column:
+    if pa.types.is_struct(_arrow_type(dtype)) or pa.types.is_map(_arrow_type(dtype)):
+        return Column(name, "nested")
     if values is not None and _is_ordered(dtype):
         ordered = pa.array(values).to_pandas() if isinstance(dtype, pd.ArrowDtype) else values
         return Column(name, "ordered", categories=tuple(ordered.cat.categories))
     if values is not None and needs_values(dtype):
         present = values.dropna()
-        return _list_column(name, present) or Column(name, _object_kind(present))
+        return _list_column(name, present) or Column(name, _other_kind(present))
     if dtype.kind in "biuf":
         stored = np.dtype(getattr(dtype, "numpy_dtype", None) or getattr(dtype, "subtype", dtype))
         fill = dtype.fill_value if isinstance(dtype, pd.SparseDtype) else None

@@ -109,6 +109,18 @@ class FrameTable(Table):
         return pd.Series(values, names) if values.ndim == 1 else pd.DataFrame(values, names, names)
 
 
+class StreamTable(FrameTable):
+    """The table of a staged stream. The user has no dask DataFrame to line results up with."""
+
+    @property
+    def _has_label_column(self) -> bool:
+        return False
+
+    @property
+    def needs_lining_up(self) -> bool:
+        return False
+
+
 @dataclass(frozen=True, eq=False)
 class _Sliceable:
     """A DataFrame that gives numbers for just the rows asked for."""
@@ -145,14 +157,15 @@ def _refuse_lists_as_text(frame: Frame, names: list[Hashable]) -> None:
 
 
 def _as_frame(series: Any, selection: Selection) -> tuple[Any, Selection]:
-    """A second input that is a Series is one sample; otherwise it is one column."""
+    """A Series is one column. As a second input it is one sample, unless it holds lists."""
     if selection.first is None or selection.between_columns:
         return series.to_frame(), replace(selection, columns=None, label=None)
+    column = series.to_frame()
+    names = [name for name in selection.earlier_encoding if isinstance(name, str)]
+    is_a_row = isinstance(series, pd.Series) and any(name in series.index for name in names)
+    if not is_a_row and _describe(column, [0], selection)[0].kind == "list":
+        return column, replace(selection, columns=None)
     series = series if isinstance(series, pd.Series) else series.compute()
-    if series.name in (selection.first.encoding or ()):
-        column = features.describe(series.name, series.dtype, series)
-        if column.kind == "list":
-            return series.to_frame(), selection
     return series.to_frame().T.infer_objects(), selection
 
 
@@ -256,6 +269,16 @@ def _key(frame: Frame, role: str, selection: Selection, columns: Axis) -> Key:
     return Key.like(role, names, some, selection.windows(role))
 
 
+def _chosen_positions(frame: Frame, chosen: list[Hashable], selection: Selection) -> list[int]:
+    """Where the chosen columns are. A sole list column stands for the other side's."""
+    theirs = features.only_list(selection.earlier_encoding)
+    if theirs and chosen == [theirs.name] and theirs.name not in frame.columns:
+        columns = _describe(frame, list(range(len(frame.columns))), selection)
+        if len(lists := [n for n, each in enumerate(columns) if each.kind == "list"]) == 1:
+            return lists
+    return _positions(frame.columns, chosen, "columns=")
+
+
 def _layout(frame: Frame, selection: Selection) -> FrameLayout:
     label = _label_position(frame, selection)
     positions = list(range(len(frame.columns)))
@@ -265,7 +288,7 @@ def _layout(frame: Frame, selection: Selection) -> FrameLayout:
     if selection.columns is not None or selection.kinds == "places":
         free = [name for n, name in enumerate(frame.columns) if n not in taken]
         if (chosen := selection.feature_names(free)) is not None:
-            positions = _positions(frame.columns, chosen, "columns=")
+            positions = _chosen_positions(frame, chosen, selection)
     positions = [n for n in positions if n not in taken]
     if selection.numeric_only:
         dtypes = frame.dtypes.tolist()
@@ -318,14 +341,13 @@ def unwrap(frame: Frame, selection: Selection) -> Table:
     keys = {role: _key(frame, role, selection, across) for role in selection.keys}
     layout = replace(layout, keys=[key for key in keys.values() if key.words is None])
     source, down = (_pandas_rows if isinstance(frame, pd.DataFrame) else _dask_rows)(frame, layout)
-    if selection.between_columns:
-        return FrameTable(
-            source, across, down, types, source.is_dask_frame, keys, is_transposed=True
-        )
-    nominal = np.repeat([c.is_nominal for c in columns], [c.width for c in columns])
+    kind = StreamTable if selection.is_from_a_stream else FrameTable
     encoding = {column.name: column for column in columns}
-    is_chunked = source.is_dask_frame
-    return FrameTable(source, down, across, types, is_chunked, keys, nominal, encoding)
+    table = kind(source, down, across, types, source.is_dask_frame, keys, encoding=encoding)
+    if selection.between_columns:
+        return replace(table, samples=across, features=down, is_transposed=True)
+    nominal = np.repeat([c.is_nominal for c in columns], [c.width for c in columns])
+    return replace(table, nominal=nominal)
 
 
 def _dim(name: Hashable, default: str) -> str:

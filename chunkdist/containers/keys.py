@@ -11,8 +11,8 @@ import pandas as pd
 import pyarrow as pa
 from pandas.api.types import infer_dtype, is_object_dtype
 
-from chunkdist.containers.arrow import from_arrow
 from chunkdist.containers.matching import listing, positions_of
+from chunkdist.containers.streams import from_arrow
 from chunkdist.containers.words import MISSING, VAGUE_KINDS, KeyKind, as_one_word, kind_of, words_of
 from chunkdist.rows.labels import is_row_number
 

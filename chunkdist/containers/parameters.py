@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from chunkdist.containers.arrow import from_arrow
 from chunkdist.containers.features import numbers
+from chunkdist.containers.streams import from_arrow
 from chunkdist.containers.table import Axis, matching
 from chunkdist.loops.numerics import FLOAT64
 from chunkdist.rows.rows import as_float

@@ -1,6 +1,6 @@
 """Which of a container's columns or variables are the features."""
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any
@@ -42,6 +42,8 @@ class Selection:
     other_label: Hashable = None
     keys: Mapping[str, Any] = field(default_factory=dict)
     """``by=``, ``exclude=`` and the like, as they were given."""
+    is_from_a_stream: bool = False
+    """Whether the first input came as an Arrow stream, whatever it has become since."""
     leading_dims: list[Hashable] = field(default_factory=list)
     """For ``pairwise(by=)``, the dimensions to put first, so that each group is together."""
 
@@ -85,6 +87,21 @@ class Selection:
         found = place_names(names) if chosen is None and len(names) > 2 else None
         return [name for name in names if name in found] if found else chosen
 
+    @property
+    def wanted_columns(self) -> set[Hashable] | None:
+        """All that the call names, if ``columns=`` rules out the rest. A stream drops those."""
+        if self.columns is None:
+            return None
+        return {
+            *as_list(self.columns),
+            *_texts_in([self.label, self.other_label, *self.keys.values()]),
+        }
+
+    @property
+    def earlier_encoding(self) -> Encoding:
+        """The features that the first input or a fitted metric has settled."""
+        return (self.first and self.first.encoding) or self.encoding or {}
+
     def windows(self, role: str) -> list[Any]:
         """A key's windows: as given, or else the other input's, since arrays cannot say."""
         if isinstance(given := self.keys[role], Mapping):
@@ -111,6 +128,13 @@ class Selection:
 
     def usable(self, columns: list[Column]) -> list[bool]:
         """Which of these are features. Others are refused, unless `numeric_only` drops them."""
+        nested = [column.name for column in columns if column.kind == "nested"]
+        if nested and not self.numeric_only:
+            raise TypeError(
+                f"Not numeric, but a struct, a map or lists of other things than numbers: "
+                f"{listing(nested)}. Make columns of the fields, as pyarrow's Table.flatten() "
+                "does, or one flat list; or choose other features with columns=."
+            )
         if self.numeric_only:
             is_feature = [column.kind in NUMERIC for column in columns]
         elif self.kinds == "mixed" and not self.between_columns:
@@ -146,6 +170,15 @@ class Selection:
                 f"{listing(lists)}. Choose the features with columns=, or name the rows by one "
                 "column with label=."
             )
+
+
+def _texts_in(given: Any) -> Iterator[str]:
+    """Whatever in an option could be the name of an Arrow column."""
+    if isinstance(given, str):
+        yield given
+    elif isinstance(given, list | tuple | set | Mapping):
+        for each in given:
+            yield from _texts_in(each)
 
 
 def names_in(data: Any) -> list[Hashable]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from chunkdist.containers.features import Column, only_list
 from chunkdist.containers.matching import joint_labels, positions_of
 from chunkdist.containers.table import Table, matching
 from chunkdist.kernels.haversine import place_names
@@ -45,7 +46,7 @@ def _orders(request: Request, tables: list[Table]) -> list[np.ndarray | None]:
     return orders
 
 
-def _named_like(table: Table, names: pd.Index | None) -> Table:
+def _with_place_names(table: Table, names: pd.Index | None) -> Table:
     """The table with its latitude and longitude called what they are called in `names`."""
     own = table.features.index
     if own is None or names is None or len(own) != 2 or own.equals(names):
@@ -57,8 +58,19 @@ def _named_like(table: Table, names: pd.Index | None) -> Table:
     return replace(table, features=replace(table.features, index=renamed))
 
 
+def _with_list_named_like(table: Table, theirs: Column | None) -> Table:
+    """The table with its sole list column called what the other side's is called."""
+    own = only_list(table.encoding)
+    if own is None or theirs is None or own.name == theirs.name:
+        return table
+    names = pd.Index(replace(own, name=theirs.name).names)
+    return replace(table, features=replace(table.features, index=names))
+
+
 def with_columns_in_order(request: Request, tables: list[Table]) -> list[Table]:
     """The tables with their features in one order, where those are the sources' columns."""
+    first_list = only_list(request.fit.encoding if request.fit else tables[0].encoding)
+    tables = [_with_list_named_like(table, first_list) for table in tables]
     if (
         request.selection.row_by_row
         and request.selection.omit
@@ -74,7 +86,7 @@ def with_columns_in_order(request: Request, tables: list[Table]) -> list[Table]:
                 _reindexed(table, table.source.rows().read(), features=names) for table in tables
             ]
     if request.metric.family.columns == "places":
-        tables = [_named_like(table, feature_names(request, tables)) for table in tables]
+        tables = [_with_place_names(table, feature_names(request, tables)) for table in tables]
     orders = _orders(request, tables)
     return [t if order is None else t.with_columns_in(order) for t, order in zip(tables, orders)]
 

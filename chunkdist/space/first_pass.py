@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from chunkdist.containers import unwrap, unwrap_all
-from chunkdist.containers.arrow import from_arrow
 from chunkdist.containers.table import Table
 from chunkdist.engine.schedules import Matrix
 from chunkdist.runtime.budget import Budget
@@ -20,7 +19,7 @@ from chunkdist.runtime.cluster import on_workers
 from chunkdist.runtime.runner import Runner
 from chunkdist.space import checks, keys
 from chunkdist.space.identity import about, identify
-from chunkdist.space.loading import Loader
+from chunkdist.space.loading import Loader, with_streams_read
 from chunkdist.space.reading import read, refuse_empty, without_empty_features
 from chunkdist.space.request import Request
 from chunkdist.space.resuming import in_the_earlier_order, load_or_fit
@@ -46,19 +45,23 @@ def run(request: Request, algorithm: Callable[..., T], /, **parameters: object) 
     index, observe = request.other, observer.get()
     other = index.x if isinstance(index, Space) else index
     request = replace(request, other=other, counts_gaps=observe is not None)
-    tables, resources = _unwrap(request), request.resources
-    is_chunked = resources.chunks is not None or any(table.is_chunked for table in tables)
-    is_lazy = is_chunked and not request.needs.at_once and resources.out is None
-    if is_lazy:
-        request = replace(request, metric=request.metric.for_later())
-    runner = _runner(request, in_process=not is_chunked and resources.out is None)
+    resources = request.resources
     with ExitStack() as cleanup:
         store = cleanup.enter_context(_store(request)) if resources.out is not None else None
-        scratch = Scratch.inside(
+        home = (
             store.staged
             if store
             else temporary_folder(resources.scratch, resources.storage_options)
         )
+        scratch, of_streams = Scratch.inside(home), Scratch.inside(home)
+        streaming = cleanup.enter_context(ExitStack())
+        streaming.callback(of_streams.remove)
+        tables = _unwrap(request := with_streams_read(request, of_streams))
+        is_chunked = resources.chunks is not None or any(table.is_chunked for table in tables)
+        is_lazy = is_chunked and not request.needs.at_once and resources.out is None
+        if is_lazy:
+            request = replace(request, metric=request.metric.for_later())
+        runner = _runner(request, in_process=not is_chunked and resources.out is None)
         # A stopped job keeps a shuffle's staged rows, since it cannot make them again.
         clearing = cleanup.enter_context(ExitStack())
         if not (store and any(table.source.is_shuffled for table in tables)):
@@ -75,9 +78,10 @@ def run(request: Request, algorithm: Callable[..., T], /, **parameters: object) 
                 return space.output.stored()
             space = in_the_earlier_order(space, store, parameters)
         result = algorithm(_with_statistics(space), **parameters)
-        if is_lazy and scratch.is_created:
-            clearing.pop_all()
-            scratch.remove_when_unused()
+        for folder, removal in ((scratch, clearing), (of_streams, streaming)):
+            if is_lazy and folder.is_created:
+                removal.pop_all()
+                folder.remove_when_unused()
         return result
 
 
@@ -87,7 +91,7 @@ def _unwrap(request: Request) -> list[Table]:
         selection = replace(
             request.selection, first=first, may_be_for_other=True, is_one_of_two=True
         )
-        tables = [unwrap(from_arrow(request.data), selection), first]
+        tables = [unwrap(request.data, selection), first]
     else:
         tables = unwrap_all(request.data, request.other, request.selection)
     refuse_empty(request, tables)

@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass, replace
 
+from chunkdist.containers.spooling import Spooler
+from chunkdist.containers.streams import from_arrow, is_stream
 from chunkdist.containers.table import Table
 from chunkdist.rows.labels import LabelType
 from chunkdist.rows.rows import Rows
@@ -14,6 +16,26 @@ from chunkdist.space.request import Request
 from chunkdist.space.scan import SizeLimits, scan
 from chunkdist.space.survey import SurveyRequest
 from chunkdist.storage.scratch import Scratch
+
+
+def with_streams_read(request: Request, scratch: Scratch) -> Request:
+    """The request with DataFrames in place of Arrow streams, which may be read only once."""
+    data, other, resources = request.data, request.other, request.resources
+    if not (is_stream(data) or is_stream(other)):
+        return request
+    is_a_large_job = resources.chunks is not None or resources.out is not None
+    # A verb such as `moments` has neither option, and takes chunked input as it takes any.
+    is_bounded = is_a_large_job or (request.needs.at_once and resources.memory is not None)
+    memory, progress = resources.memory_bytes, resources.progress
+    spooler = Spooler(memory, lambda: scratch, progress) if is_bounded else None
+    wanted = request.selection.wanted_columns
+    frame = from_arrow(data, wanted, spooler)
+    return replace(
+        request,
+        data=frame,
+        other=frame if other is data else from_arrow(other, wanted, spooler),
+        selection=replace(request.selection, is_from_a_stream=is_stream(data)),
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from chunkdist.containers import unwrap_all
+from chunkdist.containers.streams import from_arrow
 from chunkdist.containers.types import Data
 from chunkdist.engine.matrix import matrix_in_memory
 from chunkdist.engine.schedules import Matrix
@@ -120,4 +121,4 @@ class Metric(Definition):
 
 
 def _computed(data: Data) -> Data:
-    return data.compute() if hasattr(type(data), "compute") else data  # type: ignore[union-attr]
+    return data.compute() if hasattr(type(data), "compute") else from_arrow(data)  # type: ignore[union-attr]

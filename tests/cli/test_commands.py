@@ -9,11 +9,11 @@ import pandas as pd
 import pytest
 import xarray as xr
 from click.testing import CliRunner
+from files import stage_in_pieces
 from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 
 from chunkdist.cli import main, output
-from chunkdist.cli.readers import delimited, text
 from chunkdist.metrics import REGISTRY
 
 VALUES = np.random.default_rng(0).normal(size=(12, 3))
@@ -183,9 +183,7 @@ def test_stored_results(tmp_path):
 
 def test_staged_csv_on_an_object_store(s3, monkeypatch):
     bucket, storage = s3
-    monkeypatch.setattr(text, "FIRST_PIECE", 1)
-    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 20)
-    monkeypatch.setattr(delimited, "bytes_to_hold", lambda budget: 0)
+    stage_in_pieces(monkeypatch, 20)
     fs, root = fsspec.url_to_fs(f"{bucket}/cli", **storage)
     fs.put("t.csv", f"{root}/t.csv")
     line = f"nearest {bucket}/cli/t.csv --label id -k 1 --out {bucket}/cli/n.parquet"

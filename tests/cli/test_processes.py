@@ -13,11 +13,11 @@ import psutil
 import pytest
 import xarray as xr
 from distributed import Client
+from files import stage_in_pieces
 from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 
 from chunkdist.cli import main
-from chunkdist.cli.readers import delimited, text
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals and pipes")
 
@@ -73,8 +73,8 @@ def test_a_stopped_job_cleans_up_and_resumes(tmp_path, number):
         import itertools, pathlib, time
         from chunkdist.cli import console
         from chunkdist.storage import zarr
-        from chunkdist.cli.readers import delimited
-        console.GRACE_SECONDS, delimited.bytes_to_hold = 4, lambda budget: 0
+        from chunkdist.containers.spooling import Spooler
+        console.GRACE_SECONDS, Spooler.bytes_to_hold = 4, 0
         write, count = zarr.write_chunk, itertools.count()
         def hanging(*arguments):
             if next(count) >= 2:
@@ -91,7 +91,7 @@ def test_a_stopped_job_cleans_up_and_resumes(tmp_path, number):
         assert messages.endswith("Stopped. Run the same command to resume.\n")
         assert "Traceback" not in messages
         assert process.returncode == 128 + number
-    assert not [*tmp_path.glob(".chunkdist-csv*"), *(tmp_path / "temp").iterdir()]
+    assert not [*tmp_path.glob(".chunkdist-input*"), *(tmp_path / "temp").iterdir()]
     with pytest.raises((OSError, ValueError)):
         xr.open_zarr("d.zarr", consolidated=True)
     main(line.split(), standalone_mode=False)
@@ -114,9 +114,7 @@ def test_a_local_cluster_listens_on_loopback_only(tmp_path):
 
 
 def test_a_running_cluster(tmp_path, monkeypatch):
-    monkeypatch.setattr(text, "FIRST_PIECE", 1)
-    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 300)
-    monkeypatch.setattr(delimited, "bytes_to_hold", lambda budget: 0)
+    stage_in_pieces(monkeypatch, 300)
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "cwd": tmp_path / "temp"}
     common = (
         "--host 127.0.0.1 --no-dashboard --dashboard-address 127.0.0.1:0 --scheduler-file s.json"

@@ -7,23 +7,23 @@ import dask.array as da
 import numpy as np
 from fsspec import AbstractFileSystem
 
-from chunkdist.cli.readers.options import ReadOptions
+from chunkdist.cli.readers.files import Files, reading
 
 BLOCK_BYTES = 32 * 2**20
 
 
-def read_npy(fs: AbstractFileSystem, paths: list[str], options: ReadOptions) -> da.Array:
+def read_npy(files: Files) -> da.Array:
     """Blocks of rows that tasks fetch by byte range, so that URLs and clusters work alike."""
     blocks = []
-    for path in paths:
-        with fs.open(path) as file:
+    for fs, path in map(files.seekable, files.paths):
+        with reading(path), fs.open(path) as file:
             if np.lib.format.read_magic(file) == (1, 0):
                 shape, fortran, dtype = np.lib.format.read_array_header_1_0(file)
             else:
                 shape, fortran, dtype = np.lib.format.read_array_header_2_0(file)
             offset = file.tell()
         if dtype.kind not in "biuf" or len(shape) != 2 or 0 in shape:
-            raise ValueError(f"it holds {dtype} of shape {shape}, not rows of real numbers.")
+            raise ValueError(f"{path} holds {dtype} of shape {shape}, not rows of real numbers.")
         if fs.size(path) < offset + math.prod(shape) * dtype.itemsize:
             raise ValueError(f"{path} is too short for its shape {shape}; it was cut off.")
         rows, width = shape

@@ -1,6 +1,6 @@
 """What the text in CSV cells means."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,9 @@ CLEAR_DAY = (
 )
 TIME = r"[T ]\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[ap]m)?( ?(Z|UTC|[-+]\d\d(:?\d\d)?))?"
 
+# As JSON, Python or NumPy print it. NumPy names each number's type, and shortens long lists.
+ITEM = r"(np\.\w+\()?([-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?inf|nan|null|none|\.\.\.)\)?"
+
 
 def _number(point: str, group: str) -> str:
     whole = rf"(\d+|[1-9]\d{{0,2}}([{group}{GROUPING}]\d{{3}})+)"
@@ -36,6 +39,7 @@ FORMS = {
     ",": _number(",", "."),
     "boolean": "true|false",
     "date": f"({CLEAR_DAY})({TIME})?",
+    "list": rf"\[\s*{ITEM}((\s*,\s*|\s+){ITEM})*\s*\]",
     "integer": r"-?[1-9]\d{0,18}|0",
     "not a code": r"(?s:.*\D.*)|[1-9]\d{0,14}|0",  # 007 is not 7, and floats lose digits.
     "unpadded": r"(?s:.*\D.*)|[1-9]\d*|0",
@@ -112,11 +116,19 @@ class Cells:
         return np.asarray(cells.cast(pa.float64())).reshape(len(columns), self.shape[1])
 
 
-def as_typed(column: pa.ChunkedArray) -> pd.Series:
+def as_typed(column: pa.ChunkedArray, gaps: Collection[str]) -> pa.ChunkedArray:
     """The cells without spaces round them, though a no-break space alone is a word."""
     trimmed = pc.utf8_trim_whitespace(column)
     cells = pc.if_else(pc.equal(trimmed, ""), pc.utf8_trim(column, " \t"), trimmed)
-    return pc.replace_substring(cells, "\r", "\n").to_pandas().astype("string")
+    is_gap = pc.is_in(cells, pa.array(gaps, pa.string()))
+    return pc.if_else(is_gap, None, cells)
+
+
+def as_lists(text: pa.Array) -> pa.Array:
+    plain = pc.replace_substring_regex(text, r"np\.\w+\(|\)", "")
+    plain = pc.replace_substring_regex(plain, "(?i)null|none", "nan")
+    spaced = pc.ascii_trim(pc.replace_substring(plain, ",", " "), "[] \t\n")
+    return pc.ascii_split_whitespace(spaced).cast(pa.list_(pa.float64()))
 
 
 def as_dates(text: pd.Series) -> pd.Series:

@@ -4,19 +4,25 @@ from collections.abc import Iterable
 from typing import Any
 
 import xarray as xr
-from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
 from chunkdist.cli.readers.conventions import decode
+from chunkdist.cli.readers.files import Files, reading
 from chunkdist.cli.readers.options import ReadOptions
 from chunkdist.extras import require
 
 
-def read_zarr(fs: AbstractFileSystem, paths: list[str], options: ReadOptions) -> Any:
+def read_zarr(files: Files) -> Any:
+    fs, path = files.fs, files.paths[0]
+    with reading(path):
+        if isinstance(fs, LocalFileSystem):
+            return _open_zarr(path, None, files.options)
+        return _open_zarr(fs.unstrip_protocol(path), fs.storage_options or None, files.options)
+
+
+def _open_zarr(url: str, remote: dict[str, Any] | None, options: ReadOptions) -> Any:
     import zarr
 
-    url = paths[0] if isinstance(fs, LocalFileSystem) else fs.unstrip_protocol(paths[0])
-    remote = None if isinstance(fs, LocalFileSystem) else fs.storage_options or None
     node = zarr.open(url, mode="r", storage_options=remote)
     if isinstance(node, zarr.Group):
         arrays = dict(node.arrays())
@@ -42,17 +48,18 @@ def _has_dimensions(array: Any) -> bool:
     return bool(named) or "_ARRAY_DIMENSIONS" in array.attrs or array.ndim == 0
 
 
-def read_netcdf(fs: AbstractFileSystem, paths: list[str], options: ReadOptions) -> Any:
+def read_netcdf(files: Files) -> Any:
     require("h5netcdf", "netcdf")
     parts = []
-    for path in paths:
-        source = path if isinstance(fs, LocalFileSystem) else fs.open(path)
-        try:
-            raw = xr.open_dataset(source, chunks="auto", decode_cf=False)
-        except ValueError as error:  # xarray's own message is about its keywords.
-            raise ValueError(f"{path} is damaged, or not NetCDF 3 or 4.") from error
-        parts.append(_select(decode(raw, options, is_netcdf=True), options))
-    return _select(_joined(parts), options) if parts[1:] else parts[0]
+    for fs, path in map(files.seekable, files.paths):
+        with reading(path):
+            source = path if isinstance(fs, LocalFileSystem) else fs.open(path)
+            try:
+                raw = xr.open_dataset(source, chunks="auto", decode_cf=False)
+            except ValueError as error:  # xarray's own message is about its keywords.
+                raise ValueError("it is damaged, or not NetCDF 3 or 4.") from error
+            parts.append(_select(decode(raw, files.options, is_netcdf=True), files.options))
+    return _select(_joined(parts), files.options) if parts[1:] else parts[0]
 
 
 def _joined(parts: list[Any]) -> Any:
@@ -65,15 +72,15 @@ def _joined(parts: list[Any]) -> Any:
     except (ValueError, TypeError) as error:
         cause = str(error).split(". ")[0]
         raise ValueError(
-            f"the files' coordinates do not fit together ({cause}). {advice}"
+            f"The files' coordinates do not fit together ({cause}). {advice}"
         ) from error
     # xarray keeps one of two files that start alike, and both copies of a step at their seam.
     is_lost = _size(whole) != sum(map(_size, parts))
     for dim, index in whole.indexes.items():
         if index.has_duplicates and all(part.indexes[dim].is_unique for part in parts):
-            raise ValueError(f"two files have {dim} {index[index.duplicated()][0]}. {advice}")
+            raise ValueError(f"Two files have {dim} {index[index.duplicated()][0]}. {advice}")
     if is_lost:
-        raise ValueError(f"some of the files cover the same coordinates. {advice}")
+        raise ValueError(f"Some of the files cover the same coordinates. {advice}")
     return whole
 
 

@@ -1,28 +1,54 @@
 """What the first lines of a text file say: its separator, its columns, and where its rows start."""
 
-import csv
 import re
 import warnings
 from collections import Counter
 from itertools import compress
 from statistics import median_low
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from chunkdist.cli.readers.cells import FORMS, GAP, TEXT_GAPS, is_among, matches
 from chunkdist.cli.readers.options import ReadOptions
-from chunkdist.cli.readers.text import MAX_LINE, QUOTED
+from chunkdist.cli.readers.paths import suffix
 
-MAX_COLUMNS = 100_000
+QUOTED = r'"[^"\n]*(?:""[^"\n]*)*"'
 DELIMITERS = ",;\t|"
 NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 SPACED_CELL = rf'(^| )({NUMBER}|"")( |$)'
-VALUE = "|".join(FORMS[form] for form in ("numberlike", "datelike", "boolean"))
+VALUE = "|".join(FORMS[form] for form in ("numberlike", "datelike", "boolean", "list"))
+NUMBERS_IN_BRACKETS = r"\[[-+.,\deE ]*\]"
 
 Lines = list[list[str]]
 
 
-def find_delimiter(lines: list[str]) -> str:
+class Row(NamedTuple):
+    """A row, and the number of its first line."""
+
+    line: int
+    text: str
+    cells: list[str]
+
+    @property
+    def is_blank(self) -> bool:
+        return not any(map(str.strip, self.cells))
+
+
+def find_delimiter(lines: list[str], path: str) -> str:
+    is_tsv = suffix(path) == ".tsv"
+    if is_tsv and any("\t" in line for line in lines):
+        return "\t"
+    mark = _likeliest_delimiter([re.sub(NUMBERS_IN_BRACKETS, "[]", line) for line in lines])
+    if is_tsv and mark in lines[0]:
+        raise ValueError(
+            f"{path} has no tabs, though its name says so. Pass --delimiter {mark!r} if that "
+            "separates its cells, or --delimiter tab if it has one column."
+        )
+    return "\t" if is_tsv else mark
+
+
+def _likeliest_delimiter(lines: list[str]) -> str:
     bare = [re.sub(QUOTED, '""', line) for line in lines]
     table = bare[len(bare) // 2 :]
     # Words alone, without a number or quotes, may be one column of names.
@@ -58,24 +84,17 @@ def are_vectors(lines: list[str]) -> bool:
     )
 
 
-def split(lines: list[str], delimiter: str, is_quoted: bool) -> Lines:
-    """The cells of the lines around the header, whose unequal lengths Arrow does not take."""
-    csv.field_size_limit(MAX_LINE)
-    quote = '"' if is_quoted else None
-    stripped = (line.strip(" ") for line in lines)
-    rows = csv.reader(stripped, delimiter=delimiter, skipinitialspace=True, quotechar=quote)
-    return [[cell.strip().replace("\r", "\n") for cell in row] for row in rows]
-
-
 def reach(row: list[str]) -> int:
     """How many cells there are up to the last filled one."""
-    return next((n for n in range(len(row), 0, -1) if row[n - 1]), 0)
+    return next((n for n in range(len(row), 0, -1) if row[n - 1].strip()), 0)
 
 
 def find_header(
-    lines: list[str], rows: Lines, delimiter: str, path: str, options: ReadOptions
+    filled: list[Row], delimiter: str, path: str, options: ReadOptions
 ) -> tuple[int, list[str]]:
-    """Which of these filled lines is the header, and its names. Row labels have the name ''."""
+    """Which of these rows is the header, and its names. Row labels have the name ''."""
+    lines = [row.text for row in filled]
+    rows = [[cell.strip() for cell in row.cells] for row in filled]
     width = median_low(map(reach, rows[len(rows) // 2 :]))
     if delimiter == " ":  # A title may have any number of words; NumPy puts # before the names.
         rows = [row[1:] if row[0] == "#" and len(row) == width + 1 else row for row in rows]
@@ -158,13 +177,13 @@ def _over_values(rows: Lines, options: ReadOptions) -> list[str]:
     """The cells of the first row that stand over numbers, dates or flags."""
     width = len(rows[0])
     cells = pa.array([cell for row in rows[1:] for cell in (row + [""] * width)[:width]], "string")
-    is_gap = matches(cells, GAP) | is_among(cells, options.na_values or ())
+    is_gap = matches(cells, GAP) | is_among(cells, options.na_values)
     values = (matches(cells, VALUE) & ~is_gap).reshape(-1, width).sum(axis=0)
     return [*compress(rows[0], 2 * values > (~is_gap).reshape(-1, width).sum(axis=0))]
 
 
 def _is_data(cells: list[str], options: ReadOptions) -> bool:
     """Whether some are values or gaps, and none is a word."""
-    is_value = matches(cells, VALUE) | is_among(cells, [*TEXT_GAPS, *(options.na_values or ())])
+    is_value = matches(cells, VALUE) | is_among(cells, [*TEXT_GAPS, *options.na_values])
     is_word = matches(cells, r".*\pL.*") & ~matches(cells, GAP) & ~is_value
     return bool(is_value.any() and not is_word.any())

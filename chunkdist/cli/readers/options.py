@@ -15,17 +15,18 @@ class ReadOptions:
     columns: Sequence[str] | None = None
     label: str | None = None
     keys: Sequence[str] = ()  # Columns to keep whatever their type, where the input has them.
-    # The rest concern CSV only.
-    measures: Sequence[str] = ()  # The keys that are numbers, so that 1.10 is 1.1.
+    measures: Sequence[str] = ()  # The keys that have a window or are weights, so 1.10 is 1.1.
+    number_keys: Sequence[str] = ()  # Further keys that are numbers if they look like numbers.
+    sheet: str | None = None
     numeric_only: bool = False
     mixed: bool = False  # Text and dates are features too, as for gower.
     exact_integers: bool = False  # Unequal integers have to stay unequal, as for hamming.
-    text: Sequence[str] | None = None
+    text: Sequence[str] = ()
     encoding: str | None = None
     delimiter: str | None = None
     quotes: bool | None = None
     decimal: str | None = None
-    na_values: Sequence[str] | None = None
+    na_values: Sequence[str] = ()
     skip_rows: int | None = None
     header: bool | None = None
     keep_total: bool = False
@@ -39,3 +40,8 @@ class ReadOptions:
     def named(self) -> list[str]:
         """Every column that is asked for by name."""
         return [*(self.columns or ()), *([self.label] if self.label else []), *self.keys]
+
+    @property
+    def wanted(self) -> list[str] | None:
+        """The columns to read, or None for all."""
+        return self.named if self.columns else None

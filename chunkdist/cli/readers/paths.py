@@ -3,7 +3,7 @@
 import os
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from glob import has_magic
@@ -22,6 +22,9 @@ FORMATS = {
     **dict.fromkeys([".csv", ".tsv", ".tab", ".txt", ".vec"], "csv"),
     **dict.fromkeys([".parquet", ".parq", ".pq"], "parquet"),
     **dict.fromkeys([".nc", ".nc4", ".cdf"], "netcdf"),
+    **dict.fromkeys([".arrow", ".arrows", ".feather", ".ipc"], "arrow"),
+    **dict.fromkeys([".jsonl", ".ndjson"], "jsonl"),
+    **dict.fromkeys([".xlsx", ".xlsm"], "excel"),
     ".npy": "npy",
     ".npz": "npz",
     ".mtx": "mtx",
@@ -34,8 +37,6 @@ TABLE_MARKERS = {
     ".hoodie_partition_metadata": "a Hudi",
 }
 OWN_NOTES = "_chunkdist"
-Located = tuple[str, AbstractFileSystem, list[str]]
-"""The format, the file system, and the files in natural order."""
 
 
 def _name(path: str) -> PurePosixPath:
@@ -47,9 +48,13 @@ def compression(path: str) -> str | None:
     return None if method == "zip" else method  # fsspec would read just an archive's first file.
 
 
-def _format(path: str) -> str | None:
+def suffix(path: str) -> str:
     name = _name(path)
-    return FORMATS.get((name.with_suffix("") if compression(path) else name).suffix)
+    return (name.with_suffix("") if compression(path) else name).suffix
+
+
+def _format(path: str) -> str | None:
+    return FORMATS.get(suffix(path))
 
 
 class Listing:
@@ -58,9 +63,8 @@ class Listing:
     Neither fsspec's `glob` nor Python's will do: both take an unreadable folder for an empty one.
     """
 
-    def __init__(self, fs: AbstractFileSystem, is_data: Callable[[str], object]) -> None:
+    def __init__(self, fs: AbstractFileSystem) -> None:
         self.fs = fs
-        self.is_data = is_data
         self.is_local = isinstance(fs, LocalFileSystem)
         self._entries: dict[str, dict[str, bool]] = {}
 
@@ -93,7 +97,7 @@ class Listing:
         files = [path for path, is_folder in found.items() if not is_folder]
         has_files = bool(files)
         for folder in filter(found.get, found):
-            if self.is_data(folder) or not has_files:  # Spark calls its folders x.parquet.
+            if _format(folder) or not has_files:  # Spark calls its folders x.parquet.
                 files += self.below(folder)
             elif "**" not in parts:
                 warnings.warn(f"Skipped the folder {folder}: the glob matches files.", stacklevel=1)
@@ -107,7 +111,7 @@ class Listing:
             return
         for name, is_folder in self.entries(folder).items():
             is_hidden = name.startswith(".") and not part.startswith(".")
-            is_note = name.startswith(OWN_NOTES) or (name[0] == "_" and not self.is_data(name))
+            is_note = name.startswith(OWN_NOTES) or (name[0] == "_" and not _format(name))
             is_match = fnmatchcase(name, part.replace("[^", "[!")) and not is_hidden
             if name != part and (not is_match or (is_note and not (is_folder and rest))):
                 continue
@@ -125,7 +129,7 @@ class Listing:
                     yield from self._folders(f"{folder}/{name}", (*above, real))
 
     def _is_plain(self, folder: str, name: str) -> bool:
-        may_be_data = self.entries(folder)[name] or self.is_data(name)
+        may_be_data = self.entries(folder)[name] or _format(name)
         if name.startswith("_") and may_be_data and not name.startswith(OWN_NOTES):
             warnings.warn(f"Skipped {folder}/{name}: its name starts with _.", stacklevel=1)
         return not name.startswith(("_", "."))
@@ -167,12 +171,13 @@ def _once_each(paths: list[str], listing: Listing) -> list[str]:
     return [*first.values()]
 
 
-def locate(url: str, options: ReadOptions) -> Located:
+def locate(url: str, options: ReadOptions) -> tuple[str, AbstractFileSystem, list[str]]:
+    """The format, the file system, and the files in natural order."""
     require_for_url(url)
     fs, root = url_to_fs(url, **(options.storage_options or {}))
     if (options.format or _format(root)) == "zarr":
         return "zarr", fs, [root]
-    listing = Listing(fs, _format)
+    listing = Listing(fs)
     # A name such as "data [2].csv" is a glob only if there is no such file.
     if fs.isfile(root):
         paths = [root]
@@ -197,8 +202,7 @@ def locate(url: str, options: ReadOptions) -> Located:
     (kind,) = examples
     if kind is None:
         raise ValueError(
-            f"Cannot tell the format of {paths[0]} from its name. "
-            "Pass --format csv, parquet, zarr, netcdf, npy, npz or mtx; "
-            "save a workbook as CSV first."
+            f"Cannot tell the format of {paths[0]} from its name. Pass --format, if it is one of "
+            f"{', '.join(dict.fromkeys(FORMATS.values()))}; or else save it as one of these."
         )
     return kind, fs, paths

@@ -16,7 +16,7 @@ from chunkdist.cli.readers.options import ReadOptions
 class Schema:
     """The kind of each column, and how numbers are written."""
 
-    kinds: dict[str, str]  # By name: number, integer, boolean, date, text, label or skip.
+    kinds: dict[str, str]  # By name: number, integer, boolean, date, list, text, label or skip.
     decimal: str
     is_decimal_shown: bool = field(compare=False)
     keeps_na: frozenset[str] = frozenset()
@@ -40,7 +40,7 @@ class CellCounts:
     def guess(self, block: TextBlock, places: dict[str, int]) -> Schema:
         """A schema from the first block. Its misfits stay known, but it is counted again."""
         table = block.table(dict.fromkeys(places.values(), pa.string()))
-        cells = Cells(table.columns, table.num_rows, self.options.na_values or ())
+        cells = Cells(table.columns, table.num_rows, self.options.na_values)
         self.add(self.of_block(block, [*places], cells))
         schema = self.schema()
         self.counts = {form: 0 * counts for form, counts in self.counts.items()}
@@ -83,12 +83,12 @@ class CellCounts:
         marks = self.options.decimal or ".,"
         fitting = [mark for mark in marks if self.misfits[mark].keys().isdisjoint(numeric)]
         likeliest = max(marks, key=lambda mark: self.counts[mark][columns].sum())
-        keeps_na = frozenset(filter(self._may_have_na_as_code, self.options.text or ()))
+        keeps_na = frozenset(filter(self._may_have_na_as_code, self.options.text))
         return Schema(kinds, fitting[0] if fitting else likeliest, len(fitting) < 2, keeps_na)
 
     def _may_have_na_as_code(self, name: str) -> bool:
         """Whether NA may be a code in a column, as for Namibia or North America."""
-        has_na = name in self.with_na and "NA" not in (self.options.na_values or ())
+        has_na = name in self.with_na and "NA" not in self.options.na_values
         return has_na and name not in self.misfits["two capitals"]
 
     def _is_mostly(self, form: str, name: str) -> bool:
@@ -106,7 +106,7 @@ class CellCounts:
             return self._key_kind(name)
         if name in ("", options.label):
             return "label"
-        if name in (options.text or ()):
+        if name in options.text:
             return text
         if self._is_empty(name):
             return "skip" if options.numeric_only else "number"
@@ -114,17 +114,17 @@ class CellCounts:
             return "date" if options.mixed and not options.numeric_only else text
         if self._is_mostly("numberlike", name):
             return "number"
-        return "boolean" if self._is_mostly("boolean", name) else text
+        return next((kind for kind in ("boolean", "list") if self._is_mostly(kind, name)), text)
 
     def _key_kind(self, name: str) -> str:
         """Text, unless every cell is of another type, in which unequal keys stay unequal."""
         fits = {form for form in FORMS if name not in self.misfits[form]}
-        if name in (self.options.text or ()) or self._is_empty(name):
+        if name in self.options.text or self._is_empty(name):
             return "text"
         if "integer" in fits:
             return "integer"
-        is_measure = name in self.options.measures and "not a code" in fits
-        if is_measure and fits & {*(self.options.decimal or ".,")}:
+        is_measure = name in self.options.measures or name in self.options.number_keys
+        if is_measure and "not a code" in fits and fits & {*(self.options.decimal or ".,")}:
             return "number"
         return next((kind for kind in ("date", "boolean") if kind in fits), "text")
 
@@ -132,6 +132,7 @@ class CellCounts:
         for kind, form, expected in [
             ("date", "date", "a date such as 2024-01-31 or 31 Jan 2024"),
             ("boolean", "boolean", "true or false"),
+            ("list", "list", "a list of numbers such as [0.1, 0.2]"),
             ("number", schema.decimal, f"a plain number with the decimal mark {schema.decimal!r}"),
         ]:
             for name in filter(self.misfits[form].get, schema.of_kind(kind)):

@@ -9,9 +9,9 @@ from contextlib import ExitStack
 import numpy as np
 import pandas as pd
 import pytest
+from files import loaded, opened, stage_in_pieces
 
-from chunkdist.cli import readers
-from chunkdist.cli.readers import delimited, text
+from chunkdist.cli.readers import text
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -20,25 +20,18 @@ SEMICOLONS = CLEAN.replace(",", ";")
 EXPECTED = {"id": ["Zoë", "007", "NA"], "x": [0.25, -3.5, 1234.5], "y": [1200, 5, 9]}
 
 
-def load(path, **options):
-    with ExitStack() as cleanup:
-        return readers.read(str(path), readers.ReadOptions(**options), cleanup).compute()
-
-
 @pytest.fixture
 def read(tmp_path):
     def read(content, name="t.csv", **options):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return load(tmp_path / name, **options)
+        return loaded(tmp_path / name, **options)
 
     return read
 
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr(text, "FIRST_PIECE", 1)
-    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 200)
-    monkeypatch.setattr(delimited, "bytes_to_hold", lambda budget: 0)
+    stage_in_pieces(monkeypatch, 200)
 
 
 FORMS = {
@@ -77,11 +70,17 @@ def test_compressed(read, suffix, module):
         read(packed[:-9], f"cut.csv.{suffix}")
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
-def test_other_encodings_need_the_option(read, encoding):
+def test_an_encoding_without_a_mark_needs_the_option(read):
     with pytest.raises(ValueError, match="--encoding"):
-        read(CLEAN.encode(encoding))
-    assert read(CLEAN.encode(encoding), label="id", encoding=encoding).to_dict("list") == EXPECTED
+        read(CLEAN.encode("cp1252"))
+    assert read(CLEAN.encode("cp1252"), label="id", encoding="cp1252").to_dict("list") == EXPECTED
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_is_known_by_its_mark(read, encoding):
+    content = f"\ufeff{CLEAN}".replace(",", "\t").encode(encoding)
+    assert read(content, label="id").to_dict("list") == EXPECTED
+    assert read(gzip.compress(content), "t.tsv.gz", label="id").to_dict("list") == EXPECTED
 
 
 @pytest.mark.parametrize(
@@ -151,7 +150,7 @@ def test_types_for_mixed_metrics(read):
     got = read(
         "t,b,d,x\nnone,TRUE,2024-01-31,inf\nNA,,,n/a\nsome,false,2024-02-01T06:00Z,1\n", mixed=True
     )
-    assert got["t"].tolist() == ["none", pd.NA, "some"]
+    assert got["t"].fillna("gap").tolist() == ["none", "gap", "some"]
     assert got["b"].tolist() == [True, pd.NA, False]
     assert got["d"].iloc[2] - got["d"].iloc[0] == pd.Timedelta(hours=30)
     np.testing.assert_equal(got["x"].to_numpy(), [np.inf, np.nan, 1])
@@ -187,29 +186,29 @@ def test_many_files_in_natural_order(tmp_path):
     (tmp_path / "p2.csv").write_text("x,y\n2,0\n")
     (tmp_path / "_SUCCESS").touch()
     for source in (tmp_path, tmp_path / "p*.csv"):
-        assert load(source)["x"].tolist() == [2, 10]
+        assert loaded(source)["x"].tolist() == [2, 10]
     (tmp_path / "p3.csv").write_text("x,z\n2,0\n")
     with pytest.raises(ValueError, match=r"p3\.csv has column 'y'"):
-        load(tmp_path)
+        loaded(tmp_path)
 
 
 def test_staged_rows_are_private_and_removed(tmp_path, small_batches):
     home = tmp_path / "results [1]"
     source = tmp_path / "t [1].csv"
     source.write_text("x,y\n" + "1,2\n" * 500)
-    options = readers.ReadOptions(out=str(home / "d.zarr"))
+    options = {"out": str(home / "d.zarr")}
     with ExitStack() as cleanup:
-        table = readers.read(str(source), options, cleanup)
+        table = opened(source, cleanup, **options)
         (folder,) = home.iterdir()
         assert stat.S_IMODE(folder.stat().st_mode) == 0o700
         with pytest.raises(FileExistsError, match="Another job"), ExitStack() as second:
-            readers.read(str(source), options, second)
+            opened(source, second, **options)
         assert table.sum().compute().tolist() == [500, 1000]
     assert not list(home.iterdir())
 
     folder.mkdir()  # As a killed run leaves it.
     (folder / "99.arrow").touch()
-    load(source, out=options.out)
+    loaded(source, **options)
     assert not list(home.iterdir())
 
 

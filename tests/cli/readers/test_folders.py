@@ -1,18 +1,12 @@
 """Folders and globs give each file once, and folder names serve as columns."""
 
 import os
-from contextlib import ExitStack
 from zipfile import ZipFile
 
 import fsspec
 import pandas as pd
 import pytest
-
-from chunkdist.cli import readers
-
-
-def read(path, **options):
-    return readers.read(str(path), readers.ReadOptions(**options), ExitStack()).compute()
+from files import loaded
 
 
 @pytest.fixture
@@ -48,15 +42,15 @@ def test_globs_match_as_the_shell_s_do(put, source, expected):
     if source == "t":
         os.symlink("..", "t/jan/up")
     open("t/_SUCCESS", "w").close()
-    assert sorted(read(source)["x"]) == sorted(expected)
+    assert sorted(loaded(source)["x"]) == sorted(expected)
 
 
 def test_what_is_skipped_is_named(put):
     put("t/a.csv", "t/_b.csv", "t/old/c.csv")
     os.symlink("a.csv", "t/latest.csv")
     with pytest.warns(UserWarning) as said:
-        assert read("t")["x"].tolist() == [0, 2]
-        assert sorted(read("t/*")["x"]) == [0, 1]
+        assert loaded("t")["x"].tolist() == [0, 2]
+        assert sorted(loaded("t/*")["x"]) == [0, 1]
     for skipped in ("_b.csv: its name", "latest.csv: it is the same file", "old: the glob"):
         assert any(skipped in str(each.message) for each in said)
 
@@ -66,7 +60,7 @@ def test_what_cannot_be_read_is_an_error(put, monkeypatch, source):
     put("t/open/a.csv", "t/closed/a.csv")
     os.symlink("gone.csv", "t/open/b.csv")
     with pytest.raises(ValueError, match=r"b\.csv"):
-        read(source)
+        loaded(source)
 
     def scandir(path, usual=os.scandir):  # Permissions would not stop root.
         if path.endswith("closed"):
@@ -75,7 +69,7 @@ def test_what_cannot_be_read_is_an_error(put, monkeypatch, source):
 
     with monkeypatch.context() as patch, pytest.raises(PermissionError, match="closed"):
         patch.setattr(os, "scandir", scandir)
-        read(source)
+        loaded(source)
 
 
 @pytest.mark.filterwarnings("ignore:Skipped")
@@ -93,8 +87,8 @@ def test_what_cannot_be_read_is_an_error(put, monkeypatch, source):
 def test_tables_with_superseded_files_are_refused(put, source, name, log):
     put("t/data/y=1/old.parquet", "t/data/y=1/new.parquet", f"t/{log}")
     with pytest.raises(ValueError, match=f"t is an? {name} table"):
-        read(source)
-    assert len(read("t/data/y=1/new.parquet")) == 1
+        loaded(source)
+    assert len(loaded("t/data/y=1/new.parquet")) == 1
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
@@ -104,15 +98,15 @@ def test_folder_names_are_columns_only_when_named(put, suffix):
         "y=__HIVE_DEFAULT_PARTITION__/day=2024-02-01/city=07",
     ]
     put(*(f"t/{folder}/a.{suffix}" for folder in folders))
-    assert list(read("t")) == ["x"]
-    got = read("t", columns=["x"], keys=["y", "day"], label="city")
+    assert list(loaded("t")) == ["x"]
+    got = loaded("t", columns=["x"], keys=["y", "day"], label="city")
     assert got["y"].tolist() == [9, pd.NA]
     assert got["day"].diff().iloc[1] == pd.Timedelta(days=1)
     assert got["city"].tolist() == ["São", "07"]
-    assert read("t/y=9", columns=["x", "y"]).to_dict("list") == {"x": [0], "y": [9]}
+    assert loaded("t/y=9", columns=["x", "y"]).to_dict("list") == {"x": [0], "y": [9]}
     put(f"t/stray.{suffix}")
     with pytest.raises(ValueError, match=r"stray.* is in no folder named 'y="):
-        read("t", keys=["y"])
+        loaded("t", keys=["y"])
 
 
 def test_folders_made_in_a_console(s3, s3_server):
@@ -123,16 +117,16 @@ def test_folders_made_in_a_console(s3, s3_server):
     fs.pipe({f"{root}/t/y={n}/a.csv": b"x\n%d\n" % n for n in (1, 2)})
     for source in ("t", "t/", "t/*/*", "t/**/*.csv", "t/y=*"):
         fs.invalidate_cache()
-        assert read(f"{bucket}/{source}", storage_options=storage)["x"].tolist() == [1, 2]
+        assert loaded(f"{bucket}/{source}", storage_options=storage)["x"].tolist() == [1, 2]
     fs.invalidate_cache()
     s3_server.refuses = lambda method, url: "prefix=t/y=2" in url
     with pytest.raises(PermissionError):
-        read(f"{bucket}/t", storage_options=storage)
+        loaded(f"{bucket}/t", storage_options=storage)
 
 
 def test_a_glob_in_an_archive(tmp_path):
     with ZipFile(tmp_path / "t.zip", "w") as archive:
         for name in ("a.csv", "b.csv", "__MACOSX/._a.csv", "more/c.csv"):
             archive.writestr(name, "x\n1\n")
-    assert len(read(f"zip://*.csv::{tmp_path}/t.zip")) == 2
-    assert len(read(f"zip://more::{tmp_path}/t.zip")) == 1
+    assert len(loaded(f"zip://*.csv::{tmp_path}/t.zip")) == 2
+    assert len(loaded(f"zip://more::{tmp_path}/t.zip")) == 1

@@ -1,22 +1,17 @@
 """NetCDF as models and agencies write it."""
 
-from contextlib import ExitStack
-
 import h5netcdf
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
 from click.testing import CliRunner
+from files import opened
 from numpy.testing import assert_allclose
 
-from chunkdist.cli import main, readers
+from chunkdist.cli import main
 
 NAN = np.nan
-
-
-def read(path, **options):
-    return readers.read(str(path), readers.ReadOptions(**options), ExitStack())
 
 
 def write(path, values, attributes=(), times=None, **time):
@@ -49,13 +44,13 @@ def write(path, values, attributes=(), times=None, **time):
     ],
 )
 def test_cells_that_are_no_measurements(tmp_path, values, attributes, expected):
-    got = read(write(tmp_path / "t.nc", values, attributes))
+    got = opened(write(tmp_path / "t.nc", values, attributes))
     assert got.chunks
     assert_allclose(got, expected, rtol=0)
 
 
 def test_long_integers_stay_integers(tmp_path):
-    assert read(write(tmp_path / "t.nc", np.array([2**60 + 1]))).values.tolist() == [2**60 + 1]
+    assert opened(write(tmp_path / "t.nc", np.array([2**60 + 1]))).values.tolist() == [2**60 + 1]
 
 
 @pytest.mark.parametrize(
@@ -73,7 +68,7 @@ def test_long_integers_stay_integers(tmp_path):
 @pytest.mark.filterwarnings("error")
 def test_times(tmp_path, units, calendar, times, last):
     path = write(tmp_path / "t.nc", np.ones(2), times=times, units=units, calendar=calendar)
-    assert str(read(path).indexes["time"][-1]).startswith(last)
+    assert str(opened(path).indexes["time"][-1]).startswith(last)
 
 
 @pytest.mark.parametrize("out", [[], ["--out", "d.zarr"], ["--out", "d.parquet"]])
@@ -94,34 +89,34 @@ def test_a_model_s_dates_label_a_result(tmp_path, monkeypatch, out):
 
 def test_refusals_advise_no_keyword_of_xarray_s(tmp_path):
     with pytest.raises(ValueError, match="'days since 2000-13-45'") as refusal:
-        read(write(tmp_path / "t.nc", np.ones(2), units="days since 2000-13-45"))
+        opened(write(tmp_path / "t.nc", np.ones(2), units="days since 2000-13-45"))
     assert "decode_times" not in str(refusal.value)
     (tmp_path / "page.nc").write_text("<html>")
     with pytest.raises(ValueError, match="not NetCDF"):
-        read(tmp_path / "page.nc")
+        opened(tmp_path / "page.nc")
 
 
 @pytest.mark.parametrize("times", [[0, 1], [3, 4], [2.5, 5]])
 def test_files_that_overlap_are_refused(tmp_path, times):
     write(tmp_path / "a.nc", np.ones(2), times=[0, 1])
     write(tmp_path / "b.nc", np.ones(2), times=[0, 1], units="days since 2000-01-03")
-    assert len(read(tmp_path)) == 4
+    assert len(opened(tmp_path)) == 4
     write(tmp_path / "c.nc", np.zeros(2), times=times)
     with pytest.raises(ValueError, match="do not overlap"):
-        read(tmp_path)
+        opened(tmp_path)
 
 
 def test_a_run_that_goes_on_to_2300(tmp_path):
     for name, days in [("a", [60000.5, 60001.5]), ("b", [164000.5, 164000.625])]:
         write(tmp_path / f"{name}.nc", np.ones(2), times=days, units="days since 1850-01-01")
-    assert list(read(tmp_path).indexes["time"].year) == [2014, 2014, 2299, 2299]
+    assert list(opened(tmp_path).indexes["time"].year) == [2014, 2014, 2299, 2299]
 
 
 def test_labels_and_keys_come_with_the_variable(tmp_path):
     ids = ("site", [2**60 + 1, -1, 2**60 + 2], {"_FillValue": -1})
     variables = {"v": (("site", "t"), np.eye(3)), "id": ids, "region": ("site", ["a", "b", "a"])}
     xr.Dataset(variables).to_netcdf(tmp_path / "t.nc")
-    got = read(tmp_path / "t.nc", label="id", keys=["region"])
+    got = opened(tmp_path / "t.nc", label="id", keys=["region"])
     assert got["id"].values[[0, 2]].tolist() == [str(2**60 + 1), str(2**60 + 2)]
     assert got["region"].values.tolist() == ["a", "b", "a"]
     line = ["nearest", str(tmp_path / "t.nc"), "-k", "1", "--label", "id", "--variable", "v"]
@@ -131,4 +126,4 @@ def test_labels_and_keys_come_with_the_variable(tmp_path):
 def test_an_amount_since_some_event_is_no_date(tmp_path):
     raw = xr.Dataset({"rain": ("x", [1.5, 2], {"units": "mm since start of run"})})
     raw.to_netcdf(tmp_path / "t.nc", engine="h5netcdf")
-    assert read(tmp_path / "t.nc").values.tolist() == [1.5, 2]
+    assert opened(tmp_path / "t.nc").values.tolist() == [1.5, 2]

@@ -6,9 +6,7 @@ from contextlib import ExitStack
 import numpy as np
 import pandas as pd
 import pytest
-
-from chunkdist.cli import readers
-from chunkdist.cli.readers import delimited, text
+from files import loaded, opened, stage_in_pieces
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -16,15 +14,11 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.fixture(params=["one block", "staged blocks"])
 def read(request, tmp_path, monkeypatch):
     if request.param == "staged blocks":
-        monkeypatch.setattr(text, "FIRST_PIECE", 1)
-        monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 1)
-        monkeypatch.setattr(delimited, "bytes_to_hold", lambda budget: 0)
+        stage_in_pieces(monkeypatch, 1)
 
     def read(content, name="t.txt", **options):
         (tmp_path / name).write_bytes(content.encode())
-        with ExitStack() as cleanup:
-            table = readers.read(str(tmp_path / name), readers.ReadOptions(**options), cleanup)
-            return table.compute()
+        return loaded(tmp_path / name, **options)
 
     return read
 
@@ -41,7 +35,7 @@ def test_every_file_has_its_header_checked(tmp_path):
     (tmp_path / "a.csv").write_text("x,y\n1,2\n")
     (tmp_path / "b.csv").write_text("3,4\n5,6\n")
     with pytest.raises(ValueError, match=r"b\.csv: the header looks like data"):
-        readers.read(str(tmp_path), readers.ReadOptions(), ExitStack())
+        opened(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -175,9 +169,9 @@ def test_later_rows_overrule_the_first(read):
 def test_memory_bounds_blocks_and_what_is_held(tmp_path):
     values = np.random.default_rng(0).normal(size=(20_000, 3))
     pd.DataFrame(values, columns=list("xyz")).to_csv(tmp_path / "t.csv", index=False)
-    options = readers.ReadOptions(memory="1MB", scratch=str(tmp_path / "scratch"))
+    options = {"memory": "1MB", "scratch": str(tmp_path / "scratch")}
     with ExitStack() as cleanup:
-        table = readers.read(str(tmp_path / "t.csv"), options, cleanup)
+        table = opened(tmp_path / "t.csv", cleanup, **options)
         staged = sum(path.stat().st_size for path in tmp_path.glob("scratch/*/*"))
         assert staged == pytest.approx(values.nbytes, rel=0.05)  # Numbers, not text.
         assert table.npartitions > 10

@@ -1,71 +1,26 @@
-"""A block of CSV text as numbers and typed columns, which any task can read again."""
+"""A block of CSV text as an Arrow table of typed columns."""
 
 import re
-from dataclasses import dataclass, replace
-from itertools import groupby
-from operator import itemgetter
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from chunkdist.cli.readers.block import TextBlock
-from chunkdist.cli.readers.cells import TEXT_GAPS, Cells, as_dates, as_typed, end_to_end
-from chunkdist.cli.readers.folders import with_folder_columns
+from chunkdist.cli.readers.cells import TEXT_GAPS, Cells, as_dates, as_lists, as_typed, end_to_end
 from chunkdist.cli.readers.survey import CellCounts, Schema
-from chunkdist.containers.arrow import pandas_types
 from chunkdist.containers.integers import EXACT, distinct_floats_of_objects
-from chunkdist.rows.staging import StagedValues
-from chunkdist.storage.scratch import Scratch, StagedTable
 
-
-@dataclass(frozen=True)
-class Part:
-    """A converted block: its numbers and its other columns, in memory or staged."""
-
-    path: str
-    most_bytes: int
-    numbers: np.ndarray | StagedValues
-    others: pd.DataFrame | StagedTable
-
-    def staged(self, scratch: Scratch) -> "Part":
-        numbers, others = self.numbers, self.others
-        if isinstance(numbers, np.ndarray) and numbers.size:
-            numbers = StagedValues.write(numbers, scratch)
-        if isinstance(others, pd.DataFrame) and others.size:
-            others = scratch.put([pa.Table.from_pandas(others)])[0]
-        return replace(self, numbers=numbers, others=others)
-
-    def frame(self, schema: Schema, folders: pd.DataFrame) -> pd.DataFrame:
-        rows, columns = self.numbers.shape
-        numbers = self.numbers[0:rows, 0:columns]
-        frame = pd.DataFrame(numbers, columns=schema.of_kind("number"), copy=False)
-        others = self.others
-        if isinstance(others, StagedTable):
-            others = others.read().to_pandas()
-        if len(others.columns):
-            order = [name for name, kind in schema.kinds.items() if kind != "skip"]
-            frame = pd.concat([frame, others], axis=1)[order]
-        frame = with_folder_columns(frame, folders, self.path)
-        return frame.set_index("").rename_axis(None) if "" in others else frame
-
-
-def runs_of(parts: list[Part], size: int) -> list[list[Part]]:
-    """Neighbours of about `size` bytes together, since every task has a cost."""
-    ends = np.cumsum([part.most_bytes for part in parts]) // size
-    return [[part for _, part in run] for _, run in groupby(zip(ends, parts), itemgetter(0))]
-
-
-def joined(schema: Schema, folders: pd.DataFrame, *parts: Part) -> pd.DataFrame:
-    frames = [part.frame(schema, folders) for part in parts]
-    return pd.concat(frames, ignore_index="" not in schema.kinds)
+# What pandas writes for a table whose index has no name.
+UNNAMED_INDEX = pa.Schema.from_pandas(pd.DataFrame(index=pd.Index([], dtype="string")))
 
 
 def convert(
     block: TextBlock, places: dict[str, int], schema: Schema, survey: CellCounts
-) -> tuple[Part, CellCounts]:
+) -> tuple[pa.Table, CellCounts]:
     """The block under a schema that may yet prove wrong, and the survey that will tell."""
-    marks, numeric = survey.options.na_values or (), schema.of_kind("number")
+    marks, numeric = survey.options.na_values, schema.of_kind("number")
     types = {place: pa.string() for place in places.values()}
     # Beside semicolons, 1.234 is in doubt until some cell shows what the point is.
     parsed = numeric if schema.is_decimal_shown or block.delimiter != ";" else []
@@ -94,15 +49,16 @@ def convert(
         texts = block.table({places[name]: pa.string() for name in numeric}).columns
         numbers = np.array([_distinct(*both) for both in zip(texts, numbers)])
 
-    others = {}
+    arrays = dict(zip(numeric, numbers))
     for name, kind in schema.kinds.items():
         if kind in ("label", "text"):
-            text = as_typed(columns[name])  # As a label, NA is also Namibia.
             gaps = {*TEXT_GAPS, *marks} - ({"NA"} if name in schema.keeps_na else set())
-            others[name] = text if kind == "label" else text.mask(text.isin(gaps))
+            # As a label, NA is also Namibia.
+            arrays[name] = as_typed(columns[name], gaps if kind == "text" else ())
         elif kind not in ("number", "skip"):
-            others[name] = _typed(cells.having(kind, at[name]), kind, name, block)
-    return Part(block.path, block.most_bytes(len(places)), numbers.T, pd.DataFrame(others)), found
+            arrays[name] = _typed(cells.having(kind, at[name]), kind, name, block)
+    table = pa.table({n or UNNAMED_INDEX.names[0]: arrays[n] for n in places if n in arrays})
+    return table.replace_schema_metadata(UNNAMED_INDEX.metadata if "" in places else None), found
 
 
 def _distinct(text: pa.ChunkedArray, floats: np.ndarray) -> np.ndarray:
@@ -115,15 +71,20 @@ def _distinct(text: pa.ChunkedArray, floats: np.ndarray) -> np.ndarray:
     return distinct_floats_of_objects(objects, floats)
 
 
-def _typed(text: pa.Array, kind: str, name: str, block: TextBlock) -> pd.Series:
-    if kind == "integer":
-        return text.cast(pa.int64()).to_pandas(types_mapper=pandas_types([pa.int64()]))
-    if kind == "boolean":
-        return text.cast(pa.bool_()).to_pandas().astype("boolean")
+def _typed(text: pa.Array, kind: str, name: str, block: TextBlock) -> pa.Array:
+    if kind in ("integer", "boolean"):
+        return text.cast(pa.int64() if kind == "integer" else pa.bool_())
+    if kind == "list":
+        if (row := pc.index(pc.match_substring(text, "..."), value=True).as_py()) >= 0:
+            raise ValueError(
+                f"{block.where(row)}: column {name!r} has a list that was cut short with '...' "
+                "when it was saved. Save it again with array.tolist(), or as Parquet."
+            )
+        return as_lists(text)
     dates = as_dates(text.to_pandas())
     for row in np.flatnonzero(dates.isna() & np.asarray(text.is_valid())).tolist():
         raise ValueError(
             f"{block.where(row)}: column {name!r} has {text[row].as_py()!r}, which is not a date "
             "in the calendar. Correct it, or pass --text if the column is text."
         )
-    return dates
+    return pa.array(dates)
