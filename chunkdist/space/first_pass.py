@@ -48,24 +48,21 @@ def run(request: Request, algorithm: Callable[..., T], /, **parameters: object) 
     resources = request.resources
     with ExitStack() as cleanup:
         store = cleanup.enter_context(_store(request)) if resources.out is not None else None
-        home = (
+        scratch = Scratch.inside(
             store.staged
             if store
             else temporary_folder(resources.scratch, resources.storage_options)
         )
-        scratch, of_streams = Scratch.inside(home), Scratch.inside(home)
-        streaming = cleanup.enter_context(ExitStack())
-        streaming.callback(of_streams.remove)
-        tables = _unwrap(request := with_streams_read(request, of_streams))
+        clearing = cleanup.enter_context(ExitStack())
+        clearing.callback(scratch.remove)
+        tables = _unwrap(request := with_streams_read(request, scratch))
         is_chunked = resources.chunks is not None or any(table.is_chunked for table in tables)
         is_lazy = is_chunked and not request.needs.at_once and resources.out is None
         if is_lazy:
             request = replace(request, metric=request.metric.for_later())
         runner = _runner(request, in_process=not is_chunked and resources.out is None)
-        # A stopped job keeps a shuffle's staged rows, since it cannot make them again.
-        clearing = cleanup.enter_context(ExitStack())
-        if not (store and any(table.source.is_shuffled for table in tables)):
-            clearing.callback(scratch.remove)
+        if store and any(table.source.is_shuffled for table in tables):
+            clearing.pop_all()  # A stopped job keeps these rows, since it cannot make them again.
         space = without_empty_features(read(tables, Loader(request, runner, scratch, is_lazy)))
         checks.check_inputs(space)
         if observe:
@@ -78,10 +75,9 @@ def run(request: Request, algorithm: Callable[..., T], /, **parameters: object) 
                 return space.output.stored()
             space = in_the_earlier_order(space, store, parameters)
         result = algorithm(_with_statistics(space), **parameters)
-        for folder, removal in ((scratch, clearing), (of_streams, streaming)):
-            if is_lazy and folder.is_created:
-                removal.pop_all()
-                folder.remove_when_unused()
+        if is_lazy and scratch.is_created:
+            clearing.pop_all()
+            scratch.remove_when_unused()
         return result
 
 

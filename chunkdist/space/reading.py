@@ -30,6 +30,7 @@ def refuse_empty(request: Request, tables: list[Table]) -> None:
 def read(tables: list[Table], loader: Loader) -> Space:
     """A space whose settings lack only what is yet to be learnt."""
     request, runner, scratch = loader.request, loader.runner, loader.scratch
+    holds_a_stream = scratch.is_created
     are_transposed = any(table.is_transposed for table in tables)
     if are_transposed:  # The features are the sources' rows, which only reading them shows.
         inputs = _loaded(tables, [None] * len(tables), loader)
@@ -49,7 +50,7 @@ def read(tables: list[Table], loader: Loader) -> Space:
     inputs = [keys.with_own_keys(each, scratch, runner) for each in inputs]
     if any(is_staged(rows) for each in inputs for rows in (each.source_rows, each.rows)):
         scratch.require_shared()
-    else:
+    elif not holds_a_stream:
         scratch.remove()
     return _surveyed(Space(request, inputs, settings, sizes, runner, scratch, loader.is_lazy))
 
