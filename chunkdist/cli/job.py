@@ -69,12 +69,16 @@ def run(verb: str, given: dict[str, Any]) -> None:
         if hasattr(data, "tocsr"):  # It is in memory, and what follows takes a lazy result.
             keywords.setdefault("chunks", "auto")
         spaces: list[Space] = []
-        cleanup.callback(first_pass.observer.reset, first_pass.observer.set(spaces.append))
+
+        def observe(space: "Space") -> None:
+            spaces.append(space)
+            for (role, (_, own)), read in zip(sides.items(), space.inputs):
+                _name_columns_left_out(keywords.get(role, data), read, own)
+
+        cleanup.callback(first_pass.observer.reset, first_pass.observer.set(observe))
         result = getattr(chunkdist, verb.replace("-", "_"))(data, **keywords)
         (space,) = spaces
         cleanup.callback(space.scratch.remove)
-        for each, role in zip(space.inputs, sides):
-            _name_columns_left_out(keywords.get(role, data), each, sides[role][1])
         if not given["out"]:
             from chunkdist.cli import output  # It needs xarray, which is slow to import.
 

@@ -59,24 +59,25 @@ def from_arrow(data: Any, wanted: Wanted = None, spooler: Spooler | None = None)
     return to_frame(table, columns_with_nulls(table))
 
 
-def _open(data: Any, wanted: Wanted, batch_bytes: int) -> tuple[pa.Schema, Iterable[Any]]:
-    """The schema and the batches. A query is asked for the wanted columns, in small batches."""
+def _open(data: Any, wanted: Wanted, part_bytes: int) -> tuple[pa.Schema, Iterable[Any]]:
+    """The schema and the batches. A query is told how large a batch may be."""
+    batch_bytes = part_bytes // 4  # An engine has several under way.
     if is_instance(data, "polars", "DataFrame", "LazyFrame"):
         return _open_polars(data, wanted, batch_bytes)
     if is_instance(data, "pyarrow.dataset", "Dataset"):
         fields = [data.schema.field(n) for n in wanted_positions(data.schema, wanted)]
         data = data.scanner(
             columns=[field.name for field in fields],
-            batch_size=_batch_rows(fields, batch_bytes),
+            batch_size=_batch_rows(map(_is_list, fields), batch_bytes),
             batch_readahead=1,
             fragment_readahead=1,
+            use_threads=False,  # With threads, it reads ahead without limit.
         )
     if is_instance(data, "pyarrow.dataset", "Scanner"):
         return data.projected_schema, data.to_batches()
     if is_instance(data, "duckdb", "DuckDBPyRelation"):
-        # Its own stream has a million rows in each batch.
-        fields = data.limit(0).to_arrow_table().schema
-        data = data.to_arrow_reader(_batch_rows(fields, batch_bytes))
+        are_lists = (kind.id in ("list", "array") for kind in data.types)
+        data = data.arrow(_batch_rows(are_lists, batch_bytes))  # Unasked, it gives a million rows.
     if not isinstance(data, pa.RecordBatchReader):
         data = pa.RecordBatchReader.from_stream(data)
     return data.schema, data
@@ -97,16 +98,18 @@ def _open_polars(frame: Any, wanted: Wanted, batch_bytes: int) -> tuple[pa.Schem
     schema = pa.table(pl.DataFrame(schema=types)).schema
     if isinstance(frame, pl.DataFrame):
         return schema, [frame]
-    return schema, frame.collect_batches(chunk_size=_batch_rows(schema, batch_bytes), lazy=True)
+    rows = _batch_rows(map(_is_list, schema), batch_bytes)
+    return schema, frame.collect_batches(chunk_size=rows, lazy=True)
 
 
-def _batch_rows(fields: Iterable[pa.Field], batch_bytes: int) -> int:
-    """How many rows are likely to take so many bytes."""
-    cells = 0
-    for field in plain_schema(pa.schema(fields)):
-        is_list = hasattr(field.type, "value_field")
-        cells += getattr(field.type, "list_size", LIKELY_LIST_LENGTH) if is_list else 1
-    return max(1, batch_bytes // (8 * max(cells, 1)))
+def _is_list(field: pa.Field) -> bool:
+    return pa.types.is_nested(getattr(field.type, "storage_type", field.type))
+
+
+def _batch_rows(are_lists: Iterable[bool], batch_bytes: int) -> int:
+    """How many rows of such columns are likely to take so many bytes."""
+    cells = sum(LIKELY_LIST_LENGTH if is_list else 1 for is_list in are_lists)
+    return 1 + batch_bytes // (8 * max(cells, 1))
 
 
 def _plain_tables(schema: pa.Schema, batches: Iterable[Any], wanted: Wanted) -> Iterator[pa.Table]:

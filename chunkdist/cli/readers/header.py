@@ -18,7 +18,7 @@ DELIMITERS = ",;\t|"
 NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 SPACED_CELL = rf'(^| )({NUMBER}|"")( |$)'
 VALUE = "|".join(FORMS[form] for form in ("numberlike", "datelike", "boolean", "list"))
-NUMBERS_IN_BRACKETS = r"\[[-+.,\deE ]*\]"
+IN_BRACKETS = r'\[[^\[\]";\t|]*\]'  # A list's commas separate no cells.
 
 Lines = list[list[str]]
 
@@ -39,7 +39,7 @@ def find_delimiter(lines: list[str], path: str) -> str:
     is_tsv = suffix(path) == ".tsv"
     if is_tsv and any("\t" in line for line in lines):
         return "\t"
-    mark = _likeliest_delimiter([re.sub(NUMBERS_IN_BRACKETS, "[]", line) for line in lines])
+    mark = _likeliest_delimiter([re.sub(IN_BRACKETS, "[]", line) for line in lines])
     if is_tsv and mark in lines[0]:
         raise ValueError(
             f"{path} has no tabs, though its name says so. Pass --delimiter {mark!r} if that "
