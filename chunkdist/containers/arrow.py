@@ -65,7 +65,14 @@ def stored_range(schema: pa.Schema, rows: int) -> pd.RangeIndex | None:
 
 
 def columns_with_nulls(table: pa.Table) -> set[str]:
-    return {name for name, column in zip(table.column_names, table.columns) if column.null_count}
+    """The columns of integers or truth values that hold nulls. Other types have room for those."""
+    fields = enumerate(zip(table.column_names, table.schema.types))
+    return {name for n, (name, kind) in fields if _needs_a_mask(kind) and table[n].null_count}
+
+
+def _needs_a_mask(kind: pa.DataType) -> bool:
+    # A column of nulls alone may be one of integers in another part.
+    return pa.types.is_integer(kind) or pa.types.is_boolean(kind) or pa.types.is_null(kind)
 
 
 def _masked_type(kind: pa.DataType) -> Any:
@@ -90,9 +97,9 @@ def to_frame(table: pa.Table, with_nulls: Collection[str]) -> pd.DataFrame:
         return _masked_type(kind) if kind in index_types else None
 
     frame = table.to_pandas(types_mapper=pandas_type, date_as_object=False, use_threads=False)
-    for name, column in zip(schema.names, table.columns):
-        if name in with_nulls and name in frame and _masked_type(column.type):
-            frame[name] = column.to_pandas(types_mapper=_masked_type).array
+    for n, name in enumerate(schema.names):
+        if name in with_nulls and name in frame and _masked_type(table[n].type):
+            frame[name] = table[n].to_pandas(types_mapper=_masked_type).array
     return frame
 
 

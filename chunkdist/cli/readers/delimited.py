@@ -51,9 +51,12 @@ def _read(files: Files, pieces_of: Callable[[str], Iterable[str]]) -> Any:
                 "the header, pass --skip-rows."
             )
     survey = CellCounts([*places], options)
-    guess, schema = None, survey.guess(block, places)
+    # The first block, as plain text, gives a guess.
+    survey.add(convert(block, places, Schema(dict.fromkeys(places, "skip")), survey)[1])
+    guess, schema = None, survey.schema()
     while schema != guess:  # Once, unless later rows prove the guess wrong.
         guess, parts = schema, None
+        survey.count_afresh()
         tables = _converted(_blocks(files, pieces_of), guess, survey, files.spooler.budget)
         parts = files.spooler.spool(with_values(table, folders[path]) for path, table in tables)
         survey.refuse_misfits(schema := survey.schema())

@@ -2,6 +2,7 @@
 
 import warnings
 from datetime import datetime, time
+from itertools import zip_longest
 from typing import IO, Any
 
 import pandas as pd
@@ -19,9 +20,9 @@ def sheet_as_text(files: Files, path: str) -> str:
         rows = [*sheet.rows]
         if formulas := {cell.coordinate for row in rows for cell in row if cell.data_type == "f"}:
             rows = [*_sheet(file, sheet.title, results=True).rows]
-        values = [[_value(cell, formulas) for cell in row] for row in rows]
-    cells = _without_notes(pd.DataFrame(values, dtype=object), path)[files.options.skip_rows :]
-    cells = cells.dropna(axis=1, how="all")
+        values = [[_value(cell, formulas, files.options.decimal) for cell in row] for row in rows]
+    cells = pd.DataFrame(dict(enumerate(zip_longest(*values))), dtype=object)
+    cells = _without_notes(cells, path)[files.options.skip_rows :].dropna(axis=1, how="all")
     return cells.to_csv(sep="\t", header=False, index=False, lineterminator="\n")
 
 
@@ -44,14 +45,14 @@ def _sheet(file: IO[bytes], name: str | None, results: bool) -> Any:
     filled = [each for each in book.worksheets if any({*row} - {None} for row in each.values)]
     found = [s for s in filled if (s.title == name if name else s.sheet_state == "visible")]
     if len(found) != 1:
-        raise ValueError(
-            f"--sheet must name one of its filled sheets, {[s.title for s in filled]}."
-        )
+        raise ValueError(f"--sheet must name a sheet with values: {[s.title for s in filled]}.")
     return found[0]
 
 
-def _value(cell: Any, formulas: set[str]) -> Any:
+def _value(cell: Any, formulas: set[str], decimal: str | None) -> Any:
     if cell.value is None and cell.data_type == "n" and getattr(cell, "coordinate", "") in formulas:
         raise ValueError(f"the formula in {cell.coordinate} has no result. Save it from Excel.")
+    if isinstance(cell.value, float):  # The option is for numbers that were typed as text.
+        return repr(cell.value).replace(".", decimal or ".")
     is_a_day = isinstance(cell.value, datetime) and cell.value.time() == time()
     return cell.value.date() if is_a_day else cell.value

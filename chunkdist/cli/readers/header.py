@@ -93,7 +93,6 @@ def find_header(
     filled: list[Row], delimiter: str, path: str, options: ReadOptions
 ) -> tuple[int, list[str]]:
     """Which of these rows is the header, and its names. Row labels have the name ''."""
-    lines = [row.text for row in filled]
     rows = [[cell.strip() for cell in row.cells] for row in filled]
     width = median_low(map(reach, rows[len(rows) // 2 :]))
     if delimiter == " ":  # A title may have any number of words; NumPy puts # before the names.
@@ -103,70 +102,49 @@ def find_header(
         at = next(n for n, row in enumerate(rows) if reach(row) >= width)
     is_one_short = at > 0 and reach(rows[at - 1]) == reach(rows[at]) - 1
     is_spaced = delimiter in " \t" and width > 2
-    if is_one_short and _is_from_r(lines[at - 1 :], rows[at - 1 :], is_spaced, options):
+    if is_one_short and _is_from_r(filled[at - 1 :], rows[at - 1 :], is_spaced, options):
         return at - 1, ["", *rows[at - 1]]
     if options.skip_rows is not None:
         at, is_one_short = 0, False
     header = rows[at][: reach(rows[at])]
-    if not _is_surely_a_header(header, options):
+    is_from_pandas = header == ["", *map(str, range(len(header) - 1))]  # Of a plain array.
+    asked_for = {name.casefold() for name in header} & {name.casefold() for name in options.named}
+    if not (options.header or is_from_pandas or asked_for):
         names = _over_values(rows[at:], options)
-        if is_one_short:
-            _refuse_a_short_line_above(header, names, width, path, options)
-        if not names:
-            _refuse_names_that_recur(header, rows[at + 1 :], path)
-        _doubt_names_like_data(header, names, delimiter, path, options)
+        if is_one_short and (_is_data(names, options) or (width > 2 and not names)):
+            raise ValueError(
+                f"{path}: the line above {header[0]!r} has one cell too few for a header. If it "
+                "lacks a name, add that. If it is a title, pass --skip-rows, and --no-header if "
+                "no header follows."
+            )
+        _doubt_names_like_data(header, names, rows[at + 1 :], path, options)
     return at, header
 
 
-def _is_from_r(lines: list[str], rows: Lines, is_spaced: bool, options: ReadOptions) -> bool:
+def _is_from_r(filled: list[Row], rows: Lines, is_spaced: bool, options: ReadOptions) -> bool:
     """Whether the first row is a header from R's write.table, which has no cell for row labels."""
     if len(rows[0]) >= len(rows[1]):
         return False
-    is_quoted, names = lines[0][0] == lines[1][0] == '"', _over_values(rows[1:], options)
+    is_quoted, names = (
+        filled[0].text[0] == filled[1].text[0] == '"',
+        _over_values(rows[1:], options),
+    )
     if not names:
         return is_quoted and is_spaced
     return (is_quoted or is_spaced) and not options.header and _is_data(names, options)
 
 
-def _is_surely_a_header(header: list[str], options: ReadOptions) -> bool:
-    is_from_pandas = header == ["", *map(str, range(len(header) - 1))]  # Of a plain array.
-    asked_for = {name.casefold() for name in header} & {name.casefold() for name in options.named}
-    return bool(options.header or is_from_pandas or asked_for)
-
-
-def _refuse_a_short_line_above(
-    header: list[str], names: list[str], width: int, path: str, options: ReadOptions
-) -> None:
-    if width > 2 and not names:
-        raise ValueError(
-            f"{path}: the line above {header[0]!r} could be a title, or a header that lacks a "
-            "name. Name every column, or pass --skip-rows to say where the header is."
-        )
-    if _is_data(names, options):
-        raise ValueError(
-            f"{path}: the line above {header[0]!r} has one cell too few for a header. Name every "
-            "column; or if it is a title, pass --skip-rows, and --no-header if none follows."
-        )
-
-
-def _refuse_names_that_recur(header: list[str], rows: Lines, path: str) -> None:
-    """Refuse a first row of words that are mostly among the words below them too."""
-    recurring = [name for name, *below in zip(header, *rows) if name and name in below]
-    if 2 * len(recurring) >= len(header):
-        raise ValueError(
-            f"{path}: the header looks like data ({recurring[0]!r} names a column, and is in it "
-            "too). Pass --no-header if it is data, or --header if it is not."
-        )
-
-
 def _doubt_names_like_data(
-    header: list[str], names: list[str], delimiter: str, path: str, options: ReadOptions
+    header: list[str], names: list[str], below: Lines, path: str, options: ReadOptions
 ) -> None:
-    if _is_data(names, options) and (header[0] or names != [""]):
+    """Refuse a header whose `names` over values are values, or whose words come again below."""
+    recurring = [name for name, *cells in zip(header, *below) if name and name in cells]
+    are_values = _is_data(names, options) and (header[0] or names != [""])
+    if are_values or (not names and 2 * len(recurring) >= len(header)):
         raise ValueError(
-            f"{path}: the header looks like data ({names[0]!r} names a column). Pass --no-header "
-            "if it is data, --header if it is not, --skip-rows to say where it is, or --delimiter "
-            f"if that is not {delimiter!r}."
+            f"{path}: the header looks like data ({(names or recurring)[0]!r} names a column). "
+            "Pass --no-header if it is data, --header if it is not, --skip-rows to say where it "
+            "is, or --delimiter if its cells were split wrongly."
         )
     if names and matches(names, VALUE).mean() >= 0.5:
         doubt = f"{path}: took the line that starts {header[0]!r} for the header."

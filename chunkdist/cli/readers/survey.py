@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from itertools import product
 
 import numpy as np
-import pyarrow as pa
 
 from chunkdist.cli.readers.block import TextBlock
 from chunkdist.cli.readers.cells import FORMS, Cells
@@ -17,8 +16,8 @@ class Schema:
     """The kind of each column, and how numbers are written."""
 
     kinds: dict[str, str]  # By name: number, integer, boolean, date, list, text, label or skip.
-    decimal: str
-    is_decimal_shown: bool = field(compare=False)
+    decimal: str = "."
+    is_decimal_shown: bool = field(default=False, compare=False)
     keeps_na: frozenset[str] = frozenset()
     """The columns of codes in which NA is a code too."""
 
@@ -32,19 +31,14 @@ class CellCounts:
     def __init__(self, names: list[str], options: ReadOptions) -> None:
         self.options = options
         self.column = {name: n for n, name in enumerate(names)}
-        self.counts = {form: np.zeros(len(names), int) for form in FORMS}
         self.misfits: dict[str, dict[str, str]] = {form: {} for form in FORMS}
         self.has_semicolons = False
         self.with_na: set[str] = set()
+        self.count_afresh()
 
-    def guess(self, block: TextBlock, places: dict[str, int]) -> Schema:
-        """A schema from the first block. Its misfits stay known, but it is counted again."""
-        table = block.table(dict.fromkeys(places.values(), pa.string()))
-        cells = Cells(table.columns, table.num_rows, self.options.na_values)
-        self.add(self.of_block(block, [*places], cells))
-        schema = self.schema()
-        self.counts = {form: 0 * counts for form, counts in self.counts.items()}
-        return schema
+    def count_afresh(self) -> None:
+        """Start a pass over the cells. Misfits that were seen stay known."""
+        self.counts = {form: np.zeros(len(self.column), int) for form in FORMS}
 
     def of_block(self, block: TextBlock, names: list[str], cells: Cells) -> "CellCounts":
         """A survey of these columns, to `add` to this one."""

@@ -12,6 +12,8 @@ from collections import deque
 from collections.abc import Iterator
 from itertools import islice, repeat
 
+import pyarrow.compute as pc
+
 from chunkdist.cli.readers import header
 from chunkdist.cli.readers.block import TextBlock
 from chunkdist.cli.readers.header import Row
@@ -20,6 +22,7 @@ from chunkdist.cli.readers.text import MAX_LINE
 
 SAMPLE_LINES = 200
 MAX_COLUMNS = 100_000
+BLANK_ROWS = "skipped rows whose cells are all empty."
 
 
 class TextTable:
@@ -51,7 +54,8 @@ class TextTable:
         def next_line() -> str:
             self._unread = self._unread or deque(io.StringIO(next(self._pieces, "")))
             taken.append(line := self._unread.popleft() if self._unread else "")
-            return re.sub(" +$", "", line) if self.delimiter == " " and line[-2:] == " \n" else line
+            is_padded = self.delimiter == " " and line.endswith(" \n")
+            return line.rstrip(" \n") + "\n" if is_padded else line
 
         csv.field_size_limit(MAX_LINE)
         quote, stop = '"' if self.is_quoted else None, self.line + len(self._unread)
@@ -113,31 +117,28 @@ class TextTable:
         yield self._tidied(self._first_rows)
         while text := "".join(self._unread) or next(self._pieces, ""):
             self._unread.clear()
-            # fastText ends each line with a space.
-            if count := self._tidy_rows(
-                text := text.replace(" \n", "\n") if self.has_words else text
-            ):
-                lines, self.line = range(self.line, self.line + count), self.line + count
-                yield TextBlock(text, self.path, lines, self.names, self.delimiter, self.is_quoted)
-            else:
+            separated = f"{self.delimiter}\n"  # Spreadsheets and fastText may end each line so.
+            block = self._as_it_is(text) or self._as_it_is(text.replace(separated, "\n"))
+            if not block:
                 self._unread.extend(io.StringIO(text))
-                yield self._tidied([*self._split_unread()])
+            yield block or self._tidied([*self._split_unread()])
 
-    def _tidy_rows(self, text: str) -> int:
-        """The number of rows, if Arrow would read them as they are; otherwise 0."""
-        if self.delimiter == " " and (
-            text[0] == " " or any(s in text for s in ("  ", " \n", "\n "))
-        ):
-            return 0
+    def _as_it_is(self, text: str) -> TextBlock | None:
+        """The block, if each line is a filled row with the right number of cells."""
+        delimiter, mark = self.delimiter, re.escape(self.delimiter)
+        if delimiter == " " and (text[0] == " " or any(s in text for s in ("  ", " \n", "\n "))):
+            return None
+        lines = unquoted = text.split("\n")[:-1]
         if self.is_quoted and '"' in text:
-            ends = rf"{re.escape(self.delimiter)}\n"
-            text = re.sub(rf'"(?<![^{ends}]")[^"\n]*(?:""[^"\n]*)*"(?=[{ends}])', "", text)
-            if '"' in text:
-                return 0
-        lines = text.split("\n")[:-1]
-        are_even = {*map(str.count, lines, repeat(self.delimiter))} == {len(self.names) - 1}
-        are_filled = all(map(str.strip, lines, repeat(f" \t\xa0{self.delimiter}")))
-        return len(lines) if are_even and are_filled else 0
+            plain_rows = rf'^(({header.QUOTED}|[^"{mark}\n]*)[{mark}\n])*$'
+            if not pc.match_substring_regex(text, plain_rows).as_py():
+                return None
+            unquoted = "".join(text.split('"')[::2]).split("\n")[:-1]
+        are_even = {*map(str.count, unquoted, repeat(delimiter))} == {len(self.names) - 1}
+        if not (are_even and all(map(str.strip, lines, repeat(f' \t\xa0"{delimiter}')))):
+            return None
+        numbers, self.line = range(self.line, self.line + len(lines)), self.line + len(lines)
+        return TextBlock(text, self.path, numbers, self.names, delimiter, self.is_quoted)
 
     def _tidied(self, rows: list[Row]) -> TextBlock:
         """The rows without blank ones, padding, or empty cells beyond the header's."""
@@ -146,9 +147,7 @@ class TextTable:
         for row in rows:
             if row.is_blank:
                 if row.text.strip(" \n"):
-                    warnings.warn(
-                        f"{self.path}: skipped rows whose cells are all empty.", stacklevel=1
-                    )
+                    warnings.warn(f"{self.path}: {BLANK_ROWS}", stacklevel=1)
                 continue
             if len(row.cells) < width or "".join(row.cells[width:]).strip():
                 raise ValueError(
@@ -159,11 +158,13 @@ class TextTable:
                 )
             if self.options.quotes is None and "\n" in row.text[:-1]:
                 self._refuse_swallowed_rows(row)
-            writer.writerow(row.cells[:width])
+            if '"' in row.text:
+                writer.writerow(row.cells[:width])
+            else:  # This is several times as fast.
+                text.write(self.delimiter.join(row.cells[:width]) + "\n")
             lines.append(row.line)
-        return TextBlock(
-            text.getvalue(), self.path, lines, self.names, self.delimiter, is_quoted=True
-        )
+        content = text.getvalue()
+        return TextBlock(content, self.path, lines, self.names, self.delimiter, is_quoted=True)
 
     def _refuse_swallowed_rows(self, row: Row) -> None:
         """Two stray quotes look like a cell of several lines, each of which is a whole row."""

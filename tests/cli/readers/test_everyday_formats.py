@@ -123,6 +123,13 @@ def test_sheets_read_alike(rows):
     assert loaded(workbook(data=rows), label="id").to_dict("list") == COLUMNS
 
 
+def test_a_decimal_mark_for_text_leaves_a_sheet_s_numbers_alone():
+    assert loaded(workbook(data=[["x"], [1.234], ["2,5"]]), decimal=",")["x"].tolist() == [
+        1.234,
+        2.5,
+    ]
+
+
 def test_a_last_row_with_only_a_label_is_no_note():
     assert len(loaded(workbook(data=[HEADER, *ROWS, ["d"]]), label="id")) == 4
 
