@@ -110,6 +110,11 @@ def _arrow_type(dtype: Any) -> Any:
     return dtype.pyarrow_dtype if isinstance(dtype, pd.ArrowDtype) else pa.null()
 
 
+def is_nested(dtype: Any) -> bool:
+    """Whether it is one of Arrow's lists, structs or maps."""
+    return pa.types.is_nested(_arrow_type(dtype))
+
+
 def _is_ordered(dtype: Any) -> bool:
     return bool(getattr(dtype, "ordered", False) or getattr(_arrow_type(dtype), "ordered", False))
 
@@ -126,11 +131,6 @@ def _object_kind(present: pd.Series) -> Kind:
     is_mixed = inferred.startswith("mixed")
     real = is_mixed and all(issubclass(kind, REAL) for kind in set(map(type, present.array)))
     return "number" if real else "category"
-
-
-def _other_kind(present: pd.Series) -> Kind:
-    is_nested = len(present) and pa.types.is_nested(_arrow_type(present.dtype))
-    return "nested" if is_nested else _object_kind(present)
 
 
 def _list_column(name: Hashable, present: pd.Series) -> Column | None:
@@ -162,7 +162,11 @@ def _describe(name: Hashable, dtype: Any, values: pd.Series | None) -> Column:
         return Column(name, "ordered", categories=tuple(ordered.cat.categories))
     if values is not None and needs_values(dtype):
         present = values.dropna()
-        return _list_column(name, present) or Column(name, _other_kind(present))
+        if as_list := _list_column(name, present):
+            return as_list
+        return Column(
+            name, "nested" if len(present) and is_nested(dtype) else _object_kind(present)
+        )
     if dtype.kind in "biuf":
         stored = np.dtype(getattr(dtype, "numpy_dtype", None) or getattr(dtype, "subtype", dtype))
         fill = dtype.fill_value if isinstance(dtype, pd.SparseDtype) else None

@@ -279,12 +279,22 @@ def _chosen_positions(frame: Frame, chosen: list[Hashable], selection: Selection
     return _positions(frame.columns, chosen, "columns=")
 
 
+def _refuse_nested(frame: Frame, labels_and_keys: list[int]) -> None:
+    for n in labels_and_keys:
+        if features.is_nested(dtype := frame.dtypes.iloc[n]):
+            raise TypeError(
+                f"Column {frame.columns[n]!r} holds {dtype.pyarrow_dtype}, so it can be no label "
+                "or key. Make a column of one of its fields or items, and name that."
+            )
+
+
 def _layout(frame: Frame, selection: Selection) -> FrameLayout:
     label = _label_position(frame, selection)
     positions = list(range(len(frame.columns)))
     keys = {} if selection.between_columns else _named_keys(frame, selection)
     only_keys = [n for role in keys for n in keys[role] if selection.is_only_a_key(role, n)]
     taken = {label, *_positions(frame.columns, [n for n in only_keys if n in frame.columns], "")}
+    _refuse_nested(frame, [n for n in taken if n is not None])
     if selection.columns is not None or selection.kinds == "places":
         free = [name for n, name in enumerate(frame.columns) if n not in taken]
         if (chosen := selection.feature_names(free)) is not None:

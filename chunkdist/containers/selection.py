@@ -131,9 +131,9 @@ class Selection:
         nested = [column.name for column in columns if column.kind == "nested"]
         if nested and not self.numeric_only:
             raise TypeError(
-                f"Not numeric, but a struct, a map or lists of other things than numbers: "
-                f"{listing(nested)}. Make columns of the fields, as pyarrow's Table.flatten() "
-                "does, or one flat list; or choose other features with columns=."
+                f"Not numeric: {listing(nested)}, with structs, maps, or lists that are not plain "
+                "numbers. Make a column of each field, as pyarrow's Table.flatten() does, or "
+                "choose other features with columns=."
             )
         if self.numeric_only:
             is_feature = [column.kind in NUMERIC for column in columns]

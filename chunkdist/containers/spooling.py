@@ -68,7 +68,7 @@ class Parts:
         return to_frame(pa.concat_tables(tables), self.with_nulls)
 
     def to_dask(self) -> "dd.DataFrame":
-        if not any(part.rows for part in self.parts):
+        if not self.parts:
             raise ValueError("The input has no rows. Check how it was written.")
         common, indexes = (shared(self.schema), shared(self.with_nulls)), self._ranges()
         calls = [Call(_read, part.read, index, *common) for part, index in zip(self.parts, indexes)]
@@ -160,7 +160,7 @@ def _in_even_sizes(tables: Iterable[pa.Table], most_bytes: int) -> Iterator[pa.T
     room = most_bytes
     for table in tables:
         pieces = 1 + (size := table.nbytes) // (2 * most_bytes)
-        piece_bytes = size // pieces + CHUNK_BYTES * table.num_columns
+        piece_bytes = size // pieces + min(CHUNK_BYTES * table.num_columns, most_bytes // 16)
         for rows in spans(max(len(table), 1), 1 + len(table) // pieces):
             if piece_bytes > room and any(map(len, run)):
                 yield _joined(run)

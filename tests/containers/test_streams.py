@@ -111,5 +111,7 @@ def test_tensors_are_lists_and_structs_are_refused():
     tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(X.reshape(-1, 1, 3))
     assert_allclose(chunkdist.condensed(pa.table({"t": tensors})), pdist(X))
     for cells in ([{"a": 1}, {"a": 2}], [[[1]], [[2]]], [["a"], ["b"]]):
-        with pytest.raises(TypeError, match=r"struct.*'s'"):
+        with pytest.raises(TypeError, match="'s', with structs"):
             chunkdist.pairwise(pa.table({"x": [0, 1], "s": cells}), "gower")
+        with pytest.raises(TypeError, match="no label or key"):
+            chunkdist.nearest(pa.table({"x": [0, 1], "s": cells}), 1, by="s")

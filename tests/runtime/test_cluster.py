@@ -16,6 +16,7 @@ import dask.dataframe as dd
 import h5py
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import xarray as xr
 from distributed import Client, LocalCluster, get_worker
@@ -110,6 +111,13 @@ def test_work_runs_on_workers_with_a_metric_defined_here(client):
     assert set(where.flat) <= set(client.run(os.getpid).values())
     own = chunkdist.Metric("own", lambda u, v: np.abs(u - v), symmetric=True)
     assert_allclose(chunkdist.pairwise(x, own, chunks=5), cdist(x, x, "cityblock"))
+
+
+def test_workers_read_a_stream_that_the_caller_staged(client, tmp_path):
+    stream = pa.table(table(x := normal(400, 3))).to_reader(7)
+    matrix = chunkdist.pairwise(stream, chunks=200, memory="64kB", scratch=tmp_path)
+    assert len([*tmp_path.glob("*/*")]) > 2
+    assert_allclose(matrix, cdist(x, x), atol=1e-7)
 
 
 def test_large_input_stays_out_of_the_graph(client, tmp_path):

@@ -45,7 +45,7 @@ def _sheet(file: IO[bytes], name: str | None, results: bool) -> Any:
     filled = [each for each in book.worksheets if any({*row} - {None} for row in each.values)]
     found = [s for s in filled if (s.title == name if name else s.sheet_state == "visible")]
     if len(found) != 1:
-        raise ValueError(f"--sheet must name a sheet with values: {[s.title for s in filled]}.")
+        raise ValueError(f"choose with --sheet among its sheets, {[s.title for s in filled]}.")
     return found[0]
 
 

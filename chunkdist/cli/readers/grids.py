@@ -13,16 +13,15 @@ from chunkdist.extras import require
 
 
 def read_zarr(files: Files) -> Any:
-    fs, path = files.fs, files.paths[0]
-    with reading(path):
-        if isinstance(fs, LocalFileSystem):
-            return _open_zarr(path, None, files.options)
-        return _open_zarr(fs.unstrip_protocol(path), fs.storage_options or None, files.options)
+    with reading(files.paths[0]):
+        return _open_zarr(files.fs, files.paths[0], files.options)
 
 
-def _open_zarr(url: str, remote: dict[str, Any] | None, options: ReadOptions) -> Any:
+def _open_zarr(fs: Any, path: str, options: ReadOptions) -> Any:
     import zarr
 
+    url = path if isinstance(fs, LocalFileSystem) else fs.unstrip_protocol(path)
+    remote = None if isinstance(fs, LocalFileSystem) else fs.storage_options or None
     node = zarr.open(url, mode="r", storage_options=remote)
     if isinstance(node, zarr.Group):
         arrays = dict(node.arrays())

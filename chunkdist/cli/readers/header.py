@@ -40,12 +40,12 @@ def find_delimiter(lines: list[str], path: str) -> str:
     if is_tsv and any("\t" in line for line in lines):
         return "\t"
     mark = _likeliest_delimiter([re.sub(IN_BRACKETS, "[]", line) for line in lines])
-    if is_tsv and mark in lines[0]:
-        raise ValueError(
-            f"{path} has no tabs, though its name says so. Pass --delimiter {mark!r} if that "
-            "separates its cells, or --delimiter tab if it has one column."
-        )
-    return "\t" if is_tsv else mark
+    # Without any tab, it is one column of numbers such as 1,020,400, or else it is misnamed.
+    if not is_tsv or not matches(lines[1:], f"{FORMS['.']}|{FORMS[',']}").all():
+        return mark
+    if mark in lines[0]:
+        raise ValueError(f"{path} has no tabs. Pass --delimiter {mark!r}, or tab for one column.")
+    return "\t"
 
 
 def _likeliest_delimiter(lines: list[str]) -> str:

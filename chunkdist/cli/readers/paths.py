@@ -31,11 +31,8 @@ FORMATS = {
     ".zarr": "zarr",
 }
 ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
-TABLE_MARKERS = {
-    "_delta_log": "a Delta",
-    ".hoodie": "a Hudi",
-    ".hoodie_partition_metadata": "a Hudi",
-}
+TABLE_MARKERS = {"_delta_log": "Delta", ".hoodie": "Hudi", ".hoodie_partition_metadata": "Hudi"}
+HIDDEN = (".", "~$")  # Excel keeps ~$x.xlsx beside a workbook that is open.
 OWN_NOTES = "_chunkdist"
 
 
@@ -110,7 +107,7 @@ class Listing:
                 yield from self._matches(inner, rest or ["*"])
             return
         for name, is_folder in self.entries(folder).items():
-            is_hidden = name.startswith(".") and not part.startswith(".")
+            is_hidden = name.startswith(HIDDEN) and not part.startswith(HIDDEN)
             is_note = name.startswith(OWN_NOTES) or (name[0] == "_" and not _format(name))
             is_match = fnmatchcase(name, part.replace("[^", "[!")) and not is_hidden
             if name != part and (not is_match or (is_note and not (is_folder and rest))):
@@ -132,7 +129,7 @@ class Listing:
         may_be_data = self.entries(folder)[name] or _format(name)
         if name.startswith("_") and may_be_data and not name.startswith(OWN_NOTES):
             warnings.warn(f"Skipped {folder}/{name}: its name starts with _.", stacklevel=1)
-        return not name.startswith(("_", "."))
+        return not name.startswith(("_", *HIDDEN))
 
     def real(self, path: str) -> str:
         return os.path.realpath(path) if self.is_local else path
@@ -143,11 +140,11 @@ class Listing:
         kinds = [kind for marker, kind in TABLE_MARKERS.items() if marker in entries]
         notes = self.entries(f"{folder}/metadata") if entries.get("metadata") else ()
         if any(".metadata.json" in name for name in notes):
-            kinds.append("an Iceberg")
+            kinds.append("Iceberg")
         if kinds:
             raise ValueError(
-                f"{folder} is {kinds[0]} table, whose files include superseded and deleted rows. "
-                "Export its current rows to plain Parquet, and give that."
+                f"{folder} is a table in {kinds[0]} format, whose files include superseded and "
+                "deleted rows. Export its current rows to plain Parquet, and give that."
             )
 
     def refuse_tables_above(self, paths: list[str]) -> None:

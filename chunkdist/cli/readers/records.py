@@ -1,5 +1,6 @@
 """Arrow IPC and JSON Lines: files of typed records, which are read from start to end."""
 
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -51,6 +52,8 @@ def _json_tables(files: Files, path: str) -> Iterator[pa.Table]:
     """A table for each piece of text. Arrow's own stream would keep the first one's types."""
     options = files.options
     for text in filter(str.strip, read_text(files, path)):
+        if "NaN" in text or "Infinity" in text:  # Python writes these, and Arrow may refuse them.
+            text = re.sub(r'("(?:[^"\\]|\\.)*")|NaN|-?Infinity', lambda m: m[1] or "null", text)
         table = _parse_json(text)
         # Arrow takes text that looks like a date for one.
         dates = {field.name for field in table.schema if pa.types.is_timestamp(field.type)}
@@ -73,7 +76,6 @@ def _parse_json(text: str, schema: pa.Schema | None = None) -> pa.Table:
             pa.json.ParseOptions(explicit_schema=schema),
         )
     except pa.ArrowInvalid as error:
-        raise ValueError(
-            f"{str(error).rpartition(' in row')[0] or error} Give one JSON object on each line, "
-            "with one type for each field."
-        ) from error
+        cause = re.sub(r"\.?( in row \d+)?$", "", str(error))  # It counts from the piece's start.
+        remedy = "Give one JSON object on each line, with one type for each field."
+        raise ValueError(f"{cause}. {remedy}") from error

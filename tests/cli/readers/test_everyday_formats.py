@@ -64,10 +64,10 @@ def test_feather_keeps_its_index(index):
 def test_later_json_lines_widen_the_types(monkeypatch):
     stage_in_pieces(monkeypatch, 1)
     rows = [{"id": "2024-01-31", "x": 1, "n": None}] * 20 + [{"n": 2**60 + 1, "x": 0.5, "id": "b"}]
-    rows += [{"id": "c", "late": [1, 2]}]
+    rows += [{"id": 'a "NaN', "x": np.nan, "late": [1, 2]}]
     text = "\ufeff" + "".join(f"{json.dumps(row)}\r\n\r\n" for row in rows)
     got = loaded(put("t.jsonl.gz", gzip.compress(text.encode())), label="id")
-    assert got["id"].tolist() == ["2024-01-31"] * 20 + ["b", "c"]
+    assert got["id"].tolist() == ["2024-01-31"] * 20 + ["b", 'a "NaN']
     assert_array_equal(got["x"], [1] * 20 + [0.5, np.nan])
     assert got["n"].dropna().tolist() == [2**60 + 1]
     assert got["late"].dropna().to_dict() == {21: [1, 2]}
@@ -206,6 +206,7 @@ def test_a_tsv_is_split_on_tabs():
     put("t.tsv", "week, from\tsales, net\nMay 3, 2020\t1,020,400\nMay 10, 2020\t1,310,800\n")
     assert loaded("t.tsv")["sales, net"].tolist() == [1_020_400, 1_310_800]
     assert loaded(put("t.tsv", "sales\n1,020,400\n"))["sales"].tolist() == [1_020_400]
+    assert list(loaded(put("t.tsv", "n;x\na;2\nb;4\n"))) == ["n", "x"]
     with pytest.raises(ValueError, match=r"no tabs.*--delimiter ','"):
         loaded(put("t.tsv", "x,y\n1,2\n3,4\n"))
 

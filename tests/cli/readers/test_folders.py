@@ -42,6 +42,7 @@ def test_globs_match_as_the_shell_s_do(put, source, expected):
     if source == "t":
         os.symlink("..", "t/jan/up")
     open("t/_SUCCESS", "w").close()
+    open("t/~$open.xlsx", "w").close()
     assert sorted(loaded(source)["x"]) == sorted(expected)
 
 
@@ -86,7 +87,7 @@ def test_what_cannot_be_read_is_an_error(put, monkeypatch, source):
 )
 def test_tables_with_superseded_files_are_refused(put, source, name, log):
     put("t/data/y=1/old.parquet", "t/data/y=1/new.parquet", f"t/{log}")
-    with pytest.raises(ValueError, match=f"t is an? {name} table"):
+    with pytest.raises(ValueError, match=f"t is a table in {name} format"):
         loaded(source)
     assert len(loaded("t/data/y=1/new.parquet")) == 1
 
