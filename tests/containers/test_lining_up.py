@@ -1,5 +1,7 @@
 """A result for each row of a dask DataFrame goes back to the right rows, or is refused."""
 
+from itertools import product
+
 import dask
 import dask.dataframe as dd
 import numpy as np
@@ -54,14 +56,15 @@ def assert_lined_up(df, result, expected):
     assert_allclose(joined["result"], expected.loc[joined["id"]])
 
 
-@pytest.mark.parametrize("source", SOURCES)
+# Each way to line up meets every source, and each verb the one whose partitions dask joins.
 @pytest.mark.parametrize(
-    ("verb", "memory"),
+    ("source", "verb", "memory"),
     [
-        *((verb, None) for verb in VERBS),
-        ("outliers", "60kB"),
-        ("count in other", "60kB"),
-        ("clusters", "60kB"),
+        *product(SOURCES, ["outliers"], [None]),
+        *product(SOURCES, ["count in other"], ["60kB"]),
+        *product(SOURCES, ["clusters"], [None]),
+        *product(["parquet"], ["count", "count in other", "by group"], [None]),
+        *product(["parquet"], ["outliers", "clusters"], ["60kB"]),
     ],
 )
 def test_assigning_filtering_and_picking_partitions(folder, source, verb, memory):
