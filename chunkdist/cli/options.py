@@ -8,6 +8,8 @@ from typing import Any
 import click
 from click import Choice, IntRange, option
 
+FORMATS = ["csv", "excel", "jsonl", "parquet", "arrow", "zarr", "netcdf", "npy", "npz", "mtx"]
+
 
 def _names(text: str) -> list[str]:
     """Split at commas; a name that holds one goes in double quotes."""
@@ -115,7 +117,6 @@ OUTLIERS = [
     _listed("--by", "Give each group of these columns its own centre and covariance."),
     _flag("--explain", "Name the feature that is most to blame."),
 ]
-FORMATS = ["csv", "excel", "jsonl", "parquet", "arrow", "zarr", "netcdf", "npy", "npz", "mtx"]
 COMMON = [
     _listed("--columns", "The feature columns."),
     option("--label", metavar="COLUMN", help="The column that names the rows."),
