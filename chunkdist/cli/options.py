@@ -8,6 +8,8 @@ from typing import Any
 import click
 from click import Choice, IntRange, option
 
+FORMATS = ["csv", "excel", "jsonl", "parquet", "arrow", "zarr", "netcdf", "npy", "npz", "mtx"]
+
 
 def _names(text: str) -> list[str]:
     """Split at commas; a name that holds one goes in double quotes."""
@@ -164,11 +166,8 @@ COMMON = [
         help="fsspec's options for URLs.",
     ),
     option("--progress/--no-progress", default=None, help="Default: for steps that take long."),
-    option(
-        "--format",
-        type=click.Choice(["csv", "parquet", "zarr", "netcdf", "npy", "npz", "mtx"]),
-        help="Default: by file name.",
-    ),
+    option("--format", type=Choice(FORMATS), help="Default: by file name."),
+    option("--sheet", metavar="NAME", help="Excel: the sheet to read, if several have values."),
     option("--delimiter", type=_delimiter, metavar="CHAR", help="CSV: a character, tab or space."),
     option("--quotes/--no-quotes", default=None, help='CSV: whether " encloses cells.'),
     option("--decimal", type=Choice([".", ","]), help="CSV: the decimal mark."),

@@ -18,7 +18,9 @@ from pandas.api.types import infer_dtype
 from chunkdist.containers.integers import distinct_floats, distinct_floats_of_objects
 from chunkdist.loops.numerics import FLOAT64
 
-Kind = Literal["number", "flag", "list", "date", "duration", "ordered", "category", "text"]
+Kind = Literal[
+    "number", "flag", "list", "date", "duration", "ordered", "category", "text", "nested"
+]
 NUMERIC = ("number", "flag", "list")
 OBJECT_KINDS: dict[str, Kind] = {
     **dict.fromkeys(["integer", "floating", "mixed-integer-float", "decimal", "empty"], "number"),
@@ -62,6 +64,12 @@ class Column:
 Encoding = Mapping[Hashable, Column]
 
 
+def only_list(encoding: Encoding | None) -> Column | None:
+    """The list column, if the features are one such column and no more."""
+    columns = list((encoding or {}).values())
+    return columns[0] if len(columns) == 1 and columns[0].kind == "list" else None
+
+
 def differing_kinds(one: Encoding | None, other: Encoding | None) -> frozenset[Hashable]:
     own, theirs = one or {}, other or {}
     return frozenset(name for name in own if own[name].kind != theirs.get(name, own[name]).kind)
@@ -102,6 +110,11 @@ def _arrow_type(dtype: Any) -> Any:
     return dtype.pyarrow_dtype if isinstance(dtype, pd.ArrowDtype) else pa.null()
 
 
+def is_nested(dtype: Any) -> bool:
+    """Whether it is one of Arrow's lists, structs or maps."""
+    return pa.types.is_nested(_arrow_type(dtype))
+
+
 def _is_ordered(dtype: Any) -> bool:
     return bool(getattr(dtype, "ordered", False) or getattr(_arrow_type(dtype), "ordered", False))
 
@@ -124,6 +137,8 @@ def _list_column(name: Hashable, present: pd.Series) -> Column | None:
     if not len(present) or not isinstance(first := present.iloc[0], list | tuple | np.ndarray):
         return None
     inner = getattr(_arrow_type(present.dtype), "value_type", None)
+    if inner and pa.types.is_nested(inner):
+        return None
     cell = pd.Series(first, dtype=inner and pd.ArrowDtype(inner)) if np.ndim(first) == 1 else None
     if cell is None or (item := describe(name, cell.dtype, cell)).kind not in ("number", "flag"):
         return None
@@ -140,12 +155,18 @@ def describe(name: Hashable, dtype: Any, values: pd.Series | None = None) -> Col
 
 
 def _describe(name: Hashable, dtype: Any, values: pd.Series | None) -> Column:
+    if pa.types.is_struct(_arrow_type(dtype)) or pa.types.is_map(_arrow_type(dtype)):
+        return Column(name, "nested")
     if values is not None and _is_ordered(dtype):
         ordered = pa.array(values).to_pandas() if isinstance(dtype, pd.ArrowDtype) else values
         return Column(name, "ordered", categories=tuple(ordered.cat.categories))
     if values is not None and needs_values(dtype):
         present = values.dropna()
-        return _list_column(name, present) or Column(name, _object_kind(present))
+        if as_list := _list_column(name, present):
+            return as_list
+        return Column(
+            name, "nested" if len(present) and is_nested(dtype) else _object_kind(present)
+        )
     if dtype.kind in "biuf":
         stored = np.dtype(getattr(dtype, "numpy_dtype", None) or getattr(dtype, "subtype", dtype))
         fill = dtype.fill_value if isinstance(dtype, pd.SparseDtype) else None
