@@ -51,6 +51,11 @@ def ranks(u):
     return [mp.mpf(sum(b < a for b in u) + sum(b <= a for b in u) + 1) / 2 for a in u]
 
 
+def kendall(u, v, w, context):
+    a, b = (np.sign(np.subtract.outer(*[np.array(ranks(x), float)] * 2)).ravel() for x in (u, v))
+    return int(a @ b) / mp.sqrt(int(a @ a) * int(b @ b)) if a.any() and b.any() else NAN
+
+
 def spearman(u, v, w, context):
     return pearson(ranks(u), ranks(v), w, context)
 
@@ -161,6 +166,8 @@ ORACLES = {
     "pearson": pearson,
     "correlation": complement(pearson),
     "normalized_sqeuclidean": normalized_sqeuclidean,
+    "kendall": kendall,
+    "kendall_distance": complement(kendall),
     "spearman": spearman,
     "spearman_distance": complement(spearman),
     "jaccard": boolean(lambda a, b, c, d: (b + c, a + b + c)),

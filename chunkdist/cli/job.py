@@ -25,7 +25,7 @@ SHARED = {
     "columns", "label", "numeric_only", "storage_options", "progress", "scratch", "out", "memory",
 }  # fmt: skip
 OWN = {"input", "scheduler", "workers", "traceback"}
-KEY_ROLES = ("by", "exclude", "labels", "weights")
+KEY_ROLES = ("by", "exclude", "labels", "weights", "classes", "include")
 
 
 def run(verb: str, given: dict[str, Any]) -> None:
@@ -52,7 +52,11 @@ def run(verb: str, given: dict[str, Any]) -> None:
             mixed=metric.family.columns == "mixed",
             exact_integers=metric.family.columns == "identifiers",
             keys=keys,
-            measures=[*_as_names(given.get("weights")), *_with_windows(given)],
+            measures=[
+                *_as_names(given.get("weights")),
+                *_as_names(given.get("include")),
+                *_with_windows(given),
+            ],
         )
         keywords = {
             name: value

@@ -22,6 +22,16 @@ def _searches(data: object, few: object, metric: str, **options: object) -> Iter
     yield partial(chunkdist.within, data, 1e-6, metric, **options)
 
 
+def _in_rounds(data: np.ndarray, groups: np.ndarray) -> Iterator[Callable]:
+    yield partial(chunkdist.hdbscan, data, 3)
+    yield partial(chunkdist.linkage, data, method="ward")
+    yield partial(chunkdist.kmedoids, data[:60], 2, by=groups[:60] % 2)
+    yield partial(chunkdist.kmedoids, data[:60], 2, by=groups[:60])
+    yield partial(chunkdist.deduplicate, data, 0.1)
+    yield partial(chunkdist.match, data)
+    yield partial(chunkdist.classify, data, groups, 3)
+
+
 def _jobs(dtype: str) -> Iterator[Callable]:
     rng = np.random.default_rng(0)
     wide, groups = rng.random((1100, 40)).astype(dtype), np.arange(1100) % 7
@@ -37,8 +47,13 @@ def _jobs(dtype: str) -> Iterator[Callable]:
         yield partial(chunkdist.silhouette, data, np.arange(1100) % 2, by=np.arange(1100) // 9)
         yield partial(chunkdist.outliers, data, robust=True, explain=True)
         yield partial(chunkdist.outliers, data, by=groups)
+        yield from _in_rounds(data[:300], groups[:300])
     for metric in ("euclidean", "pearson", "spearman"):
         yield from _searches(with_gaps, with_gaps[:2], metric, nan_policy="omit")
+    yield partial(chunkdist.outliers, with_gaps, nan_policy="omit")
+    yield partial(chunkdist.nearest, wide[:40], 1, "kendall")
+    yield from _searches(wide > 0.5, wide[:2] > 0.5, "jaccard")
+    yield partial(chunkdist.linkage, wide[:, :2])  # Its tree is searched outside each component.
     stored = sparse.csr_array(wide * (wide > 0.9))
     for metric in SPARSE_METRICS:
         yield from _searches(stored, stored[:2], metric)

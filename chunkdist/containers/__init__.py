@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import Any
 
 from chunkdist.containers.features import common_encoding, differing_kinds
+from chunkdist.containers.keys import CORPUS_ROLES
 from chunkdist.containers.selection import Selection
 from chunkdist.containers.streams import is_instance
 from chunkdist.containers.table import Table
@@ -50,7 +51,8 @@ def unwrap_all(data: Any, other: Any, selection: Selection) -> list[Table]:
     def both(selection: Selection) -> list[Table]:
         own, theirs = selection.for_two(data, other)
         first = unwrap(data, own)
-        first = replace(first, keys={r: key for r, key in first.keys.items() if r != "weights"})
+        keys = {role: key for role, key in first.keys.items() if role not in CORPUS_ROLES}
+        first = replace(first, keys=keys)
         return [first, unwrap(other, replace(theirs, first=first, may_be_for_other=True))]
 
     tables = both(selection)

@@ -122,6 +122,7 @@ def unwrap(data: Any, selection: Selection) -> Table:
     if not is_sparse(data):  # A DOK array has keys.
         refuse_what_is_no_array(data)
     selection.refuse("an array", "columns", "label", "dim")
+    selection.included_of([])  # It refuses any.
     is_dask_array = is_dask_collection(data) and hasattr(data, "chunks")
     if is_sparse(meta_from_array(data) if is_dask_array else data):
         return _unwrap_sparse(data, selection)

@@ -49,6 +49,8 @@ class Column:
     """Whether unequal integers have to stay unequal, though they may lose their size."""
     leaves_out_zeros: bool = False
     """Whether it is sparse, and 0 where it stores nothing."""
+    is_nullable: bool = False
+    """Whether its type can hold a gap, though that of its numbers cannot."""
 
     @property
     def is_nominal(self) -> bool:
@@ -144,7 +146,7 @@ def _list_column(name: Hashable, present: pd.Series) -> Column | None:
         return None
     types = set() if inner else set(map(getattr, present.array, repeat("dtype"), repeat(FLOAT64)))
     dtype = item.dtype if types <= {item.dtype} else FLOAT64
-    return Column(name, "list", dtype, len(cell)) if len(cell) else None
+    return Column(name, "list", dtype, len(cell), is_nullable=True) if len(cell) else None
 
 
 def describe(name: Hashable, dtype: Any, values: pd.Series | None = None) -> Column:
@@ -171,7 +173,10 @@ def _describe(name: Hashable, dtype: Any, values: pd.Series | None) -> Column:
         stored = np.dtype(getattr(dtype, "numpy_dtype", None) or getattr(dtype, "subtype", dtype))
         fill = dtype.fill_value if isinstance(dtype, pd.SparseDtype) else None
         kind: Kind = "flag" if dtype.kind == "b" else "number"
-        return Column(name, kind, stored, leaves_out_zeros=not pd.isna(fill) and not fill)
+        leaves_out_zeros, is_nullable = not pd.isna(fill) and not fill, stored is not dtype
+        return Column(
+            name, kind, stored, leaves_out_zeros=leaves_out_zeros, is_nullable=is_nullable
+        )
     if pa.types.is_decimal(_arrow_type(dtype)):
         return Column(name, "number")
     if dtype.kind == "c":
@@ -234,6 +239,17 @@ def _lists(column: Column, values: pd.Series) -> np.ndarray:
     filled = np.full((len(values), column.width), np.nan)
     filled[present] = flat
     return filled
+
+
+def integers(column: Column, values: pd.Series) -> np.ndarray:
+    """A column of whole numbers or truth values in its own type, of shape (rows, width)."""
+    found = _lists(column, values) if column.kind == "list" else values.to_numpy()[:, None]
+    if len(found) and found.dtype.kind not in "biu":
+        raise ValueError(
+            f"Column {column.name!r} has a gap or a value that is no integer, and so no bits. Drop "
+            "those rows."
+        )
+    return found.astype(column.dtype, copy=False)
 
 
 def _microseconds(values: pd.Series) -> np.ndarray:

@@ -13,11 +13,13 @@ from dask.base import is_dask_collection
 
 from chunkdist.containers import features
 from chunkdist.containers.keys import Key
-from chunkdist.containers.layout import FrameLayout, key_columns
+from chunkdist.containers.layout import FrameLayout, key_columns, named_columns
 from chunkdist.containers.lining_up import beside, guarded, hashes_in
 from chunkdist.containers.selection import Selection, key_names, names_in, require_names
 from chunkdist.containers.table import Axis, BlockTables, MatrixSide, Table
 from chunkdist.containers.types import Array, ColumnResult, Frame, MatrixResult, StatisticResult
+from chunkdist.rows.bits import WORD_TYPE
+from chunkdist.rows.included import Included
 from chunkdist.rows.labels import is_row_number
 from chunkdist.rows.source import Source
 from chunkdist.runtime.collections import partitions_of
@@ -40,6 +42,14 @@ class FrameTable(Table):
         if isinstance(data, _Sliceable):
             return replace(source, data=replace(data, layout=replace(data.layout, order=order)))
         return super()._source_with_columns_in(order)
+
+    def _source_of_words(self, words: int) -> Source:
+        source, data = replace(self.source, dtype=WORD_TYPE, columns=words), self.source.data
+        if isinstance(source.split, FrameLayout):
+            return replace(source, split=replace(source.split, gives_bits=True))
+        if isinstance(data, _Sliceable):
+            return replace(source, data=replace(data.layout, gives_bits=True).values(data.frame))
+        return super()._source_of_words(words)
 
     def matrix(
         self, values: Array, name: str, sides: tuple[MatrixSide, MatrixSide]
@@ -87,9 +97,10 @@ class FrameTable(Table):
     def _has_label_column(self) -> bool:
         """Whether it is a dask DataFrame whose rows go by ``label=``, and not by its index."""
         layout = self.source.split
-        return (
-            isinstance(layout, FrameLayout) and layout.label is not None and not self.is_transposed
+        has_label = isinstance(layout, FrameLayout) and (
+            layout.label is not None or self.is_relabelled
         )
+        return has_label and not self.is_transposed
 
     @property
     def needs_lining_up(self) -> bool:
@@ -295,6 +306,7 @@ def _layout(frame: Frame, selection: Selection) -> FrameLayout:
     only_keys = [n for role in keys for n in keys[role] if selection.is_only_a_key(role, n)]
     taken = {label, *_positions(frame.columns, [n for n in only_keys if n in frame.columns], "")}
     _refuse_nested(frame, [n for n in taken if n is not None])
+    taken |= {*_positions(frame.columns, [n for n in selection.only_included if n in frame], "")}
     if selection.columns is not None or selection.kinds == "places":
         free = [name for n, name in enumerate(frame.columns) if n not in taken]
         if (chosen := selection.feature_names(free)) is not None:
@@ -313,13 +325,15 @@ def _layout(frame: Frame, selection: Selection) -> FrameLayout:
     return FrameLayout(columns, positions, label)
 
 
-def _pandas_rows(frame: pd.DataFrame, layout: FrameLayout) -> tuple[Source, Axis]:
+def _pandas_rows(
+    frame: pd.DataFrame, layout: FrameLayout, keeps_types: bool
+) -> tuple[Source, Axis]:
     index, shape = layout.labels(frame), (len(frame), len(layout.types))
     axis = Axis((_dim(index.name, "row"),), shape[:1], index)
     if layout.is_mostly_sparse:
         return Source(layout.sparse_values(frame), layout.dtype, shape[1], is_sparse=True), axis
     is_small = shape[0] * shape[1] <= CONVERTED_AT_ONCE
-    is_whole = is_small or layout.gives_a_view(frame)
+    is_whole = not keeps_types and (is_small or layout.gives_a_view(frame))
     values = layout.values(frame) if is_whole else _Sliceable(frame, layout, shape)
     return Source(values, layout.dtype, shape[1]), axis
 
@@ -327,7 +341,8 @@ def _pandas_rows(frame: pd.DataFrame, layout: FrameLayout) -> tuple[Source, Axis
 def _dask_rows(frame: Frame, layout: FrameLayout) -> tuple[Source, Axis]:
     label = layout.label
     axis = Axis((_dim(frame.index.name if label is None else frame.columns[label], "row"),), None)
-    keys = [name for key in layout.keys for name in key.names if name in frame.columns]
+    named = [*(name for key in layout.keys for name in key.names), *layout.included]
+    keys = [name for name in named if name in frame.columns]
     used = *layout.positions, label, *_positions(frame.columns, keys, "")
     needed = sorted({n for n in used if n is not None})
     if frame.columns.is_unique and len(needed) < len(frame.columns):
@@ -350,14 +365,19 @@ def unwrap(frame: Frame, selection: Selection) -> Table:
     across = Axis((_dim(names.name, "column"),), (len(names),), names)
     keys = {role: _key(frame, role, selection, across) for role in selection.keys}
     layout = replace(layout, keys=[key for key in keys.values() if key.words is None])
-    source, down = (_pandas_rows if isinstance(frame, pd.DataFrame) else _dask_rows)(frame, layout)
+    included, wanted = None, selection.included_of(names_in(frame))
+    if isinstance(frame, pd.DataFrame):
+        source, down = _pandas_rows(frame, layout, keeps_types=selection.kinds == "bits")
+        included = Included.of(named_columns(frame, wanted)) if wanted else None
+    else:
+        source, down = _dask_rows(frame, replace(layout, included=wanted))
     kind = StreamTable if selection.is_from_a_stream else FrameTable
     encoding = {column.name: column for column in columns}
     table = kind(source, down, across, types, source.is_dask_frame, keys, encoding=encoding)
     if selection.between_columns:
         return replace(table, samples=across, features=down, is_transposed=True)
     nominal = np.repeat([c.is_nominal for c in columns], [c.width for c in columns])
-    return replace(table, nominal=nominal)
+    return replace(table, nominal=nominal, included=included)
 
 
 def _dim(name: Hashable, default: str) -> str:

@@ -19,6 +19,7 @@ from chunkdist.containers.parameters import broadcast
 from chunkdist.containers.selection import Selection, as_list, key_names, names_in, require_names
 from chunkdist.containers.table import Axis, BlockTables, MatrixSide, Table, float_type
 from chunkdist.containers.types import Array, Xarray
+from chunkdist.rows.included import Included
 from chunkdist.rows.source import Source
 
 
@@ -241,6 +242,8 @@ def _key(data: Xarray, role: str, given: Any, samples: Axis, windows: list[Any])
 
 def unwrap(data: Xarray, selection: Selection) -> Table:
     whole = data = with_label(data, selection)
+    if isinstance(data, xr.Dataset):
+        data = data.set_coords([name for name in selection.only_included if name in data.data_vars])
     dims, columns = named_dims(data, selection), list[features.Column]()
     if isinstance(data, xr.Dataset):
         data, columns = _stack(data, dims, selection)
@@ -267,7 +270,10 @@ def unwrap(data: Xarray, selection: Selection) -> Table:
         for role, given in selection.keys.items()
     }
     is_chunked = bool(data.chunks)
-    return GridTable(source, samples, across, types, is_chunked, keys, nominal, encoding)
+    wanted = selection.included_of(names_in(whole))
+    beside = pd.DataFrame({name: broadcast(whole[name], samples, "include=") for name in wanted})
+    table = GridTable(source, samples, across, types, is_chunked, keys, nominal, encoding)
+    return replace(table, included=Included.of(beside)) if wanted else table
 
 
 def matched(data: Xarray, other: Xarray, selection: Selection) -> tuple[Xarray, Xarray]:

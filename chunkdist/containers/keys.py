@@ -16,14 +16,16 @@ from chunkdist.containers.streams import from_arrow
 from chunkdist.containers.words import MISSING, VAGUE_KINDS, KeyKind, as_one_word, kind_of, words_of
 from chunkdist.rows.labels import is_row_number
 
-GROUPING_ROLES = ("by", "labels")
+GROUPING_ROLES = ("by", "labels", "classes")
 """The options whose columns without a window count only together, as the first word."""
+CORPUS_ROLES = ("weights", "classes")
+"""The options that, with two inputs, are about the second alone."""
 HALF_A_NANOSECOND = 5e-10
 ROUNDING = 1e-9  # Of a window. Whole numbers stay exact.
 
 
 class Groups(NamedTuple):
-    """The different ``by=`` keys of some rows, in order of their words."""
+    """The different groups or classes of some rows, in order of their words."""
 
     words: np.ndarray
     rows: np.ndarray
@@ -88,7 +90,7 @@ class Key:
     words: np.ndarray | None = None
     """The keys, of shape (rows, words). None if they come with a dask DataFrame's partitions."""
     groups: Groups | None = field(default=None, repr=False)
-    """The groups of ``by=``, once the rows have been seen."""
+    """The groups of ``by=`` or ``classes=``, once the rows have been seen."""
     index: pd.Index | None = None
     """The labels of keys that came as a Series, and have yet to be matched with the rows."""
     is_named: bool = True
@@ -117,7 +119,7 @@ class Key:
             values = values.to_pandas()
         parts = values if isinstance(values, list) else [values]
         is_labelled = any(isinstance(each, pd.Series | pd.DataFrame) for each in parts)
-        frame = _as_frame(role, values)
+        frame = as_frame(role, values)
         columns = [column for _, column in frame.items()]
         key = cls.of(role, [role] * len(columns), columns, windows)
         return replace(key, index=frame.index if is_labelled else None, is_named=False)
@@ -139,7 +141,7 @@ class Key:
         table = np.stack([group, *compress(words, self.has_window)], axis=1)
         if table.shape[1] > 1:
             table[np.isnan(table).any(axis=1), 0] = MISSING
-        if self.role != "by" or not equal:
+        if self.role == "labels" or not equal:
             return replace(self, words=table)
         values = pd.DataFrame({n: columns[n].reset_index(drop=True) for n in equal}, copy=False)
         return replace(self, words=table, groups=Groups.of(table[:, 0], None, values))
@@ -168,7 +170,7 @@ def _is_column(value: object) -> bool:
     return isinstance(value, list) or bool(getattr(value, "ndim", 0))
 
 
-def _as_frame(role: str, values: Any) -> pd.DataFrame:
+def as_frame(role: str, values: Any) -> pd.DataFrame:
     values = from_arrow(pa.chunked_array([values]) if isinstance(values, pa.Array) else values)
     if isinstance(values, np.ma.MaskedArray):
         values = values.tolist()
@@ -183,7 +185,7 @@ def _as_frame(role: str, values: Any) -> pd.DataFrame:
             raise ValueError(
                 f"The arrays in {role}= differ in length. Give each a key for each row."
             )
-        columns = [_as_frame(role, each) for each in values]
+        columns = [as_frame(role, each) for each in values]
         indexes = [each.index for each in values if isinstance(each, pd.Series | pd.DataFrame)]
         is_mixed = len(indexes) < len(values) and not all(map(is_row_number, indexes))
         if is_mixed or not all(each.equals(indexes[0]) for each in indexes):

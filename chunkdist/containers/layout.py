@@ -7,10 +7,11 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from chunkdist.containers.features import Column, encode
+from chunkdist.containers.features import Column, encode, integers
 from chunkdist.containers.keys import Key
 from chunkdist.containers.table import float_type
 from chunkdist.loops.sparse_rows import SparseRows
+from chunkdist.rows.bits import as_words
 from chunkdist.rows.source import Contents
 
 
@@ -26,6 +27,10 @@ class FrameLayout:
     """The order of the features, if it is not that of the columns."""
     keys: Sequence[Key] = ()
     """The keys that come with a dask DataFrame's partitions."""
+    included: Sequence[Hashable] = ()
+    """The same for the columns of ``include=``."""
+    gives_bits: bool = False
+    """Whether its values are the words of `bits.as_words`."""
 
     @cached_property
     def types(self) -> list[np.dtype]:
@@ -44,10 +49,19 @@ class FrameLayout:
 
     def values(self, frame: pd.DataFrame, features: slice = slice(None)) -> np.ndarray:
         """The numbers for some of the features."""
+        if self.gives_bits:
+            return self._words(frame)[:, features]
         if self.has_lists or self.order is not None:
             values = self._numbers(frame, slice(None))
             return values[:, features if self.order is None else self.order[features]]
         return self._numbers(frame, features)
+
+    def _words(self, frame: pd.DataFrame) -> np.ndarray:
+        parts = [integers(c, frame.iloc[:, n]) for c, n in zip(self.columns, self.positions)]
+        if self.order is not None:
+            features = [feature[:, None] for part in parts for feature in part.T]
+            parts = [features[n] for n in self.order]
+        return as_words(*parts)
 
     def gives_a_view(self, frame: pd.DataFrame) -> bool:
         """Whether `values` copies nothing: the features are one block of the right type."""
@@ -110,11 +124,19 @@ class FrameLayout:
     def __call__(self, frame: pd.DataFrame) -> Contents:
         keys = [key.read(key_columns(frame, key.names)) for key in self.keys]
         words = {key.role: key.words for key in keys if key.words is not None}
-        groups = next((key.groups for key in keys if key.groups), None)
-        return Contents(self.values(frame), self.labels(frame), words, groups)
+        groups = {key.role: key.groups for key in keys if key.groups}
+        included = named_columns(frame, self.included) if self.included else None
+        return Contents(self.values(frame), self.labels(frame), words, groups, included)
 
 
-def key_columns(frame: pd.DataFrame, names: list[Hashable]) -> list[pd.Series]:
+def named_columns(frame: pd.DataFrame, names: Sequence[Hashable]) -> pd.DataFrame:
+    columns = (column.reset_index(drop=True) for column in key_columns(frame, names))
+    return pd.DataFrame(dict(enumerate(columns))).set_axis(
+        pd.Index(names, tupleize_cols=False), axis=1
+    )
+
+
+def key_columns(frame: pd.DataFrame, names: Sequence[Hashable]) -> list[pd.Series]:
     """Columns, or else levels of the index."""
     found = []
     for name in names:

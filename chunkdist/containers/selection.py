@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from chunkdist.containers.features import NUMERIC, Column, Encoding, encoded_like
-from chunkdist.containers.keys import is_a_window
+from chunkdist.containers.keys import CORPUS_ROLES, is_a_window
 from chunkdist.containers.matching import listing
 from chunkdist.containers.table import Table
 from chunkdist.containers.types import Names
@@ -42,6 +42,9 @@ class Selection:
     other_label: Hashable = None
     keys: Mapping[str, Any] = field(default_factory=dict)
     """``by=``, ``exclude=`` and the like, as they were given."""
+    include: list[Hashable] = field(default_factory=list)
+    """Columns of the corpus to put beside each pair."""
+    is_corpus: bool = True
     is_from_a_stream: bool = False
     """Whether the first input came as an Arrow stream, whatever it has become since."""
     leading_dims: list[Hashable] = field(default_factory=list)
@@ -51,10 +54,11 @@ class Selection:
         """The selections for the first and the second of two inputs."""
         own, theirs = dict[str, Any](), dict[str, Any]()
         for role, given in self.keys.items():
-            if role == "weights":  # It is the rows of `other` that are counted.
+            if role in CORPUS_ROLES:
                 theirs[role] = given
-                if _are_among([given], names_in(data))[0]:  # So that it is no feature here either.
-                    own[role] = given
+                is_short = isinstance(given, list) and len(given) <= len(names_in(data))
+                if all(_are_among(given if is_short else [given], names_in(data))):
+                    own[role] = given  # So that it is no feature here either.
             elif _is_one_for_each(role, given, data, other):
                 own[role], theirs[role] = given
             elif key_names(role, given, names_in(data)) is not None:
@@ -75,7 +79,7 @@ class Selection:
             require_names(as_list(self.columns), [*names_in(data), *names_in(other)], "columns=")
         label = self.label if self.other_label is None else self.other_label
         both = replace(self, is_one_of_two=True)
-        return replace(both, keys=own), replace(both, keys=theirs, label=label)
+        return replace(both, keys=own, is_corpus=False), replace(both, keys=theirs, label=label)
 
     def feature_names(self, names: list[Hashable]) -> list[Hashable] | None:
         """``columns=``, or what stands for it among these names; None for all of them."""
@@ -94,7 +98,7 @@ class Selection:
             return None
         return {
             *as_list(self.columns),
-            *_texts_in([self.label, self.other_label, *self.keys.values()]),
+            *_texts_in([self.label, self.other_label, self.include, *self.keys.values()]),
         }
 
     @property
@@ -114,6 +118,23 @@ class Selection:
         given = self.keys[role]
         is_measure = role == "weights" or (isinstance(given, Mapping) and is_a_window(given[name]))
         return not (is_measure and self.columns is not None and name in as_list(self.columns))
+
+    @property
+    def only_included(self) -> list[Hashable]:
+        """The columns of ``include=`` that are no features."""
+        return [] if self.columns is not None else self.include
+
+    def included_of(self, available: list[Hashable]) -> list[Hashable]:
+        """The columns of ``include=`` that this input has to give."""
+        if not (self.is_corpus and self.include):
+            return []
+        if self.between_columns or not available:
+            raise ValueError(
+                "include= names columns of a table whose rows are compared. Here, look values up "
+                "by the result's j."
+            )
+        require_names(self.include, available, "include=")
+        return self.include
 
     def refuse(self, container: str, *options: str) -> None:
         """Refuse these options, unless they may be meant for the other input."""

@@ -28,6 +28,8 @@ from chunkdist.containers.types import (
 )
 from chunkdist.loops.numerics import FLOAT32, FLOAT64
 from chunkdist.loops.sparse_rows import Values, is_sparse
+from chunkdist.rows.bits import WORD_BITS, WORD_TYPE, Converted, as_words, bits_in, unpacked
+from chunkdist.rows.included import Included
 from chunkdist.rows.rows import Rows
 from chunkdist.rows.source import Contents, Source
 from chunkdist.runtime.budget import require_memory
@@ -174,10 +176,20 @@ class Table:
     encoding: Encoding | None = None
     is_transposed: bool = False
     """Whether the source's rows are the features."""
+    included: Included | None = None
+    """The columns of ``include=``; for a dask DataFrame, once it has been read."""
+    is_relabelled: bool = False
+    """Whether its samples have labels that were given one by one."""
+    bits: int | None = None
+    """If the source gives words of bits in place of the features, how many a row has."""
 
     @property
     def is_float32(self) -> bool:
         return set(self.types) == {np.dtype("float32")}
+
+    @property
+    def is_boolean(self) -> bool:
+        return set(self.types) == {np.dtype(bool)}
 
     @property
     def precision(self) -> np.ndarray:
@@ -217,6 +229,36 @@ class Table:
     def _source_with_columns_in(self, order: np.ndarray) -> Source:
         return replace(self.source, data=self.source.data[:, order])
 
+    def as_bits(self) -> Self:
+        """The table whose source gives its truth values, or its integers' bits, as words."""
+        bits = sum(map(bits_in, self.types)) * (self.source.columns // len(self.types))
+        return replace(self, source=self._source_of_words(-(-bits // WORD_BITS)), bits=bits)
+
+    def _source_of_words(self, words: int) -> Source:
+        source, data = self.source, self.source.data
+        pack = partial(_words_of, self.types[0])
+        if source.is_dask:
+            data = data.rechunk({1: -1})
+            meta = np.empty((0, 0), WORD_TYPE)
+            data = data.map_blocks(pack, chunks=(data.chunks[0], (words,)), meta=meta)
+        else:
+            data = (
+                pack(data) if source.is_in_memory else Converted(data, (data.shape[0], words), pack)
+            )
+        return replace(source, data=data, dtype=WORD_TYPE, columns=words)
+
+    def as_truth_values(self) -> Self:
+        """A table of bits in memory, with a source that gives those one by one again."""
+        assert self.bits is not None
+        shape, unpack = (self.samples.size, self.bits), partial(unpacked, bits=self.bits)
+        source = Source(Converted(self.source.data, shape, unpack), FLOAT32, self.bits)
+        return replace(self, source=source, bits=None)
+
+    def with_labels(self, labels: pd.Index) -> Self:
+        if len(self.samples.dims) > 1:
+            raise ValueError("A grid is labelled by its coordinates. Leave out label=.")
+        return replace(self, samples=self.samples.with_labels(labels), is_relabelled=True)
+
     # Results
 
     def matrix(
@@ -252,6 +294,10 @@ class Table:
 def float_type(types: Iterable[np.dtype]) -> np.dtype:
     """The smaller of float32 and float64 that holds all these."""
     return np.dtype("f4" if all(np.can_cast(each, "f4") for each in set(types)) else "f8")
+
+
+def _words_of(dtype: np.dtype, values: Any) -> np.ndarray:
+    return as_words(np.asarray(values[:, :], dtype))  # Truth values may have become floats.
 
 
 def _shaped(pick: Pick, table: pd.DataFrame, rows: range, shape: tuple[int, ...]) -> np.ndarray:

@@ -53,7 +53,6 @@ class BitKernel(Kernel[Counts]):
         super().__init__(metric, settings)
         assert settings.bits is not None
         self.size = settings.bits
-        self._finish = _from_counts(metric.finish or _share_that_differ)
 
     def prepare(self, values: np.ndarray) -> PreparedRows:
         words = np.ascontiguousarray(values)
@@ -69,4 +68,5 @@ class BitKernel(Kernel[Counts]):
         return Sums(counts, x.incomplete[i], y.incomplete[j], self.size, self.size)
 
     def write_values(self, sums: Sums[Counts], out: np.ndarray) -> None:
-        evaluate(self._finish, out, *sums.totals, np.float64(self.size))
+        finish = _from_counts(self.metric.finish or _share_that_differ)
+        evaluate(finish, out, *sums.totals, np.float64(self.size))

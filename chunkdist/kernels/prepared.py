@@ -30,7 +30,7 @@ def picks(at: Pairs | None) -> tuple[Any, Any]:
 def pairs_of_tile(rows: int, columns: int, is_mirrored: bool) -> Pairs:
     """All pairs, row by row; or just those with i ≤ j."""
     if is_mirrored:
-        return np.triu_indices(rows)  # type: ignore[return-value]
+        return np.triu_indices(rows)
     return np.repeat(np.arange(rows), columns), np.tile(np.arange(columns), rows)
 
 

@@ -17,7 +17,7 @@ from chunkdist.loops.lanes import LANES, Lanes, at_most, load, store
 from chunkdist.loops.select import Allowed, is_allowed
 
 DIFFERING, SHARE, UNSHARED = range(3)
-"""The gaps: the bits that differ; those as a share of both rows' set bits; and those not in both."""
+"""The gaps: the bits that differ; those as a share of all set bits; and those not in both."""
 MOST_BITS = 2**21  # Counts and their quarters are exact in float32 up to here.
 BYTE_WORDS = 31  # The counts of so many words fit in bytes.
 SLAB_WORDS = 2**12  # Of y, which stay in the first cache while all of x passes.
@@ -79,7 +79,7 @@ def shared_in_pairs(x: np.ndarray, y: np.ndarray, i: np.ndarray, j: np.ndarray) 
 
 @jit
 def shared_in_tile(x: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """The shared bits for all rows of x, and for all of y's `groups`, with a flat one in each row."""
+    """The shared bits for all rows of x, and for all lanes of y's `groups`."""
     found = np.empty((len(x), len(groups) * LANES), np.float32)
     for i in range(len(x)):
         for group in range(len(groups)):
@@ -100,7 +100,7 @@ class BitSearch(NamedTuple):
     k: int
     """How many gaps make a cutoff; 0 if the cutoffs stay as they are."""
     highs: np.ndarray
-    """A heap of gaps for each row. A pair has to be below the greatest, since later rows lose ties."""
+    """A heap of gaps for each row. A pair has to be below the greatest: later rows lose ties."""
 
 
 @jit_inline

@@ -27,8 +27,9 @@ class Contents(NamedTuple):
     values: Values
     labels: pd.Index | None = None
     keys: Mapping[str, np.ndarray] | None = None
-    groups: Any = None
-    """Its container's summary of its ``by=`` keys."""
+    groups: Mapping[str, Any] | None = None
+    """Its container's summary of each key that makes groups."""
+    included: pd.DataFrame | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -186,7 +186,10 @@ def _reindexed(
     assert labels is not None and old.index is not None
     at = positions_of(labels, old.index)
     values = values.take(at, axis)
-    values.swapaxes(0, axis)[at < 0] = np.nan
+    if (at < 0).any():
+        if table.bits:
+            raise ValueError("Bits have no gaps, so both inputs need the same labels. Align them.")
+        values.swapaxes(0, axis)[at < 0] = np.nan
     new, nominal = old.with_labels(labels), table.nominal
     table = replace(table.in_memory(values), is_chunked=table.is_chunked)
     if not axis:

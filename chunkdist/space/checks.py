@@ -10,6 +10,7 @@ from chunkdist.containers.matching import listing
 from chunkdist.kernels.haversine import look_like_radians, names_say_which, place_names
 from chunkdist.kernels.settings import Settings
 from chunkdist.rows.rows import Rows
+from chunkdist.rows.sampling import quick_sample
 from chunkdist.runtime.sizes import Sizes
 from chunkdist.runtime.tasks import Call
 from chunkdist.space import keys
@@ -21,6 +22,7 @@ from chunkdist.space.survey import Survey, empty_everywhere
 
 LEAST_SHARE = 0.6  # Two rows that each have this share of the features share a fifth of them.
 MANY_OUTSIDE = 0.1
+MOST_OF_A_BYTE = 160  # Even sparse bits set the top one in some byte, and another beside it.
 
 
 def warn(message: str) -> None:
@@ -43,6 +45,7 @@ def check_inputs(space: Space) -> None:
     for each in inputs:
         refuse_bad_values(space, each)
         _warn_of_radians(request, settings, each)
+        _warn_of_packed_bytes(space, each)
     if request.has_pairs or not request.fit:  # Otherwise the fit stands for `other`.
         _refuse_no_complete_row(request, fit_inputs(request, inputs))
     if inputs[1:] and (settings.kept or len(space.y.rows) > 1):
@@ -108,7 +111,7 @@ def _refuse_thin_overlaps(request: Request, settings: Settings, surveys: list[Su
     own correlations are no less spurious.
     """
     family = request.metric.family
-    if not request.omits or request.min_periods is not None:
+    if not request.omits or request.min_periods is not None or settings.bits:
         return
     if not family.is_an_angle:
         surveys = surveys[-1:]
@@ -140,6 +143,20 @@ def _warn_of_radians(request: Request, settings: Settings, each: Input) -> None:
         warn(
             f"The places in {each.name} look like radians, and {request.metric.name} takes "
             "degrees. If they are radians, convert them with np.degrees."
+        )
+
+
+def _warn_of_packed_bytes(space: Space, each: Input) -> None:
+    metric, table = space.request.metric, each.table
+    are_bytes = all(kind.kind in "iu" and kind.itemsize == 1 for kind in table.types)
+    is_known = table.bits or table.source.is_sparse or each is space.request.other
+    if "packed" not in metric.family.parameters or not are_bytes or is_known or not len(each.rows):
+        return
+    if np.ptp(quick_sample(each.rows[:, :1024], 256, each.runner(space.runner))) >= MOST_OF_A_BYTE:
+        warn(
+            f"{each.name} holds bytes from all of their range, as packed bits do, and "
+            f"{metric.name} takes each for one feature. If they are packed, pass packed=True; if "
+            "not, convert them to a wider type."
         )
 
 

@@ -11,17 +11,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from pandas.util import hash_pandas_object
+from pandas.util import hash_array, hash_pandas_object
 from xxhash import xxh3_128_intdigest
 
+from chunkdist.containers.features import is_nested
 from chunkdist.loops.numerics import comparable
+from chunkdist.rows.bits import as_truth_values
+from chunkdist.rows.included import Included
 from chunkdist.rows.labels import is_row_number, storable
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.grid import spans
 from chunkdist.runtime.progress import check_stop
 from chunkdist.runtime.runner import Runner
 from chunkdist.runtime.sizes import CACHE_CELLS, RowLayout, Sizes
-from chunkdist.runtime.tasks import Call
+from chunkdist.runtime.tasks import Call, shared
 from chunkdist.space.inputs import Input
 
 RUN_CELLS = 1024
@@ -122,6 +125,24 @@ def _hash_in_any_order(rows: Rows) -> int:
     return sum(map(xxh3_128_intdigest, cells, repeat(0)))
 
 
+def included_prints(included: Included, runner: Runner) -> list[int]:
+    """Hashes of the columns of ``include=``: with the rows' positions, and in whatever order."""
+    handle = shared(included)
+    calls = [Call(_hash_included, handle, n, work=1) for n in range(len(included.parts))]
+    return np.array(runner.run(calls, "Identifying")).sum(axis=0).tolist()
+
+
+def _hash_included(included: Included, number: int) -> np.ndarray:
+    frame, stop = included.read(number), included.stops[number]
+    hashes = np.zeros(len(frame), np.uint64)
+    for _, column in frame.items():
+        values = column.astype(object) if is_nested(column.dtype) else column
+        for word in label_words(pd.Index(values, tupleize_cols=False)).T:
+            hashes = hash_array(hashes ^ word)
+    in_order = hash_array(hashes ^ np.arange(stop - len(frame), stop, dtype=np.uint64))
+    return np.array([in_order.sum(), hashes.sum()])
+
+
 def _aligned(cuts: list[slice], multiple: int) -> list[slice]:
     edges = sorted(
         {cut.start // multiple * multiple for cut in cuts} | {cut.stop for cut in cuts[-1:]}
@@ -131,7 +152,10 @@ def _aligned(cuts: list[slice], multiple: int) -> list[slice]:
 
 def fingerprint(each: Input, runner: Runner, values: bool = True) -> Fingerprint:
     rows, index = each.source_rows, each.table.source_axis.index
-    features, runner = len(rows.features), each.runner(runner)
+    runner = each.runner(runner)
+    if each.table.bits and each.table.is_boolean:  # So that it does not matter if a job packs them.
+        rows = as_truth_values(rows, each.table.bits)
+    features = len(rows.features)
     sizes = Sizes(runner.budget, rows.width, RowLayout.of(rows.width, is_sparse=bool(rows.entries)))
     run = max(1, RUN_CELLS // features)
     has_labels = not is_row_number(index) and (index is not None or rows.label_type is not None)

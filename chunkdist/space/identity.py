@@ -19,7 +19,7 @@ from chunkdist.runtime.runner import Runner
 from chunkdist.runtime.sizes import DENSE, LONG, SPARSE, Sizes
 from chunkdist.runtime.tasks import fold, tree
 from chunkdist.space.digest import digest
-from chunkdist.space.fingerprint import Fingerprint, fingerprint
+from chunkdist.space.fingerprint import Fingerprint, fingerprint, included_prints
 from chunkdist.space.inputs import Input
 from chunkdist.space.keys import windows
 from chunkdist.space.request import PARAMETER_OWNERS, Request
@@ -156,6 +156,12 @@ def identify(space: Space, parameters: Mapping[str, object]) -> Identity:
             keys = [(role, role in each.keys and own) for role, own in prints.keys.items()]
             expression = tokenize(each.table.source.data)
             unordered.append([_layout(each, prints), prints.any_order, expression, *keys])
+    if included := space.y.table.included:
+        in_order, in_any_order = included_prints(included, space.runner)
+        ordered.append([included.empty.columns, in_order])
+        unordered.append(
+            [included.empty.columns, in_any_order if space.y.table.source.is_shuffled else in_order]
+        )
     is_shuffled = any(each.table.source.is_shuffled for each in inputs)
     sample = [] if request.metric.is_built_in else _sample_values(space)
     return Identity(

@@ -32,6 +32,8 @@ def refuse_unfit(request: Request, tables: list[Table]) -> None:
     for role in tables[0].keys.keys() & tables[-1].keys.keys():
         require_matching(tables[0].keys[role], tables[-1].keys[role], request.has_an_index)
     windows(tables)
+    if any(getattr(tables[-1].keys.get("classes"), "has_window", ())):
+        raise ValueError("classes= takes no windows. Bin that column first, as with pandas.cut.")
     if (weights := tables[-1].keys.get("weights")) and weights.kinds not in (
         ["numbers"],
         ["unknown"],
@@ -84,7 +86,7 @@ def doubtful_groups(inputs: list[Input], is_indexed: bool) -> list[str]:
 
 def count_missing(each: Input, sizes: Sizes, runner: Runner) -> int:
     """Rows that are in no group, or have no label. A missing weight is refused."""
-    keys = {role: own for role, own in each.rows.keys.items() if role != "exclude"}
+    keys = {role: own for role, own in each.rows.keys.items() if role not in ("exclude", "classes")}
     if not keys or not len(each.rows):
         return 0
     rows = each.rows.no_data().with_keys(keys)

@@ -129,10 +129,12 @@ class Loader:
             source.columns, self.request.metric.family.whole_rows and not table.is_transposed
         )
         runner = self.runner.local() if source.is_local else self.runner
-        rows, index, seen, is_renumbered = scan(source, limits, survey, sizes, runner)
-        if seen.groups:
-            by = replace(table.keys["by"], groups=seen.groups)
-            table = replace(table, keys={**table.keys, "by": by})
+        rows, index, seen, included, is_renumbered = scan(source, limits, survey, sizes, runner)
+        keys = {
+            role: replace(key, groups=seen.groups.get(role, key.groups))
+            for role, key in table.keys.items()
+        }
+        table = replace(table, keys=keys, included=included or table.included)
         own_index = table.samples.index
         if source.length is None:
             table = table.counted(len(rows), index, is_renumbered)

@@ -11,7 +11,9 @@ from chunkdist.runtime.runner import Runner
 from chunkdist.runtime.sizes import SPARSE, Sizes
 from chunkdist.space import aligning, checks, keys
 from chunkdist.space.inputs import Input
+from chunkdist.space.labelling import with_given_labels
 from chunkdist.space.loading import Loader
+from chunkdist.space.packing import with_bits_packed
 from chunkdist.space.request import Request
 from chunkdist.space.settings import settings_for, sizes_for, survey_requests
 from chunkdist.space.space import Space
@@ -33,11 +35,11 @@ def read(tables: list[Table], loader: Loader) -> Space:
     holds_a_stream = scratch.is_created
     are_transposed = any(table.is_transposed for table in tables)
     if are_transposed:  # The features are the sources' rows, which only reading them shows.
-        inputs = _loaded(tables, [None] * len(tables), loader)
+        inputs = _loaded(with_bits_packed(request, tables), [None] * len(tables), loader)
         inputs = aligning.with_source_rows_in_order(request, inputs, loader)
         tables = [each.table for each in inputs]
     else:
-        tables = aligning.with_columns_in_order(request, tables)
+        tables = with_bits_packed(request, aligning.with_columns_in_order(request, tables))
     settings = settings_for(request, tables)
     sizes = sizes_for(request, settings, tables, runner.budget)
     if not are_transposed:
@@ -48,7 +50,10 @@ def read(tables: list[Table], loader: Loader) -> Space:
     if request.selection.row_by_row:
         inputs = aligning.with_samples_matched(request, inputs, loader)
     inputs = [keys.with_own_keys(each, scratch, runner) for each in inputs]
-    if any(is_staged(rows) for each in inputs for rows in (each.source_rows, each.rows)):
+    is_any_staged = any(
+        is_staged(rows) for each in inputs for rows in (each.source_rows, each.rows)
+    )
+    if is_any_staged or getattr(inputs[-1].table.included, "scratch", None):
         scratch.require_shared()
     elif not holds_a_stream:
         scratch.remove()
@@ -61,7 +66,7 @@ def _loaded(
     inputs = loader.load_all(tables, surveys)
     if any(table.samples.shape is None or table.features.shape is None for table in tables):
         refuse_empty(loader.request, [each.table for each in inputs])
-    return inputs
+    return with_given_labels(loader.request, inputs)
 
 
 def _surveyed(space: Space) -> Space:

@@ -1,6 +1,6 @@
 """`Request`: a call as it was made, checked as far as it can be without reading any row."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from numbers import Integral
 from typing import Any, Literal
@@ -29,6 +29,7 @@ PARAMETER_OWNERS = {
     "V": "seuclidean",
     "VI": "mahalanobis",
     "shrinkage": "mahalanobis",
+    "packed": "hamming",
 }
 """The parameters of metrics, each with a metric that takes it."""
 
@@ -141,6 +142,8 @@ class Request:
     min_periods: int | None
     """The option of this call or of the fit, if either gave it."""
     dtype: DTypeLike | None
+    labels: Sequence[Any] = (None, None)
+    """For each input, its labels if they were given one by one."""
     names: tuple[str, str] = ("data", "other")
     """What messages call the inputs."""
     counts_gaps: bool = False
@@ -163,6 +166,11 @@ class Request:
         given = {
             name: each for name, each in with_defaults({**options}).items() if each is not None
         }
+        if flag("packed", given.pop("packed", None)):
+            given["packed"] = True
+        labels = [
+            given.pop(n) if _are_values(given.get(n)) else None for n in ("label", "other_label")
+        ]
         nan_policy = given.get("nan_policy", fit.nan_policy if fit else "propagate")
         keys = {"by": given.get("by"), "exclude": given.get("exclude"), **keys}
         keys = {role: each for role, each in keys.items() if each is not None}
@@ -170,6 +178,7 @@ class Request:
             _refuse_windows(keys.get("by"))
         leading_dims = as_list(keys.pop("by", [])) if needs.schedule is Matrix else []
         between = choice("between", given.get("between", "rows"), "rows", "columns")
+        is_packed = "packed" in given or (fit and fit.settings.packed)
         selection = Selection(
             columns=given.get("columns"),
             label=given.get("label"),
@@ -177,11 +186,12 @@ class Request:
             numeric_only=flag("numeric_only", given.get("numeric_only")),
             between_columns=between == "columns",
             dim=given.get("dim"),
-            kinds=definition.family.columns,
+            kinds="bits" if is_packed else definition.family.columns,
             encoding=fit.encoding if fit else None,
             row_by_row=needs.schedule is RowByRow,
             omit=nan_policy == "omit",
             keys=keys,
+            include=[*dict.fromkeys(as_list(given.get("include", [])))],
             leading_dims=leading_dims,
         )
         resources = {
@@ -200,6 +210,7 @@ class Request:
             nan_policy=choice("nan_policy", nan_policy, "propagate", "omit", "raise"),
             min_periods=given.get("min_periods", fit and fit.min_periods),
             dtype=given.get("dtype"),
+            labels=labels,
         )
         request._check(has_min_periods="min_periods" in given)
         return request
@@ -231,8 +242,9 @@ class Request:
             whole_number("min_periods", self.min_periods, least=0)
         if has_min_periods and not self.omits:
             raise ValueError("min_periods= applies only with nan_policy='omit'. Add that too.")
-        if self.selection.other_label is not None and self.other is None:
-            raise ValueError("other_label= names a column of other=. Give that too, or use label=.")
+        has_other_label = self.selection.other_label is not None or self.labels[1] is not None
+        if has_other_label and self.other is None:
+            raise ValueError("other_label= names the rows of other=. Give that too, or use label=.")
 
     def require_distance(self, who: str | None = None) -> None:
         if self.metric.similarity:
@@ -269,6 +281,13 @@ class Request:
     @property
     def omits(self) -> bool:
         return self.nan_policy == "omit" or self.metric.family.gaps == "omit"
+
+
+def _are_values(label: Any) -> bool:
+    """Whether ``label=`` gives one for each row, and is no column's name."""
+    return (
+        not isinstance(label, Hashable) or isinstance(label, range) or getattr(label, "ndim", 0) > 0
+    )
 
 
 def _refuse_windows(by: Any) -> None:

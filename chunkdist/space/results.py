@@ -17,6 +17,7 @@ from chunkdist.engine.sinks import StoredTable, fill
 from chunkdist.engine.work import OfBlock, OfRows, Part, Work
 from chunkdist.kernels.kernel import Definition
 from chunkdist.kernels.settings import Settings
+from chunkdist.rows.included import Included
 from chunkdist.rows.records import Records
 from chunkdist.rows.rows import Rows
 from chunkdist.rows.shuffle import Bucket, Piece, Shuffle, packs
@@ -47,6 +48,8 @@ class Output:
     scratch: Scratch
     store: Store | None
     is_lazy: bool
+    included: Included | None
+    """The corpus's columns that go beside each edge."""
 
     def stored(self) -> Any:
         """The finished result in `store`, opened lazily."""
@@ -175,6 +178,8 @@ class Result:
         """An edge table; or unless it is stored, what `dress` makes of that."""
         metric, settings = self.output.metric, self.output.settings
         assert self.targets is not None, "Search with_details."
+        if (included := self.output.included) and (self.output.store or self.output.is_lazy):
+            included = included.without_objects()
         table = EdgeTable(
             value_name=metric.value_name,
             dtype=settings.dtype,
@@ -182,6 +187,7 @@ class Result:
             features=settings.size,
             p_values=metric.family.p_values if self.has_p_values else None,
             targets=self.targets,
+            included=included,
             is_stored=self.output.store is not None,
         )
         if not self.output.store:

@@ -17,6 +17,7 @@ from xxhash import xxh3_64_intdigest
 from chunkdist.containers.keys import Groups
 from chunkdist.loops.sparse_rows import SparseRows, Values
 from chunkdist.rows import labels as row_labels
+from chunkdist.rows.included import Included
 from chunkdist.rows.labels import LabelType, is_row_number, join_labels
 from chunkdist.rows.partitions import Extent, InMemory, Partition, Streamed
 from chunkdist.rows.rows import WORD, Rows, as_float
@@ -55,6 +56,7 @@ class PartitionReport(NamedTuple):
     checksum: int | None = None
     keys: Mapping[str, np.ndarray | StagedValues] | None = None
     entries: int | None = None
+    included: Included | None = None
 
 
 class Seen(NamedTuple):
@@ -62,13 +64,13 @@ class Seen(NamedTuple):
 
     survey: Survey | None
     may_have_gaps: bool
-    groups: Groups | None
+    groups: Mapping[str, Groups]
 
     def followed_by(self, other: "Seen") -> "Seen":
         return Seen(
             self.survey and other.survey and self.survey.followed_by(other.survey),
             self.may_have_gaps or other.may_have_gaps,
-            self.groups and other.groups and self.groups.merge(other.groups),
+            {role: own.merge(other.groups[role]) for role, own in self.groups.items()},
         )
 
 
@@ -78,6 +80,7 @@ class Scanned(NamedTuple):
     rows: Rows
     gathered_labels: pd.Index | None
     seen: Seen
+    included: Included | None
     is_renumbered: bool = False
 
 
@@ -124,7 +127,7 @@ def _place(
     contents: Contents, dtype: np.dtype, limits: SizeLimits, partitions: int, sizes: Sizes
 ) -> PartitionReport:
     """Each partition judges the size of the whole by its own."""
-    values, labels, keys, _ = contents
+    values, labels, keys, _, included = contents
     if 0 in values.shape:
         return PartitionReport(
             values.shape, label_type=None if labels is None else LabelType.of(labels)
@@ -143,6 +146,9 @@ def _place(
         fit = sum(each.nbytes for each in keys.values()) * partitions <= limits.gather_up_to
         staged = {} if fit else {r: StagedValues.write(w, limits.scratch) for r, w in keys.items()}
         report = report._replace(keys=staged or keys)
+    if included is not None:
+        fit = included.memory_usage(deep=True).sum() * partitions <= limits.gather_up_to
+        report = report._replace(included=Included.of(included, None if fit else limits.scratch))
     if labels is None:
         return report
     labels = _as_range(labels)
@@ -178,7 +184,7 @@ def _place_and_survey(
     values = contents.values
     survey = survey_rows(Rows.of(values, dtype), request, sizes) if request else None
     is_complete = not request and type(values) is np.ndarray and np.isfinite(values).all()
-    return report, Seen(survey, not is_complete, contents.groups)
+    return report, Seen(survey, not is_complete, contents.groups or {})
 
 
 def _partition(extent: Extent, kept: object, again: Call[Contents], field: str) -> Partition:
@@ -253,15 +259,21 @@ def scan(
         entries = np.reshape([report.entries or 0 for report in reports], reads.shape)
         rows = replace(rows, entries=max(1, int(entries.sum(axis=1).max())))
     rows = rows.with_keys(_keys(filled))
+    pieces = [report.included for report in filled if report.included]
+    scanned = Scanned(rows, None, seen, Included.end_to_end(pieces) if pieces else None)
     if not label_type:
-        return Scanned(rows, None, seen)
+        return scanned
     if labels and all(report.only_counts for report in filled):
         index, restarts = pd.RangeIndex(len(rows)), not is_row_number(filled[0].gathered_labels)
-        return Scanned(rows.with_labels(index), index, seen, restarts or len(filled) > 1)
+        return scanned._replace(
+            rows=rows.with_labels(index),
+            gathered_labels=index,
+            is_renumbered=restarts or len(filled) > 1,
+        )
     indexes = [each.gathered_labels for each in filled if each.gathered_labels is not None]
     if len(indexes) == len(filled):
-        return Scanned(rows, join_labels(indexes or [label_type.empty]), seen)
-    return Scanned(rows, gather_index(rows, sizes, runner), seen)
+        return scanned._replace(gathered_labels=join_labels(indexes or [label_type.empty]))
+    return scanned._replace(gathered_labels=gather_index(rows, sizes, runner))
 
 
 def gather_index(rows: Rows, sizes: Sizes, runner: Runner) -> pd.Index | None:

@@ -14,7 +14,7 @@ from chunkdist.kernels.settings import Kept, Settings
 from chunkdist.kernels.sparse import can_be_sparse, has_sparse_form
 from chunkdist.loops.sparse_rows import SparseRows
 from chunkdist.runtime.budget import Budget, require_memory
-from chunkdist.runtime.sizes import PANEL, RowLayout, Sizes
+from chunkdist.runtime.sizes import BITS, PANEL, RowLayout, Sizes
 from chunkdist.space.aligning import feature_names
 from chunkdist.space.request import Request
 from chunkdist.space.survey import SurveyRequest
@@ -61,7 +61,8 @@ def settings_for(request: Request, tables: list[Table], kept: np.ndarray | None 
     if features.index is None:
         features = replace(features, index=feature_names(request, tables))
     given: dict[str, Any] = {
-        name: checked(name, value, features) for name, value in parameters.items()
+        name: value if name == "packed" else checked(name, value, features)
+        for name, value in parameters.items()
     }
     if request.fit and request.fit.settings.kept:
         kept = request.fit.settings.kept.positions
@@ -80,7 +81,11 @@ def settings_for(request: Request, tables: list[Table], kept: np.ndarray | None 
     elif "shrinkage" in given:
         given["VI"] = None
     min_periods = max(request.min_periods or 1, 1) if request.omits else None
-    if min_periods and min_periods > size and request.metric.family.statistics != "moments":
+    if (
+        min_periods
+        and min_periods > (tables[0].bits or size)
+        and request.metric.family.statistics != "moments"
+    ):
         raise ValueError(
             f"min_periods={min_periods} is more than the {size:,} features, so no pair "
             "would have a value. Lower it."
@@ -92,6 +97,7 @@ def settings_for(request: Request, tables: list[Table], kept: np.ndarray | None 
         dtype=np.dtype(request.dtype or ("float32" if is_single else "float64")),
         min_periods=min_periods,
         precision=precision,
+        bits=tables[0].bits,
         **given,
     )
     request.metric.family.domain(settings)  # Refuses unsuitable features before any is read.
@@ -101,6 +107,8 @@ def settings_for(request: Request, tables: list[Table], kept: np.ndarray | None 
 def sizes_for(request: Request, settings: Settings, tables: list[Table], budget: Budget) -> Sizes:
     """The job's row layout and sizes. Statistics or rows that could not fit are refused."""
     sizes = Sizes(budget, settings.size, requested_rows=request.resources.block_rows)
+    if settings.bits:
+        return replace(sizes, features=tables[0].source.columns, layout=BITS)
     whole_rows = request.metric.family.whole_rows
     if request.metric.family.statistics == "moments":
         whole_rows = sizes.holds_covariance

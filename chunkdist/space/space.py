@@ -93,7 +93,14 @@ class Space:
     @property
     def output(self) -> Output:
         resources = self.sizes, self.runner, self.scratch, self.store
-        return Output(self.x, self.request.metric, self.settings, *resources, self.is_lazy)
+        return Output(
+            self.x,
+            self.request.metric,
+            self.settings,
+            *resources,
+            self.is_lazy,
+            self.y.table.included,
+        )
 
     # Pairs
 
@@ -256,7 +263,12 @@ class Space:
 
     @property
     def _label_bytes(self) -> int:
-        return self.x.rows.label_bytes + self.y.rows.label_bytes
+        included = self.y.table.included
+        return (
+            self.x.rows.label_bytes
+            + self.y.rows.label_bytes
+            + (included.row_bytes if included else 0)
+        )
 
     def _most_neighbors(self, k: int) -> tuple[int, int]:
         """How many neighbours the groups leave room for: of any one query, and of all together."""

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from chunkdist.loops.sorting import ranks_in_runs
+from chunkdist.rows.included import Included
 from chunkdist.rows.labels import LabelType, label_columns, storable
 from chunkdist.rows.records import Records
 from chunkdist.rows.rows import Rows
@@ -61,6 +62,7 @@ class EdgeTable:
     """The metric's, if they are wanted."""
     targets: Rows
     """The corpus's labels, for edges that came without theirs."""
+    included: Included | None
     is_stored: bool
 
     def make(self, edges: Records, queries: Rows) -> pd.DataFrame:
@@ -80,6 +82,9 @@ class EdgeTable:
             distances = values if self.value_name == "distance" else 1 - np.abs(values)
             sizes = edges.arrays.get("sample size", columns.get("count", self.features))
             columns["p_value"] = self.p_values(distances, sizes)
+        beside = self.included.at(edges["j"]) if self.included else {}
+        for name, column in beside.items():
+            columns[f"{name}_other" if name in columns else str(name)] = column
         return pd.DataFrame(columns, copy=False)
 
     def _labels(self, role: str, labels: pd.Index | None, like: LabelType | None) -> Columns:

@@ -30,11 +30,19 @@ def write_part(
 ) -> list[Receipt]:
     """Write one block of a table; in the `schema` of an earlier run's parts, if any."""
     table = pa.Table.from_pandas(frame, preserve_index=index, nthreads=1)
-    table = table.replace_schema_metadata({**table.schema.metadata, "chunkdist": json.dumps(about)})
+    described = table.schema.pandas_metadata
+    for column, field in zip(described["columns"], table.schema):
+        if pa.types.is_nested(field.type):  # pandas cannot read its own name for such a type.
+            column["numpy_type"] = "object"
+    metadata = {"pandas": json.dumps(described), "chunkdist": json.dumps(about)}
+    table = table.replace_schema_metadata(metadata)
     table = table if schema is None else table.cast(schema)
 
+    # Categories keep their order only in a dictionary, which for other columns just takes time.
+    categorical = [field.name for field in table.schema if pa.types.is_dictionary(field.type)]
+
     def fill(stream: HashingStream) -> None:
-        pq.write_table(table, stream, use_dictionary=False, write_page_checksum=True)
+        pq.write_table(table, stream, use_dictionary=categorical, write_page_checksum=True)
 
     return [writer.write(part_name(number), fill)]
 
@@ -42,7 +50,13 @@ def write_part(
 def _read_part(file: CheckedFile, result_id: str, columns: list[str] | None = None) -> pd.DataFrame:
     """One block of a table. `result_id` tells dask this result from an earlier one there."""
     part = pq.ParquetFile(pa.BufferReader(file.read(RUN_AGAIN)))
-    return part.read(columns, use_threads=False, use_pandas_metadata=True).to_pandas()
+    return _as_frame(part.read(columns, use_threads=False, use_pandas_metadata=True))
+
+
+def _as_frame(table: pa.Table) -> pd.DataFrame:
+    """The table with its lists in Arrow's types, since dask would make text of objects."""
+    nested = {kind: pd.ArrowDtype(kind) for kind in table.schema.types if pa.types.is_nested(kind)}
+    return table.to_pandas(types_mapper=nested.get)
 
 
 def schema_of(file: Location) -> pa.Schema:
@@ -94,7 +108,7 @@ class Parquet(Format):
         import dask.dataframe as dd  # Slow to import, and many jobs never need it.
 
         parts = [files[part_name(number)] for number in range(len(files))]
-        empty = schema_of(parts[0].location).empty_table().to_pandas()
+        empty = _as_frame(schema_of(parts[0].location).empty_table())
         return dd.from_map(_read_part, parts, args=[manifest.id], meta=empty)
 
 

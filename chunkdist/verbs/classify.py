@@ -53,7 +53,7 @@ def classify(
     k : int
         How many neighbours vote.
     vote : {'majority', 'distance'}
-        With ``'distance'``, a vote counts 1/distance; and if some neighbours are at 0, only they vote.
+        With ``'distance'``, a vote counts 1/distance. If some neighbours are at 0, only they vote.
     threshold : float, optional
         Only neighbours that are at least this close vote.
 
@@ -130,11 +130,7 @@ def _values_of(classes: Groups, is_stored: bool) -> ExtensionArray:
         values = pd.Index(classes.values.iloc[:, 0].infer_objects())
     if is_stored and values.dtype == object:
         values = pd.Index(storable(values, None).iloc[:, 0])
-    return (
-        pd.Series(values)
-        .convert_dtypes(convert_integer=values.dtype.kind != "f", convert_floating=False)
-        .array
-    )
+    return pd.array(values.to_numpy()) if values.dtype.kind in "biu" else values.array
 
 
 def _as_columns(values: ExtensionArray, dtype: np.dtype, found: Columns) -> Columns:

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
+import pandas as pd
 
 from chunkdist.containers.types import (
     Data,
@@ -72,6 +73,12 @@ class Index:
     def __repr__(self) -> str:
         return f"<Index of {len(self):,} rows, by {self.metric.name}>"
 
+    @property
+    def labels(self) -> pd.Index:
+        """The labels of its rows, which a result's indices and j count; or else their positions."""
+        labels = self._space.x.table.samples.index
+        return pd.RangeIndex(len(self)) if labels is None else labels
+
     def _keys_of_queries(self, role: str, given: Any) -> Any:
         own = self._space.x.table.keys.get(role)
         if (given is None) != (own is None):
@@ -101,6 +108,11 @@ class Index:
             raise TypeError(
                 f"{name}= is fixed when an index is made. Give it to chunkdist.index, as "
                 f"{OF_THE_CORPUS[name]}=."
+            )
+        if options.get("include") is not None:
+            raise TypeError(
+                "An index keeps no columns to include. Look them up by the result's j, or search "
+                "the table itself with other=."
             )
         arguments = self._defaults | options | {"metric": self.metric, "other": self._space}
         for role in ("by", "exclude"):
@@ -160,7 +172,10 @@ class Index:
             corpus.table.keys or corpus.rows.entries or corpus.rows.label_type or settings.kept
         )
         is_checked = (
-            settings.statistics or self.metric.family.domain(settings) or settings.min_periods
+            settings.statistics
+            or self.metric.family.domain(settings)
+            or settings.min_periods
+            or settings.bits
         )
         is_whole = corpus.survey and not (corpus.survey.incomplete or corpus.survey.undefined)
         is_bare = settings.names is None and self._defaults.keys() <= {"dtype", "memory"}
@@ -219,7 +234,10 @@ def index(data: Data, metric: MetricLike = "euclidean", **options: Unpack[_Optio
     0  0  2     me      c       1.0     1
     """
     request = Request.of(data, None, metric, Needs(Search, at_once=True), options)
-    return run(request, _index, defaults={n: each for n, each in options.items() if n in INHERITED})
+    defaults = {name: each for name, each in options.items() if name in INHERITED}
+    if request.labels[0] is not None:  # They are the corpus's own.
+        del defaults["label"]
+    return run(request, _index, defaults=defaults)
 
 
 def _index(space: Space, defaults: dict[str, Any]) -> Index:

@@ -213,6 +213,6 @@ def p_values_flag(request: Request, value: object) -> bool:
     if flag("p_values", value) and (not is_correlation or is_weighted):
         raise ValueError(
             f"{request.metric.name}{' with w=' if is_correlation else ''} has no p-values. Use "
-            "p_values=True with 'pearson', 'spearman', 'kendall' or their distances, and without w=."
+            "p_values=True with 'pearson', 'spearman', 'kendall' or their distances, without w=."
         )
     return bool(value)

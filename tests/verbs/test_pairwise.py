@@ -71,7 +71,7 @@ def test_columns_of_a_tall_table(data, name, memory, chunks):
     assert_allclose(values(got), expected.diagonal(), rtol=1e-10)
 
 
-@pytest.mark.parametrize("method", ["pearson", "spearman"])
+@pytest.mark.parametrize("method", ["pearson", "spearman", "kendall"])
 def test_correlations_with_gaps_equal_pandas(method):
     df = table(np.round(normal(9000, 6), 1)).mask(normal(9000, 6, 1) > 1)
     df.iloc[20:, 0] = np.nan

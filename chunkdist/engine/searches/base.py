@@ -63,7 +63,7 @@ class SearchLoop(TileLoop[Any, Records]):
         """Edges with y's labels and carried keys, and with their details and "sign"."""
         if "j" not in found:
             return found
-        evaluator, details = self.evaluator, {}
+        evaluator, details = self.evaluator, dict[str, np.ndarray]()
         if "count" in self.details:
             details["count"] = np.zeros(len(found), np.int64)
         if "sample size" in self.details:
