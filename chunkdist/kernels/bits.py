@@ -7,12 +7,9 @@ import numpy as np
 from chunkdist.kernels.kernel import Definition, Kernel
 from chunkdist.kernels.prepared import Pairs, PreparedRows, Sums, picks
 from chunkdist.kernels.settings import Settings
-from chunkdist.loops.bits import shared_in_pairs, shared_in_tile
+from chunkdist.loops.bits import interleave, shared_in_pairs, shared_in_tile
 from chunkdist.loops.elementwise import Finish, evaluate
 from chunkdist.loops.formula import Operand, Term
-from chunkdist.loops.lanes import LANES
-from chunkdist.loops.layouts import in_groups
-from chunkdist.loops.numerics import FLOAT32
 from chunkdist.runtime.cache import cached
 
 Counts = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -27,9 +24,7 @@ def set_bits(batch: PreparedRows) -> np.ndarray:
 
 @cached
 def interleaved(batch: PreparedRows) -> np.ndarray:
-    """The rows in groups of `LANES`, word by word."""
-    groups = in_groups(batch.rows.view(FLOAT32), LANES, FLOAT32)
-    return groups.reshape(len(groups), -1).view(np.uint32)
+    return interleave(batch.rows)
 
 
 def _share_that_differ(tt: Operand, tf: Operand, ft: Operand, ff: Operand) -> Operand:

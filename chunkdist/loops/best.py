@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chunkdist.loops.jit import count_bits, jit, jit_helper, lowest_bit, unsigned
+from chunkdist.loops.jit import count_bits, jit, jit_helper, lowest_bit, prefetch, unsigned
 from chunkdist.loops.lanes import LANES, at_most, load
 from chunkdist.loops.select import Allowed, is_allowed, list_between
 from chunkdist.loops.sorting import (
@@ -74,6 +74,10 @@ def offer_pairs(best: Best, i: np.ndarray, positions: np.ndarray, scores: np.nda
     work, n = np.empty(0, np.int64), 0
     while n < len(i):
         row, start, stop = i[order[n]], n, n
+        soon = i[order[min(n + 2 * best.scores.shape[1] + 4, len(i) - 1)]]
+        for end in (soon, soon + 1):
+            prefetch(best.scores, end)
+            prefetch(best.positions, end)
         while n < len(i) and i[unsigned(order[n])] == row:
             order[stop] = order[n]
             stop, n = stop + (scores[unsigned(order[n])] <= best.scores[row, -1]), n + 1

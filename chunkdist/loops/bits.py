@@ -14,6 +14,8 @@ from numba.core import cgutils
 from chunkdist.loops.candidates import Candidates, replace_greatest
 from chunkdist.loops.jit import count_bits, intrinsic, jit, jit_inline, lowest_bit, unsigned
 from chunkdist.loops.lanes import LANES, Lanes, at_most, load, store
+from chunkdist.loops.layouts import in_groups
+from chunkdist.loops.numerics import FLOAT32
 from chunkdist.loops.select import Allowed, is_allowed
 
 DIFFERING, SHARE, UNSHARED = range(3)
@@ -24,14 +26,14 @@ SLAB_WORDS = 2**12  # Of y, which stay in the first cache while all of x passes.
 
 
 @intrinsic
-def _shared(typing: Any, row: Any, group: Any) -> Any:
-    """The bits that a row shares with each of a group's `LANES`, whose words are interleaved.
+def _shared(typing: Any, rows: Any, row: Any, groups: Any, group: Any, length: Any) -> Any:
+    """The bits that ``rows[row]`` shares with each of the `LANES` of ``groups[group]``.
 
     Bytes are counted, since most processors have a vector instruction for those, or a quick table.
     """
 
     def generate(context: Any, code: Any, signature: Any, values: Any) -> Any:
-        own, theirs = (context.make_array(row)(context, code, each) for each in values)
+        own, theirs = (context.make_array(rows)(context, code, each) for each in values[:4:2])
         words, octets = (
             ir.VectorType(ir.IntType(32), LANES),
             ir.VectorType(ir.IntType(8), 4 * LANES),
@@ -39,7 +41,11 @@ def _shared(typing: Any, row: Any, group: Any) -> Any:
         count = cgutils.get_or_insert_function(
             code.module, ir.FunctionType(octets, [octets]), f"llvm.ctpop.v{4 * LANES}i8"
         )
-        length, vectors = own.nitems, code.bitcast(theirs.data, words.as_pointer())
+        length = values[4]
+        first_word = code.gep(own.data, [code.mul(values[1], length)])
+        vectors = code.gep(
+            code.bitcast(theirs.data, words.as_pointer()), [code.mul(values[3], length)]
+        )
         totals, run = (
             cgutils.alloca_once_value(code, words(None)),
             cgutils.alloca_once(code, octets),
@@ -50,7 +56,7 @@ def _shared(typing: Any, row: Any, group: Any) -> Any:
             stop = code.add(start, step)
             stop = code.select(code.icmp_signed("<", stop, length), stop, length)
             with cgutils.for_range_slice(code, start, stop, one) as (n, _):
-                word = code.insert_element(words(None), code.load(code.gep(own.data, [n])), zero)
+                word = code.insert_element(words(None), code.load(code.gep(first_word, [n])), zero)
                 spread = code.shuffle_vector(word, word, words(None))
                 both = code.and_(spread, code.load(code.gep(vectors, [n]), align=1))
                 code.store(
@@ -63,7 +69,13 @@ def _shared(typing: Any, row: Any, group: Any) -> Any:
             code.store(code.add(code.load(totals), sums), totals)
         return code.sitofp(code.load(totals), ir.VectorType(ir.FloatType(), LANES))
 
-    return Lanes(types.float32)(row, group), generate
+    return Lanes(types.float32)(rows, types.int64, groups, types.int64, types.int64), generate
+
+
+def interleave(rows: np.ndarray) -> np.ndarray:
+    """The rows in groups of `LANES`, each of which has their words in turn."""
+    groups = in_groups(rows.view(FLOAT32), LANES, FLOAT32)
+    return groups.reshape(len(groups), -1).view(np.uint32)
 
 
 @jit
@@ -81,9 +93,11 @@ def shared_in_pairs(x: np.ndarray, y: np.ndarray, i: np.ndarray, j: np.ndarray) 
 def shared_in_tile(x: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """The shared bits for all rows of x, and for all lanes of y's `groups`."""
     found = np.empty((len(x), len(groups) * LANES), np.float32)
-    for i in range(len(x)):
-        for group in range(len(groups)):
-            store(found[i], group * LANES, _shared(x[i], groups[group]))
+    for group in range(len(groups)):
+        for i in range(len(x)):
+            store(
+                found, (i * len(groups) + group) * LANES, _shared(x, i, groups, group, x.shape[1])
+            )
     return found
 
 
@@ -121,6 +135,30 @@ def _gap(search: BitSearch, i: int, j: int, shared: float) -> float:
     return (both - 2 * shared) / (max(both, 1.0) if search.gap == SHARE else 1.0)
 
 
+@jit_inline
+def _next_group(search: BitSearch, i: int, start: int, stop: int, words: int) -> int:
+    """The first of these groups in which a pair may be within row i's cutoff, or else `stop`."""
+    base, factor = _least_shared(search, i)
+    for group in range(start, stop):
+        least = load(search.y_counts, group * LANES) * factor + base
+        if at_most(least, _shared(search.x, i, search.groups, group, words)):
+            return group
+    return stop
+
+
+@jit_inline
+def _next_group_of_any_width(search: BitSearch, i: int, start: int, stop: int) -> int:
+    """The same. For the usual short rows, a fixed width keeps the query in registers."""
+    words = search.x.shape[1]
+    if words == 2:
+        return _next_group(search, i, start, stop, 2)
+    if words == 4:
+        return _next_group(search, i, start, stop, 4)
+    if words == 8:
+        return _next_group(search, i, start, stop, 8)
+    return _next_group(search, i, start, stop, words)
+
+
 @jit
 def sweep(
     search: BitSearch, allowed: Allowed, found: Candidates, count: int, column: int, row: int
@@ -135,13 +173,12 @@ def sweep(
     for i in range(row, len(search.x)):
         if count + (right - left) * LANES > len(found.i):
             return count, column, i
-        own, (base, factor) = search.x[i], _least_shared(search, i)
-        first, stop = allowed.first[i] // LANES, (allowed.stop[i] + LANES - 1) // LANES
-        for group in range(max(left, first), min(right, stop)):
-            counts = _shared(own, groups[unsigned(group)])
+        stop = min(right, (allowed.stop[i] + LANES - 1) // LANES)
+        group = _next_group_of_any_width(search, i, max(left, allowed.first[i] // LANES), stop)
+        while group < stop:
+            base, factor = _least_shared(search, i)
+            counts = _shared(search.x, i, groups, group, search.x.shape[1])
             passing = at_most(load(search.y_counts, group * LANES) * factor + base, counts)
-            if not passing:
-                continue
             store(shared, 0, counts)
             while passing:
                 lane = lowest_bit(passing)
@@ -153,5 +190,5 @@ def sweep(
                     count += 1
                     if search.k:
                         replace_greatest(search.highs, i, gap)
-            base, factor = _least_shared(search, i)
+            group = _next_group_of_any_width(search, i, group + 1, stop)
     return count, right * LANES, 0

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chunkdist.loops.jit import jit
+from chunkdist.loops.jit import jit, prefetch
 
 
 class Lists(NamedTuple):
@@ -32,6 +32,8 @@ class Exits(NamedTuple):
 def raise_to_floors(lists: Lists, floors: np.ndarray) -> None:
     """Raise each edge to the floors of both of its rows, and keep the lists in order."""
     for i in range(len(floors)):
+        for j in lists.partners[min(i + 2, len(floors) - 1)]:
+            prefetch(floors, j)
         partners, heights = lists.partners[i], lists.heights[i]
         lists.unseen[i] = max(lists.unseen[i], floors[i])
         for n in range(len(partners)):

@@ -6,6 +6,7 @@ from typing import Any, TypeVar, cast
 import numba
 from llvmlite import ir
 from numba import extending, types
+from numba.core import cgutils
 
 from chunkdist.loops.disk_cache import DiskCache
 
@@ -76,6 +77,21 @@ def lowest_bit(typing: Any, word: Any) -> Any:
         return builder.cttz(arguments[0], ir.Constant(ir.IntType(1), 1))
 
     return numba.int64(numba.uint64), generate
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, row: Any) -> Any:
+    """In compiled code, start loading a row of an array into the cache. It need not exist."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        own, number = context.make_array(array)(context, builder, values[0]), ir.IntType(32)
+        offset = builder.mul(values[1], builder.extract_value(own.strides, 0))
+        address = builder.gep(builder.bitcast(own.data, cgutils.voidptr_t), [offset])
+        kind = ir.FunctionType(ir.VoidType(), [address.type, number, number, number])
+        load = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(load, [address, number(0), number(3), number(1)])
+
+    return numba.void(array, numba.int64), generate
 
 
 @intrinsic

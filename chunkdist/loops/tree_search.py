@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from chunkdist.loops.candidates import LOOSER, Candidates, loosened, replace_greatest
-from chunkdist.loops.jit import count_bits, jit, jit_inline, lowest_bit, unsigned
+from chunkdist.loops.jit import count_bits, jit, jit_inline, lowest_bit, prefetch, unsigned
 from chunkdist.loops.lanes import LANES, at_most, filled, greatest, load, store
 from chunkdist.loops.select import FLOOR, SHARE, Allowed, is_allowed, with_handicaps
 from chunkdist.loops.sorting import likely_cutoff, room_to_guess
@@ -272,6 +272,18 @@ def _search_one(
     return count, measured
 
 
+@jit_inline
+def _prefetch_query(queries: np.ndarray, walk: Walk, highs: np.ndarray, i: int) -> None:
+    """Queries come in the order of the leaves, so what is known of each lies anywhere in memory."""
+    prefetch(queries, i)
+    prefetch(highs, i)
+    prefetch(highs, i + 1)  # Its end.
+    prefetch(walk.allowed.first, i)
+    prefetch(walk.allowed.stop, i)
+    prefetch(walk.allowed.x_ids, i)
+    prefetch(walk.x_handicaps, i)
+
+
 @jit
 def search(
     leaves: Leaves,
@@ -293,7 +305,8 @@ def search(
     for done in range(len(order)):
         if 2 * count > len(found.i):
             return done, count, measured
-        i = order[done]
+        i, soon = order[done], order[min(done + 2, len(order) - 1)]
+        _prefetch_query(queries, walk, highs, soon)
         if walk.is_per_id and done and walk.allowed.x_ids[order[done - 1]] == walk.allowed.x_ids[i]:
             highs[i, 0] = min(highs[i, 0], highs[order[done - 1], 0])
         stop, own = _search_one(leaves, queries[i], i, walk, highs, room, found, count)

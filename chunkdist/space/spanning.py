@@ -18,7 +18,7 @@ from chunkdist.space.rounds import counting, search_some
 from chunkdist.space.space import Space
 
 ROW_BYTES, ENTRY_BYTES = 96, 12  # That the calling process holds, for a row and in its list.
-SPARE_ENTRIES, SPARE_IN_A_TREE = 15, 5  # Beyond the neighbours that give a row its floor.
+SPARE_ENTRIES, SPARE_IN_A_TREE = 15, 6  # Beyond the neighbours that give a row its floor.
 FEW_FEATURES = 6  # Up to here, a second search for a row costs little.
 
 

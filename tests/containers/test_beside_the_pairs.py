@@ -69,7 +69,9 @@ def test_other_kinds_of_input(tmp_path):
         X[::-1], other=corpus, include=["day", "tags"], out=tmp_path / "m.parquet"
     )
     found = found.compute()
-    assert [*found["day"]] == days[::-1] and [tags[0] for tags in found["tags"]] == [*N[::-1]]
+    assert [*found["day"].dt.date] == days[::-1] and [tags[0] for tags in found["tags"]] == [
+        *N[::-1]
+    ]
     objects = pd.DataFrame({"x": [0, 1], "tags": [[1], [2, 3]], "any": [1, "a"]})
     found = objects.dist.nearest(1, include=["tags", "any"], out=tmp_path / "o.parquet").compute()
     assert [*map(list, found["tags"])] == [[2, 3], [1]] and [*found["any"]] == ["a", "1"]

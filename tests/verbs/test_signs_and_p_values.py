@@ -63,7 +63,7 @@ def test_p_values_for_xarray_and_for_two_points():
         ("correlation", {"absolute": True}, "is a distance"),
         ("cosine_similarity", {"p_values": True}, "has no p-values"),
         ("pearson", {"p_values": True, "w": [1, 2, 3]}, "with w= has no p-values"),
-        ("pearson", {"other_label": "id"}, "names a column of other="),
+        ("pearson", {"other_label": "id"}, "names the rows of other="),
         ("pearson", {"other_label": "nope", "other": table(normal(4, 3))}, "other_label= names"),
     ],
 )
