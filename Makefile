@@ -37,6 +37,7 @@ benchmarks: $(VENV)/.bench
 	$(BIN)/python benchmarks/shapes.py
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/searches.py
+	$(BIN)/python benchmarks/learning.py
 	$(BIN)/python benchmarks/scale.py
 
 # One stamp for each extra that has been installed.

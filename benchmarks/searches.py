@@ -1,4 +1,4 @@
-"""Searches and summaries, as a ratio to the fastest peer. Usage: searches.py [GROUP ...]"""
+"""Searches, as a ratio to the fastest peer. Usage: searches.py [GROUP ...]"""
 
 from timing import best_times, compare, header, row, run_groups  # isort: skip
 
@@ -10,8 +10,7 @@ import pandas as pd
 from dask.system import CPU_COUNT
 from samples import documents, on_the_sphere, settlements, short_texts
 from scipy.spatial import KDTree
-from sklearn.cluster import DBSCAN
-from sklearn.metrics import pairwise_distances, silhouette_samples
+from sklearn.metrics import pairwise_distances
 from sklearn.neighbors import NearestNeighbors
 from sparse_dot_topn import sp_matmul_topn
 
@@ -113,18 +112,12 @@ def sparse():
     compare("matrix, 5,000 rows", ours, sklearn=partial(pairwise_distances, a, b, "cosine"))
 
 
-def summaries():
-    """Summaries: 15,000 rows of 64 in float64, unless stated"""
-    x, places = documents(15_000, 64).astype(float), settlements(150_000)
-    for case, data, radius in [("clusters", x, 0.6), ("clusters, 150,000 rows of 2", places, 0.02)]:
-        peer = partial(DBSCAN(radius, n_jobs=-1).fit, data)
-        compare(case, partial(chunkdist.clusters, data, radius, min_samples=5), DBSCAN=peer)
-    labels = random.integers(12, size=len(x))
-    compare(
-        "silhouette",
-        partial(chunkdist.silhouette, x, labels),
-        sklearn=partial(silhouette_samples, x, labels),
-    )
+def bits():
+    """Packed bits: the 10 nearest of 100,000 codes for 4,000"""
+    for width in (64, 1024):
+        a, b = np.split(random.integers(256, size=(104_000, width // 8), dtype="uint8"), [4000])
+        ours = partial(chunkdist.nearest, a, 10, "hamming", other=b, packed=True)
+        compare(f"hamming, {width:,} bits", ours, faiss=partial(faiss.knn_hamming, a, b, 10))
 
 
 def approximate():
@@ -147,4 +140,4 @@ def approximate():
 
 
 if __name__ == "__main__":
-    run_groups([neighbors, serving, spatial, groups, sparse, summaries], [approximate])
+    run_groups([neighbors, serving, spatial, groups, sparse, bits], [approximate])

@@ -15,8 +15,6 @@ from sklearn.metrics import pairwise_distances
 from sklearn.metrics.pairwise import haversine_distances
 
 import chunkdist
-from chunkdist.kernels.terms import Boolean
-from chunkdist.metrics import METRICS
 
 random = np.random.default_rng(1)
 
@@ -33,8 +31,7 @@ def scipy_on_threads(x, y, name, **parameters):
 def product():
     """8,000 × 8,000 × 128, against the matrix product alone"""
     x, y = random.standard_normal((2, 8000, 128))
-    names = ["euclidean", "cosine", "correlation", "pearson", "seuclidean", "mahalanobis"]
-    for name in [*names, "normalized_sqeuclidean"]:
+    for name in ("euclidean", "cosine", "mahalanobis"):
         compare(name, partial(chunkdist.pairwise, x, name, other=y), **{"X @ Y.T": lambda: x @ y.T})
     compare(
         "euclidean, self-matrix", partial(chunkdist.pairwise, x), **{"X @ X.T": lambda: x @ x.T}
@@ -42,7 +39,7 @@ def product():
 
 
 def matrix():
-    """Every metric that has a peer, 128 features, against scipy on all cores and scikit-learn"""
+    """A metric of each kind, 128 features, against scipy on all cores and scikit-learn"""
     x, y = random.random((2, 8000, 128))
     centres = 1000 * random.standard_normal((10, 128))[random.integers(0, 10, (2, 8000))]
     cases = {
@@ -55,22 +52,21 @@ def matrix():
         peer = partial(pairwise_distances, a, b)
         compare(f"euclidean, {case}, 8,000 rows", ours, sklearn=peer)
     rows = {"minkowski": 1000, "mahalanobis": 400, "jensenshannon": 700}
-    runs = [(each, {}) for each in METRICS if each.name not in ("minkowski", "euclidean")]
-    runs += [(METRICS[0], {"p": p}) for p in (3, 2.5, 3.2)]
-    for metric, parameters in runs:
-        n, name = rows.get(metric.name, 3000), metric.name
-        a, b = (side[:n] < 0.2 if metric.family is Boolean else side[:n] for side in (x, y))
-        if name in ("seuclidean", "mahalanobis"):
-            covariance = np.cov(x.T)
-            parameters = (
-                {"V": covariance.diagonal()}
-                if name == "seuclidean"
-                else {"VI": np.linalg.inv(covariance)}
-            )
-        try:
-            cdist(a[:1], b[:1], name, **parameters)
-        except ValueError:
-            continue  # Not in scipy.
+    names = [
+        "cityblock",
+        "chebyshev",
+        "canberra",
+        "cosine",
+        "mahalanobis",
+        "jensenshannon",
+        "jaccard",
+    ]
+    runs = [(name, {}) for name in names] + [("minkowski", {"p": p}) for p in (3, 3.2)]
+    for name, parameters in runs:
+        n = rows.get(name, 3000)
+        a, b = (side[:n] < 0.2 if name == "jaccard" else side[:n] for side in (x, y))
+        if name == "mahalanobis":
+            parameters = {"VI": np.linalg.inv(np.cov(x.T))}
         peers = {"scipy": scipy_on_threads(a, b, name, **parameters)}
         if name in ("cosine", "cityblock"):
             peers["sklearn"] = partial(
@@ -82,9 +78,6 @@ def matrix():
             partial(chunkdist.pairwise, a, name, other=b, **parameters),
             **peers,
         )
-    a, b = random.random((2, 2000, 1024)) < 0.2
-    ours = partial(chunkdist.pairwise, a, "jaccard", other=b)
-    compare("jaccard, 2,000 rows of 1,024", ours, scipy=scipy_on_threads(a, b, "jaccard"))
     a, b = random.uniform(-90, 90, (2, 3000, 2))
     peer = partial(haversine_distances, np.radians(a), np.radians(b))
     compare(
@@ -105,6 +98,7 @@ def correlations():
         ("pearson, 5% gaps", gappy),
         ("spearman", full),
         ("spearman, 5% gaps, 150 columns", gappy.iloc[:, :150]),
+        ("kendall, 60 columns", full.iloc[:, :60]),
     ]:
         method = case.split(",")[0]
         ours = partial(df.dist.pairwise, method, between="columns", nan_policy="omit")
