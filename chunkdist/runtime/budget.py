@@ -1,5 +1,7 @@
 """How much memory and how many threads a job has."""
 
+import ctypes
+import platform
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -84,6 +86,11 @@ class Budget:
             return self
         affordable = self.memory // max(THREAD_BYTES, PARTITION_COPIES * partition_bytes)
         return replace(self, threads=min(self.threads, max(affordable, 2)))
+
+    def return_freed_memory(self) -> None:
+        """Near the limit, give back the freed arrays that glibc keeps for each thread."""
+        if psutil.Process().memory_info().rss > self.memory and platform.libc_ver()[0] == "glibc":
+            ctypes.CDLL(None).malloc_trim(0)
 
     @property
     def task_bytes(self) -> int:

@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -25,6 +26,7 @@ from chunkdist.runtime.tasks import Call, all_behind, graph_of
 T = TypeVar("T")
 OnResult = Callable[[Call[T], T], None]
 POLL_SECONDS = 0.5
+LONG_WAVE_SECONDS = 0.25  # Beside this, it costs little to fetch memory anew.
 STOP_SECONDS = 2  # How long to wait for running tasks after a failure or Ctrl-C.
 
 
@@ -89,6 +91,7 @@ class Runner:
             for number, wave in enumerate(waves):
                 if not wave:
                     continue
+                start = time.monotonic()
                 if client := self.client:
                     _on_cluster(client, wave, watched, number, on_result)
                 elif self.budget.is_remote:
@@ -99,6 +102,8 @@ class Runner:
                     _side_by_side(self.budget.threads, wave, watched, on_result)
                 else:
                     _on_threads(self.budget.threads, wave, watched, on_result)
+                if time.monotonic() - start > LONG_WAVE_SECONDS:
+                    self.budget.return_freed_memory()
 
     @contextmanager
     def _watching(self, title: str, work: float, work_done: float) -> Iterator[Run]:

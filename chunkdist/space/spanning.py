@@ -17,7 +17,7 @@ from chunkdist.runtime.budget import require_memory
 from chunkdist.space.rounds import counting, search_some
 from chunkdist.space.space import Space
 
-ROW_BYTES, ENTRY_BYTES = 96, 12  # That the calling process holds, for a row and in its list.
+ROW_BYTES, ENTRY_BYTES = 104, 12  # That the calling process holds, for a row and in its list.
 SPARE_ENTRIES, SPARE_IN_A_TREE = 15, 6  # Beyond the neighbours that give a row its floor.
 FEW_FEATURES = 6  # Up to here, a second search for a row costs little.
 
@@ -36,6 +36,7 @@ def spanning_forest(space: Space, floor_neighbor: int = 0) -> Records:
     width = max(1, min(wanted, max(affordable, 2), count - 1))
     space = space.leaving(count * (ROW_BYTES + ENTRY_BYTES * width))
     forest = _Forest(space, width, floor_neighbor)
+    forest.is_short_of_memory = affordable < wanted
     with counting(space, "Joining", count) as reach:
         while forest.is_sure_of_many() or forest.search_again(is_flat):
             forest.join_sure_exits()
@@ -66,6 +67,7 @@ class _Forest:
     def __init__(self, space: Space, width: int, floor_neighbor: int) -> None:
         count, self.space, self.width = len(space.x.rows), space, width
         self.components, self.edges = np.arange(count), list[Records]()
+        self.is_short_of_memory = False
         self.open = np.arange(count)
         """The components that may yet have an exit."""
         self.lists = Lists(
@@ -76,11 +78,14 @@ class _Forest:
         )
         ends = np.empty((2, count), np.int32)
         self.exits = Exits(np.empty(count), ends[0], ends[1], np.empty(count))
-        self.floors = np.full(count, np.inf) if floor_neighbor else None
+        self.keys, self.floors = {COMPONENT: self.components}, None
+        if floor_neighbor:
+            self.keys[HANDICAP] = np.tile([np.inf, 1.0], (count, 1))
+            self.floors = self.keys[HANDICAP][:, 0]
         last_step = partial(_as_lists, width, floor_neighbor)
         space.search(NearestK(max(width, floor_neighbor), np.inf, last_step)).each(self._take_first)
         if self.floors is not None:
-            raise_to_floors(self.lists, self.floors)
+            raise_to_floors(self.lists, np.ascontiguousarray(self.floors))
         self._find_exits()
 
     def _take_first(self, found: Records) -> None:
@@ -128,24 +133,36 @@ class _Forest:
         In few dimensions, a component's closest pair so far spares its other rows most of their
         search. In many it cannot, and whole new lists cost the same and serve later rounds too.
         """
+        if is_flat and self.is_short_of_memory and self.lists.partners.shape[1] > 1:
+            self._keep_only_first_exits()
         if len(rows := self._doubtful_rows()):
-            keys = {COMPONENT: self.components}
-            if self.floors is not None:
-                keys[HANDICAP] = np.c_[self.floors, np.ones(len(self.floors))]
-            (self._search_for_exits if is_flat else self._search_for_lists)(rows, keys)
+            (self._search_for_exits if is_flat else self._search_for_lists)(rows)
         return len(self._sure()) > 0
 
-    def _search_for_lists(self, rows: np.ndarray, keys: dict[str, np.ndarray]) -> None:
-        self.lists.heights[rows] = self.lists.unseen[rows] = np.inf
-        reducer = NearestK(self.width, np.inf, partial(_as_lists, self.width, 0))
-        self._take(search_some(self.space, reducer, rows, None, keys))
+    def _keep_only_first_exits(self) -> None:
+        """Leave the lists' memory to the searches. By now, few of their edges are exits."""
+        lists = self.lists
+        for at in range(1, self.width):
+            is_first = lists.first == at
+            np.copyto(lists.partners[:, 0], lists.partners[:, at], where=is_first)
+            np.copyto(lists.heights[:, 0], lists.heights[:, at], where=is_first)
+            np.minimum(lists.unseen, lists.heights[:, at], out=lists.unseen, where=lists.first < at)
+        lists.first[:] = 0
+        self.lists = lists._replace(
+            partners=lists.partners[:, :1].copy(), heights=lists.heights[:, :1].copy()
+        )
         self._find_exits()
 
-    def _search_for_exits(self, rows: np.ndarray, keys: dict[str, np.ndarray]) -> None:
+    def _search_for_lists(self, rows: np.ndarray) -> None:
+        self.lists.heights[rows] = self.lists.unseen[rows] = np.inf
+        reducer = NearestK(self.width, np.inf, partial(_as_lists, self.width, 0))
+        self._take(search_some(self.space, reducer, rows, None, self.keys))
+        self._find_exits()
+
+    def _search_for_exits(self, rows: np.ndarray) -> None:
         exits, unseen = self.exits, self.lists.unseen
-        found = search_some(
-            self.space, NearestK(1, np.inf, is_per_component=True), rows, None, keys
-        )
+        closest = NearestK(1, np.inf, is_per_component=True)
+        found = search_some(self.space, closest, rows, None, self.keys)
         own = self.components[found["i"]]
         np.minimum.at(exits.heights, own, found["score"])
         at = np.flatnonzero(found["score"] == exits.heights[own])
