@@ -113,7 +113,7 @@ class FrameTable(Table):
 
     def _beside(self, tables: BlockTables) -> Frame:
         assert self.source.split is not None
-        return beside(self.source.data, self.source.split, tables)
+        return beside(self.source.data, self.source.split, tables, self.tells_copies_apart)
 
     def statistic(self, values: np.ndarray) -> StatisticResult:
         names = self.features.index

@@ -5,7 +5,8 @@ labels repeat, as when each file's rows count from 0, that gives rows the values
 these results are made from the DataFrame's partitions, and have its index.
 
 A partition's number does not say where its rows were, since dask joins small files and renumbers
-partitions to suit each later query. So a partition is recognised by its values and keys.
+partitions to suit each later query. So a partition is recognised by its values and keys. Where
+those come again, as in a file that was delivered twice, a running count of the rows can decide.
 """
 
 from collections.abc import Callable, Mapping
@@ -30,21 +31,30 @@ if TYPE_CHECKING:
 Split = Callable[[pd.DataFrame], Contents]
 
 
-def beside(frame: "dd.DataFrame", split: Split, tables: BlockTables) -> "dd.DataFrame":
-    """The lazy tables as one that has the partitions and the index of `frame`."""
+def beside(
+    frame: "dd.DataFrame", split: Split, tables: BlockTables, counts_rows: bool
+) -> "dd.DataFrame":
+    """The lazy tables as one that has the partitions and the index of `frame`.
+
+    Not every verb `counts_rows`: dask cannot pick partitions of a running count over small files.
+    """
     from dask.dataframe.utils import make_meta
 
     columns_of: Call
+    stops = []
     if tables.of_partition:
         columns_of = shared(tables.of_partition)
     else:
         assert tables.hashes is not None
         columns_of = Call(_Lookup, Call(_joined, *tables.hashes), *tables.tables)
+        if counts_rows:
+            stops.append(frame.map_partitions(_length, meta=(None, int)).cumsum())
     meta = tables.like.set_axis(make_meta(frame).index)
     functions = (Delayed(call.key, graph_of([call])) for call in (shared(split), columns_of))
     return frame.map_partitions(
         _line_up,
         *functions,
+        *stops,
         token=f"{verb_name.get()}-line-up",
         meta=meta,
         align_dataframes=False,
@@ -52,8 +62,14 @@ def beside(frame: "dd.DataFrame", split: Split, tables: BlockTables) -> "dd.Data
     )
 
 
-def _line_up(partition: pd.DataFrame, split: Split, columns_of: Callable) -> pd.DataFrame:
-    return pd.DataFrame(columns_of(split(partition)), partition.index, copy=False)
+def _length(partition: pd.DataFrame) -> pd.Series:
+    return pd.Series([len(partition)])
+
+
+def _line_up(
+    partition: pd.DataFrame, split: Split, columns_of: Callable, *stop: pd.Series
+) -> pd.DataFrame:
+    return pd.DataFrame(columns_of(split(partition), *stop), partition.index, copy=False)
 
 
 def _hashes(values: Any, keys: Mapping[str, np.ndarray]) -> np.ndarray:
@@ -102,9 +118,11 @@ class _Lookup:
                 return False
         return True
 
-    def __call__(self, contents: Contents) -> dict[str, Any]:
+    def __call__(self, contents: Contents, stop: pd.Series | None = None) -> dict[str, Any]:
         own = _hashes(contents.values, contents.keys or {})
-        at = self._by_row(own) if self.goes_by_row or not len(own) else self._by_sequence(own)
+        at = None if stop is None else self._by_count(own, int(stop.item()))
+        if at is None:
+            at = self._by_row(own) if self.goes_by_row or not len(own) else self._by_sequence(own)
         if at is None:
             raise ValueError(
                 "This result cannot be lined up with its dask DataFrame, whose rows have changed "
@@ -112,6 +130,10 @@ class _Lookup:
                 "Give the DataFrame a unique index, or pass label=."
             )
         return {name: column.array.take(at) for name, column in self.table.items()}
+
+    def _by_count(self, own: np.ndarray, stop: int) -> np.ndarray | None:
+        start = stop - len(own)
+        return np.arange(start, stop) if np.array_equal(self.hashes[start:stop], own) else None
 
     def _by_row(self, own: np.ndarray) -> np.ndarray | None:
         at = self.order.take(np.searchsorted(self.hashes, own, sorter=self.order), mode="clip")

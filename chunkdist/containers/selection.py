@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
+from dask.base import is_dask_collection
 
 from chunkdist.containers.features import NUMERIC, Column, Encoding, encoded_like
 from chunkdist.containers.keys import CORPUS_ROLES, is_a_window
@@ -208,7 +209,11 @@ def names_in(data: Any) -> list[Hashable]:
         return [*dict.fromkeys([*data.dims, *data.coords, *getattr(data, "data_vars", ())])]
     if not hasattr(type(data), "columns"):
         return []
-    levels = getattr(data.index, "names", [data.index.name])
+    if is_dask_collection(data):
+        from dask.dataframe.utils import make_meta
+
+        data = make_meta(data)
+    levels = data.index.names
     return [*data.columns, *(name for name in levels if name is not None)]
 
 

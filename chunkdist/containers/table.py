@@ -178,6 +178,8 @@ class Table:
     """Whether the source's rows are the features."""
     included: Included | None = None
     """The columns of ``include=``; for a dask DataFrame, once it has been read."""
+    tells_copies_apart: bool = False
+    """Whether the verb gives equal rows unequal results, as by keeping only the first."""
     is_relabelled: bool = False
     """Whether its samples have labels that were given one by one."""
     bits: int | None = None

@@ -150,6 +150,7 @@ def _warn_of_packed_bytes(space: Space, each: Input) -> None:
     metric, table = space.request.metric, each.table
     are_bytes = all(kind.kind in "iu" and kind.itemsize == 1 for kind in table.types)
     is_known = table.bits or table.source.is_sparse or each is space.request.other
+    is_known = is_known or not space.request.may_be_packed
     if "packed" not in metric.family.parameters or not are_bytes or is_known or not len(each.rows):
         return
     if np.ptp(quick_sample(each.rows[:, :1024], 256, each.runner(space.runner))) >= MOST_OF_A_BYTE:

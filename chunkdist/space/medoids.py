@@ -41,6 +41,8 @@ class Medoids:
     @np.errstate(invalid="ignore")
     def improve(self, candidates: np.ndarray) -> int:
         """Swap in those of the best candidates that lower the total, and say how many did."""
+        if not len(candidates):
+            return 0
         first, second = self.distances[:2]
         fallback = np.where(second < np.inf, second, first)
         states = np.c_[self.slots[0], first, np.where(first < np.inf, second, np.nan), fallback]

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from chunkdist.containers.frames import StreamTable
 from chunkdist.containers.table import Table
 from chunkdist.rows.rows import Rows
 from chunkdist.rows.staging import is_staged
@@ -26,7 +27,8 @@ def refuse_empty(request: Request, tables: list[Table]) -> None:
         for axis, what in ((table.samples, "rows"), (table.features, "features")):
             is_allowed = may_lack_queries and (name, what) == ("data", "rows")
             if axis.shape is not None and not axis.size and not is_allowed:
-                raise ValueError(f"{name} has no {what}. Check how it was read or filtered.")
+                hint = " A stream can be read only once." if isinstance(table, StreamTable) else ""
+                raise ValueError(f"{name} has no {what}. Check how it was read or filtered.{hint}")
 
 
 def read(tables: list[Table], loader: Loader) -> Space:

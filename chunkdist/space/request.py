@@ -81,6 +81,8 @@ class Needs:
     """Whether it searches more than once, so that what a search prepares should stay."""
     every_row: bool = False
     """Whether it has no place for a row that has no distances, so that such a row is refused."""
+    tells_copies_apart: bool = False
+    """Whether it gives equal rows unequal results."""
     robust: bool | None = None
     """For a verb that offers the choice, whether the covariance is the robust one."""
 
@@ -148,6 +150,8 @@ class Request:
     """What messages call the inputs."""
     counts_gaps: bool = False
     """Whether the caller wants them counted, even if the job has no need of that."""
+    may_be_packed: bool = True
+    """Whether the caller did not say ``packed=False``."""
 
     @classmethod
     def of(
@@ -211,6 +215,7 @@ class Request:
             min_periods=given.get("min_periods", fit and fit.min_periods),
             dtype=given.get("dtype"),
             labels=labels,
+            may_be_packed=options.get("packed") is None,
         )
         request._check(has_min_periods="min_periods" in given)
         return request

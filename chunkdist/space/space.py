@@ -93,8 +93,9 @@ class Space:
     @property
     def output(self) -> Output:
         resources = self.sizes, self.runner, self.scratch, self.store
+        table = replace(self.x.table, tells_copies_apart=self.request.needs.tells_copies_apart)
         return Output(
-            self.x,
+            replace(self.x, table=table) if table.tells_copies_apart else self.x,
             self.request.metric,
             self.settings,
             *resources,

@@ -74,7 +74,8 @@ def classify(
     threshold = None if threshold is None else number("threshold", threshold)
     if classes is None:
         raise ValueError("classes=None is not allowed. Give each row's class.")
-    request = Request.of(data, other, metric, Needs(Search), options, classes=classes)
+    needs = Needs(Search, tells_copies_apart=other is None)
+    request = Request.of(data, other, metric, needs, options, classes=classes)
     if vote == "distance":
         request.require_distance("vote='distance'")
     return run(request, _classify, k=k, vote=vote, threshold=threshold)

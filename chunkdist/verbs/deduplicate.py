@@ -56,7 +56,8 @@ def deduplicate(
     3  False         2
     """
     threshold = number("threshold", threshold)
-    request = Request.of(data, None, metric, Needs(Search, rounds=True), options)
+    needs = Needs(Search, rounds=True, tells_copies_apart=True)
+    request = Request.of(data, None, metric, needs, options)
     return run(request, _deduplicate, threshold=threshold)
 
 

@@ -61,7 +61,8 @@ def kmedoids(
     [1, 3]
     """
     k, seed = whole_number("k", k), whole_number("seed", seed, least=0)
-    request = Request.of(data, None, metric, Needs(Search, rounds=True), options)
+    needs = Needs(Search, rounds=True, tells_copies_apart=True)
+    request = Request.of(data, None, metric, needs, options)
     request.require_distance()
     request.require_whole_groups()
     return run(request, _kmedoids, k=k, seed=seed)

@@ -18,6 +18,8 @@ from chunkdist.space.ward import ward_tree
 from chunkdist.verbs.condensed import condensed_in
 from chunkdist.verbs.options import Chunked, Measuring, verb
 
+METHODS = "single", "ward", "average", "complete"
+
 
 class _Options(Measuring, Chunked): ...
 
@@ -53,7 +55,9 @@ def linkage(
     array([[0., 1., 1., 2.],
            [2., 3., 4., 3.]])
     """
-    choice("method", method, "single", "ward", "average", "complete")
+    if isinstance(metric, str) and metric in METHODS:
+        raise ValueError(f"{metric!r} is a method, and not a metric. Pass method={metric!r}.")
+    choice("method", method, *METHODS)
     needs = Needs(Search, at_once=True, rounds=True, every_row=True)
     request = Request.of(data, None, metric, needs, options)
     request.require_distance()

@@ -172,3 +172,9 @@ def test_refusals(line, reason):
     result = run(line, status=2)
     assert reason in result.stderr
     assert not result.stdout
+
+
+def test_classes_from_a_level_of_the_index():
+    rows = pd.DataFrame({"x": [0.0, 1, 5], "id": [*"pqr"], "kind": [*"abb"]})
+    rows.set_index(["id", "kind"]).to_parquet("levels.parquet")
+    assert list(table("classify levels.parquet --classes kind -k 1")["class"]) == [*"bab"]

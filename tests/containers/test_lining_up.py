@@ -105,6 +105,18 @@ def test_equal_rows_with_different_results():
         twice.dist.paired(other=far).compute()
 
 
+@pytest.mark.parametrize("out", [None, "kept.parquet"])
+def test_a_file_that_came_twice(tmp_path, out):
+    for day, values in enumerate([[0, 5, 9], [5, 9], [0, 5, 9], [7]]):
+        pd.DataFrame({"x": values, "day": day}).to_csv(tmp_path / f"{day}.csv", index=False)
+    df = dd.read_csv(tmp_path / "*.csv")
+    keep = df.dist.deduplicate(0, columns=["x"], out=out and tmp_path / out)["keep"]
+    assert keep.compute().tolist() == [True] * 3 + [False] * 5 + [True]
+    if not out:
+        assert df[keep].compute()["day"].tolist() == [0, 0, 0, 3]
+        assert not keep.partitions[2].compute().any()
+
+
 def test_paired_and_silhouette(folder):
     df = SOURCES["parquet"](folder)
     other = dd.from_pandas(DF[["x", "y"]] * 2, npartitions=4)

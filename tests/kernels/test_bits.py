@@ -106,6 +106,7 @@ def test_bytes_that_look_packed_get_a_warning():
     with pytest.warns(UserWarning, match="packed=True"):
         chunkdist.nearest(PACKED.view("i1"), 1, "hamming")
     chunkdist.nearest(PACKED % 5, 1, "hamming")
+    chunkdist.nearest(PACKED, 1, "hamming", packed=False)
 
 
 @pytest.mark.parametrize(

@@ -60,3 +60,10 @@ def test_refusals():
         chunkdist.kmedoids(np.eye(3), 4)
     with pytest.raises(ValueError, match="takes no windows"):
         table(np.eye(3)).dist.kmedoids(1, by={"f0": 1})
+
+
+def test_rounds_in_which_every_candidate_is_a_medoid():
+    assert chunkdist.kmedoids(np.array([[0.0], [1.0]]), 2)["medoid"].all()
+    assert chunkdist.kmedoids(np.arange(4.0)[:, None], 2, by=[0, 0, 1, 1])["medoid"].all()
+    found = chunkdist.kmedoids(np.ones((257, 2)), 2)
+    assert (found["medoid"].sum(), found["distance"].sum()) == (2, 0)

@@ -97,3 +97,8 @@ def test_on_a_cluster(client, method):
 def test_refusals(x, options, error, words):
     with pytest.raises(error, match=words):
         chunkdist.linkage(np.array(x), **options)
+
+
+def test_a_method_in_the_place_of_the_metric():
+    with pytest.raises(ValueError, match="method='ward'"):
+        chunkdist.linkage(np.eye(3), "ward")
