@@ -13,6 +13,7 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 
 from chunkdist.extras import require
+from chunkdist.plot.colours import KINDS, Scale, kind_by_diagonal, overflow
 from chunkdist.plot.common import LITERAL, PIECE, axes, names_at
 from chunkdist.plot.trees import Branches
 from chunkdist.space.request import whole_number
@@ -31,7 +32,7 @@ def _as_matrix(result: Any) -> tuple[xr.DataArray, list[Any], list[Any]]:
     # Edge tables and scores are DataFrames too, but of mixed types.
     if isinstance(result, pd.DataFrame) and len(set(result.dtypes)) == 1:
         labels = {dim: axis.to_flat_index().rename(dim) for dim, axis in zip(dims, result.axes)}
-        result = xr.DataArray(result.to_numpy(), labels, dims)
+        result = xr.DataArray(result.to_numpy(), labels, dims, result.attrs.get("kind"))
     elif isinstance(result, np.ndarray | da.Array) and result.ndim in (1, 2):
         result = xr.DataArray(result, dims=dims[: result.ndim]).rename(None)
     if not isinstance(result, xr.DataArray) or result.dtype.kind not in "biuf" or not result.ndim:
@@ -105,13 +106,6 @@ def _means(array: xr.DataArray, shape: tuple[int, int], pixels: Sequence[int]) -
     return np.divide(sums, counts, out=np.full_like(sums, np.nan), where=counts > 0)
 
 
-def _has_unit_diagonal(array: xr.DataArray) -> bool:
-    if array.ndim != 2 or array.shape[0] != array.shape[1]:
-        return False
-    diagonal = array.variable[:64, :64].to_numpy().diagonal()
-    return bool(np.isfinite(diagonal).any() and np.allclose(diagonal[np.isfinite(diagonal)], 1))
-
-
 def _tree_of(values: np.ndarray, similarity: bool) -> np.ndarray | None:
     gaps = squareform(values, checks=False).astype(float) * (-1 if similarity else 1)
     mirror = squareform(values.T, checks=False) * (-1.0 if similarity else 1.0)
@@ -133,16 +127,6 @@ def _draw_beside(tree: np.ndarray, ax: "Axes") -> None:
     side.set_axis_off()
 
 
-def _limits(image: np.ndarray, similarity: bool) -> dict[str, float]:
-    if similarity:  # A dot product may go beyond 1.
-        most = np.abs(image).max(initial=1, where=np.isfinite(image))
-        return {"vmin": -most, "vmax": most}
-    # The zeros of a diagonal would leave only a sliver of the colours to all other pairs.
-    others = image[np.eye(len(image)) == 0] if len(image) == image.shape[1] else image
-    others = others[np.isfinite(others)]
-    return {"vmin": others.min()} if others.size and np.ptp(others) > 0 else {}
-
-
 def heatmap(
     result: Any,
     *,
@@ -154,6 +138,8 @@ def heatmap(
 ) -> "Axes":
     """Draw a matrix, with its labels and a colour bar. Missing values are grey.
 
+    Values far beyond the rest share the last colour, and the bar then ends in an arrow.
+
     Parameters
     ----------
     result : array, DataFrame or DataArray
@@ -161,8 +147,8 @@ def heatmap(
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, in a new figure.
     kind : {"distance", "similarity"}, optional
-        Similarities get diverging colours, from −1 to 1 at least. By default a DataArray's name
-        decides; any other matrix is a similarity if it has a negative value or a unit diagonal.
+        Similarities get colours from 0, or around 0 if some are negative. By default a DataArray's
+        name or a DataFrame's ``attrs["kind"]`` decides, or else the diagonal or a negative value.
     cluster : bool
         Order rows and columns by average linkage, and draw that tree. For symmetric matrices of up
         to 5,000 rows.
@@ -185,7 +171,7 @@ def heatmap(
     ['a', 'c', 'b', 'd']
     """
     pyplot = require("matplotlib.pyplot", "plot")
-    if kind not in (None, "distance", "similarity"):
+    if kind not in (None, *KINDS):
         raise ValueError(f"kind={kind!r} is not allowed. Give 'distance' or 'similarity'.")
     whole_number("pixels", 1 if pixels is None else pixels, 1)
     array, *sides = _as_matrix(result)
@@ -196,10 +182,9 @@ def heatmap(
             f"{n:,} × {m:,}. Draw a sample of the rows, or sort them before pairwise()."
         )
     values = xr.DataArray(array.to_numpy().reshape(shape)) if cluster else array
-    name = kind or (array.name if array.name in ("distance", "similarity") else None)
-    similarity = name == "similarity" if name else _has_unit_diagonal(values)
+    name = kind or (str(array.name) if array.name in KINDS else kind_by_diagonal(values))
     if cluster:
-        tree = _tree_of(values.data, similarity)
+        tree = _tree_of(values.data, name == "similarity")
         order = np.arange(n) if tree is None else hierarchy.leaves_list(tree)
         values = xr.DataArray(values.data[np.ix_(order, order)])
 
@@ -207,10 +192,11 @@ def heatmap(
     room = [pixels or max(1, int(size)) for size in (ax.bbox.height, ax.bbox.width)]
     room = [min(room)] * 2 if n == m else room
     image = _means(values, (n, m), tuple(map(min, shape, room)))
-    similarity = similarity or (not name and bool((image < 0).any()))
+    name = name or ("similarity" if (image < 0).any() else None)
 
-    colors = pyplot.get_cmap(style.pop("cmap", "RdBu_r" if similarity else "viridis"))
-    limits: Any = {} if "norm" in style else _limits(image, similarity)
+    scale = Scale.of(image, name)
+    colors = pyplot.get_cmap(style.pop("cmap", scale.cmap))
+    limits: Any = {} if "norm" in style else {"vmin": scale.vmin, "vmax": scale.vmax}
     layout: dict[str, Any] = {
         "origin": "upper",
         "extent": (-0.5, m - 0.5, n - 0.5, -0.5),
@@ -218,14 +204,15 @@ def heatmap(
         "interpolation": "nearest" if min(shape) <= 100 else "antialiased",  # Sharp if wide.
     }
     shown = ax.imshow(image, colors.with_extremes(bad="0.6"), **layout | limits | style)
-    label = "similarity" if similarity else "distance"
-    label = label if image.shape == shape else f"mean {label}"
+    label = ("" if image.shape == shape else "mean ") + (name or "value")
     gap = 0.03
     if cluster and tree is not None:
         _draw_beside(tree, ax)
         if not ax.figure.figure.get_layout_engine():  # Nothing else would leave room for it.
             gap += 0.75 * TREE_WIDTH
-    ax.figure.colorbar(shown, ax=ax, label=label, pad=gap)
+    ax.figure.colorbar(
+        shown, ax=ax, label=label, pad=gap, extend=overflow(image, *shown.get_clim())
+    )
     for axis, dims, length, turn in zip((ax.yaxis, ax.xaxis), sides, shape, (0, 90)):
         count = length if length <= ALL_TICKS else SOME_TICKS
         ticks = np.linspace(0, length - 1, count).round().astype(int)

@@ -1,120 +1,101 @@
-"""Outlier scores, row by row."""
+"""Outlier scores as a control chart."""
 
 import math
-from collections.abc import Callable
-from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from numbers import Real
+from typing import TYPE_CHECKING, Any
 
-import dask
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from chunkdist.extras import require
-from chunkdist.plot.common import FARTHEST, LITERAL, PIECE, axes, names_at, text_of
+from chunkdist.plot.common import LITERAL, axes
+from chunkdist.plot.control_limit import control_limit, likely_alpha
+from chunkdist.plot.score_summary import Summary, summary_of
 from chunkdist.space.request import whole_number
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-
-class _Summary(NamedTuple):
-    """What a picture needs of some consecutive rows. Its size does not grow with theirs."""
-
-    rows: int
-    missing: int
-    flagged: int
-    points: pd.DataFrame
-    """position, distance and outlier of the rows that would not hide each other."""
-    worst: pd.DataFrame
-    """The same columns for the farthest rows, and their names."""
+LINE_POINTS, LETTER_POINTS = 14, 6  # The room that a name takes.
 
 
-def _thinned(points: pd.DataFrame, rows: int) -> pd.DataFrame:
-    """The farthest point in each cell of a grid finer than a marker, on any scale of distance."""
-    if len(points) <= 10_000:
-        return points
-    level = np.log1p(points["distance"].to_numpy().clip(0, FARTHEST)) * 128
-    kind = points["outlier"].to_numpy() + 2 * np.isinf(points["distance"].to_numpy())
-    cell = (level.astype(int) * 512 + points["position"].to_numpy() * 512 // rows) * 4 + kind
-    return points.loc[points["distance"].groupby(cell, sort=False).idxmax()].reset_index(drop=True)
+def _draw_points(ax: "Axes", points: pd.DataFrame, summary: Summary) -> None:
+    dots: dict[str, Any] = {"markeredgewidth": 0, "rasterized": summary.rows > 10_000}
+    usual, far = points[~points["outlier"]], points[points["outlier"]]
+    ax.plot(usual["x"], usual["distance"], "o", color="0.55", ms=3.5, **dots)
+    label = f"{summary.flagged:,} flagged"
+    ax.plot(far["x"], far["distance"], "o", color="C3", ms=4.5, label=label, **dots)
 
 
-def _summarize(
-    distance: np.ndarray, outlier: np.ndarray, worst: int, name: Callable = list
-) -> _Summary:
-    distance = distance.astype(float)
-    distance[distance > FARTHEST] = np.inf
-    at = np.flatnonzero(~np.isnan(distance))
-    points = pd.DataFrame({"position": at, "distance": distance[at], "outlier": outlier[at]})
-    top = points.nlargest(worst, "distance")
-    top = top.assign(name=pd.Series(name(top["position"].to_numpy()), top.index, object))
-    rows = len(distance)
-    return _Summary(rows, rows - len(at), int(outlier.sum()), _thinned(points, rows), top)
+def _draw_limit(ax: "Axes", summary: Summary, alpha: float | None) -> float | None:
+    alpha = alpha or likely_alpha(summary.highest_flagged, summary.lowest_unflagged)
+    limit = control_limit(summary.probes, alpha) if alpha else None
+    if limit:
+        label = f"limit {limit:.2f} (α = {alpha:.3g})"
+        ax.axhline(limit, color="black", linestyle="--", linewidth=1, label=label)
+    elif len(summary.probes):
+        ax.plot([], [], " ", label="no single limit" if alpha else "pass alpha= for the limit")
+    return limit
 
 
-def _summarize_frame(frame: pd.DataFrame, worst: int) -> _Summary:
-    def name(at: np.ndarray) -> list[str]:
-        # A stored MultiIndex comes back as columns, ahead of the scores.
-        levels = frame.iloc[at, : frame.columns.get_loc("distance")]
-        labels = levels.itertuples(index=False, name=None) if levels.shape[1] > 1 else levels.index
-        return [text_of(label) for label in labels]
-
-    distance = frame["distance"].to_numpy(float, na_value=np.nan)
-    return _summarize(distance, frame["outlier"].to_numpy(bool, na_value=False), worst, name)
-
-
-def _join(parts: list[_Summary], worst: int) -> _Summary:
-    rows, missing, flagged, *tables = zip(*parts)
-    starts = np.cumsum([0, *rows])
-    points, top = (
-        pd.concat(
-            [t.assign(position=t["position"] + s) for t, s in zip(each, starts)], ignore_index=True
-        )
-        for each in tables
-    )
-    points, top = _thinned(points, sum(rows)), top.nlargest(worst, "distance")
-    return _Summary(sum(rows), sum(missing), sum(flagged), points, top)
-
-
-def _summary(result: Any, worst: int) -> _Summary:
-    lazy = dask.is_dask_collection(result)
-    steps: list[Any] = [_summarize, _summarize_frame, _join]
-    summarize, summarize_frame, join = (
-        partial(dask.delayed(step) if lazy else step, worst=worst) for step in steps
-    )
-    if isinstance(result, xr.Dataset):
-        scores = result[["distance", "outlier"]].transpose(*result["distance"].dims)
-        columns = [
-            each.data.ravel()
-            for each in (scores.chunk().unify_chunks() if lazy else scores).values()
-        ]
-        cuts = range(PIECE, scores["distance"].size, PIECE)
-        parts = list(
-            map(summarize, *(c.to_delayed() if lazy else np.split(c, cuts) for c in columns))
-        )
-    elif lazy:
-        parts = list(map(summarize_frame, result.to_delayed()))
+def _label_across(ax: "Axes", summary: Summary, dates: Any) -> None:
+    if dates:
+        ax.xaxis_date()
+        ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=8))
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
     else:
-        parts = [
-            summarize_frame(result.iloc[at : at + PIECE])
-            for at in range(0, len(result) or 1, PIECE)
-        ]
-    while len(parts) > 1:
-        parts = [join(parts[at : at + 8]) for at in range(0, len(parts), 8)]
-    summary = parts[0].compute() if lazy else parts[0]
-    if isinstance(result, xr.Dataset):
-        at = summary.worst["position"].to_numpy()
-        summary.worst["name"] = names_at(result["distance"], result["distance"].dims, at)
-    return summary
+        margin = max(summary.rows / 40, 0.5)
+        ax.set_xlim(-margin, max(summary.rows - 1, 0) + margin)
+        ax.locator_params(axis="x", integer=True, nbins=6)
+    gaps = f" ({summary.missing:,} with gaps not shown)" if summary.missing else ""
+    ax.set_xlabel(("date" if dates else "row") + gaps)
 
 
-def outliers(result: Any, *, ax: "Axes | None" = None, worst: int = 5) -> "Axes":
-    """Draw each row's distance against its position, with the cut-off and the worst rows named.
+def _spread(centres: np.ndarray, width: float) -> np.ndarray:
+    """Ascending places between 0 and 1, moved so that boxes of this width do not overlap."""
+    offsets = width * np.arange(len(centres))
+    starts = np.maximum.accumulate(np.maximum(centres - offsets, width / 2))
+    return np.minimum(starts, 1 - width / 2 - offsets[-1]) + offsets
 
-    The cut-off is drawn at the largest distance that is not flagged. Infinite distances are
-    triangles on the top edge, and rows with gaps are counted below the axis. A large result is read
-    once, and points that others would hide are left out.
+
+def _name_above(ax: "Axes", top: pd.DataFrame, highest: float) -> float:
+    """Name rows in a strip above all points. Returns the height of its floor, within the axes."""
+    across, up = np.array(ax.bbox.size) * 72 / ax.figure.dpi
+    width = min(1, (max(map(len, top["name"]), default=0) + 2) * LETTER_POINTS / across)
+    lines = math.ceil(len(top) / int(1 / width))
+    floor = max(0.5, 1 - (lines + 1) * LINE_POINTS / up)
+    scale = ax.yaxis.get_transform()
+    ceiling = scale.inverted().transform(scale.transform([highest]) / (floor - 0.04))[0]
+    ax.set_ylim(0, ceiling)
+
+    left, right = ax.get_xlim()
+    centres = (top["x"].to_numpy() - left) / (right - left)
+    order, levels = np.argsort(centres, kind="stable"), np.zeros(len(top), int)
+    for level in range(lines):
+        own = order[level::lines]
+        centres[own], levels[own] = _spread(centres[own], width), level
+    for row, centre, level in zip(top.itertuples(), centres, levels):
+        is_endless = row.distance == np.inf
+        ax.annotate(
+            row.name, (row.x, floor if is_endless else row.distance),
+            (centre, floor + (1 - floor) * (level + 1.2) / (lines + 1)),
+            xycoords=ax.get_xaxis_transform() if is_endless else "data", textcoords="axes fraction",
+            ha="center", va="center", fontsize="small", zorder=3 + lines - level,
+            arrowprops={"arrowstyle": "-", "linewidth": 0.5, "color": "0.4", "relpos": (0.5, 0)},
+            bbox={"facecolor": "white", "linewidth": 0, "pad": 1}, **LITERAL,
+        )  # fmt: skip
+    return floor
+
+
+def outliers(
+    result: Any, *, ax: "Axes | None" = None, worst: int = 5, alpha: float | None = None
+) -> "Axes":
+    """Draw each row's distance against its date or position, with the control limit.
+
+    The limit is the distance whose p-value is `alpha`. Infinite distances are triangles above all
+    others, and rows with gaps are counted below the axis. A large result is read once, and points
+    that others would hide are left out.
 
     Parameters
     ----------
@@ -124,6 +105,9 @@ def outliers(result: Any, *, ax: "Axes | None" = None, worst: int = 5) -> "Axes"
         Where to draw. By default, in a new figure.
     worst : int
         How many of the farthest rows to name.
+    alpha : float, optional
+        The one that `outliers` was given. By default ``result.attrs["alpha"]``; or else 0.025, or
+        the one customary level, if the flags agree with it. The legend states it.
 
     Returns
     -------
@@ -135,8 +119,8 @@ def outliers(result: Any, *, ax: "Axes | None" = None, worst: int = 5) -> "Axes"
     >>> x = np.random.default_rng(0).standard_normal((100, 2))
     >>> x[7] = 9
     >>> ax = chunkdist.plot.outliers(chunkdist.outliers(x), worst=1)
-    >>> [text.get_text() for text in ax.texts]
-    ['7']
+    >>> [text.get_text() for text in [*ax.texts, *ax.get_legend().texts]]
+    ['7', '2 flagged', 'limit 2.68 (α = 0.025)']
     """
     require("matplotlib.pyplot", "plot")
     whole_number("worst", worst, 0)
@@ -145,57 +129,36 @@ def outliers(result: Any, *, ax: "Axes | None" = None, worst: int = 5) -> "Axes"
         raise TypeError(
             f"This {type(result).__name__} holds no scores. Pass a result of outliers()."
         )
-    rows, missing, flagged, points, top = _summary(result, worst)
+    if alpha is None and isinstance(result, pd.DataFrame | xr.Dataset):
+        alpha = result.attrs.get("alpha")
+    if alpha is not None and not (isinstance(alpha, Real) and 0 < alpha < 1):
+        raise ValueError(f"alpha={alpha!r} is not allowed. Give a probability between 0 and 1.")
+    summary = summary_of(result, worst)
+    is_dated = len(summary.points) and not summary.undated
+    dates = require("matplotlib.dates", "plot") if is_dated else None
+    points, top = (
+        each.assign(x=dates.date2num(each["date"].to_numpy()) if dates else each["position"])
+        for each in (summary.points, summary.worst)
+    )
 
     ax = axes(ax)
-    endless = np.isinf(points["distance"])
-    usual, far = points[~points["outlier"] & ~endless], points[points["outlier"] & ~endless]
-    dots: dict[str, Any] = {"linestyle": "", "markeredgewidth": 0, "rasterized": rows > 10_000}
-    for each, color, size, label in [
-        (usual, "0.55", 3.5, None),
-        (far, "C3", 4.5, f"{flagged:,} flagged"),
-    ]:
-        ax.plot(
-            each["position"],
-            each["distance"],
-            marker="o",
-            color=color,
-            ms=size,
-            label=label,
-            **dots,
-        )
-    if len(usual):
-        cut = usual["distance"].max()
-        ax.axhline(cut, color="black", linestyle="--", linewidth=1, label=f"cut-off {cut:.3g}")
-        if far["distance"].max() > 20 * cut > 0:  # Or all the other rows would be one line.
-            ax.set_yscale("symlog", linthresh=10 ** math.floor(math.log10(cut)))
-    edge = ax.get_xaxis_transform()
-    if endless.any():
-        at = points["position"][endless]
-        ax.plot(
-            at, np.ones(len(at)), "^", color="C3", transform=edge, clip_on=False, label="infinite"
-        )
-    ax.margins(y=0.08)
-    margin = max(rows / 40, 0.5)
-    ax.set(xlim=(-margin, max(rows - 1, 0) + margin), ylim=(0, None), ylabel="Mahalanobis distance")
-    ax.set_xlabel(f"row ({missing:,} with gaps not shown)" if missing else "row")
-    ax.locator_params(axis="x", integer=True, nbins=6)
+    is_endless = np.isinf(points["distance"])
+    finite = points[~is_endless]
+    _draw_points(ax, finite, summary)
+    ax.update_datalim(np.c_[points["x"], np.zeros(len(points))])
+    limit = _draw_limit(ax, summary, alpha)
+    usual = limit or finite["distance"][~finite["outlier"]].max()
+    highest = finite["distance"].to_numpy().max(initial=limit or 0) or 1
+    if highest > 20 * usual > 0:  # Or all the other rows would be one line.
+        ax.set_yscale("symlog", linthresh=10 ** math.floor(math.log10(usual)))
+    ax.autoscale_view()
+    _label_across(ax, summary, dates)
+    floor = _name_above(ax, top, highest)
+    if is_endless.any():
+        at, edge = points["x"][is_endless], ax.get_xaxis_transform()
+        ax.plot(at, np.full(len(at), floor), "^", color="C3", transform=edge, label="infinite")
+    ax.set_ylabel("Mahalanobis distance")
     ax.legend(
         loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=3.6, ncols=3, frameon=False
     )
-
-    taken: list[tuple[int, float]] = []
-    step = 13 / 72 * ax.figure.dpi / ax.bbox.height  # One line of text.
-    for x, distance, name in top[["position", "distance", "name"]].itertuples(index=False):
-        y = 1.0 if distance == np.inf else (ax.transData - ax.transAxes).transform((x, distance))[1]
-        height = min([y, 1 - step, *(h - step for at, h in taken if abs(at - x) < rows / 2)])
-        taken.append((x, height))
-        side = 1 if x < rows / 2 else -1
-        ax.annotate(
-            name, (x, 1 if distance == np.inf else distance), (x + side * 2 * margin, height),
-            xycoords=edge if distance == np.inf else "data", textcoords=edge,
-            ha="left" if side > 0 else "right", va="center", fontsize="small",
-            arrowprops={"arrowstyle": "-", "linewidth": 0.5, "relpos": (side < 0, 0.5)},
-            bbox={"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 1}, **LITERAL,
-        )  # fmt: skip
     return ax

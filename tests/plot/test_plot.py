@@ -11,6 +11,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from matplotlib.dates import date2num
+from scipy import stats
 from scipy.spatial.distance import cdist
 
 import chunkdist
@@ -54,6 +56,18 @@ def line(ax, label):
     return next(each for each in ax.lines if label in each.get_label())
 
 
+def limit(ax):
+    return line(ax, "limit").get_ydata()[0]
+
+
+def limit_for_new_rows(n, r, alpha):
+    return np.sqrt(r * (n * n - 1) / (n * (n - r)) * stats.f.isf(alpha, r, n - r))
+
+
+def limit_for_own_rows(n, r, alpha):
+    return np.sqrt((n - 1) ** 2 / n * stats.beta.isf(alpha, r / 2, (n - r - 1) / 2))
+
+
 def pixel_means(values, pixels):
     table = pd.DataFrame(values).replace(np.inf, np.nan).stack()
     bins = [table.index.get_level_values(n) * pixels // values.shape[n] for n in (0, 1)]
@@ -77,7 +91,7 @@ def test_pixels_are_means_of_finite_values(chunks, monkeypatch):
     ax = plot.heatmap(da.from_array(values, chunks) if chunks else values, pixels=9)
     np.testing.assert_allclose(image(ax), pixel_means(values, 9))
     assert np.isnan(image(ax)[0, 0])
-    assert scale(ax) == "mean distance"
+    assert scale(ax) == "mean value"
 
 
 @pytest.mark.parametrize("form", ["memory", "lazy", "stored", "unchunked"])
@@ -114,22 +128,32 @@ def test_multiindex_labels(frame, stored, tmp_path):
     assert texts(plot.outliers(scores, worst=1).texts) == ["b, 2020-01-02"]
 
 
-def test_similarities_get_diverging_colours(frame):
-    positive = np.array([[1, 0.5], [0.5, 1]])
+def test_the_kind_and_the_range_decide_the_colours(frame):
+    bits, positive = frame > 0, np.array([[1, 0.5], [0.5, 1]])
+    marked = pd.DataFrame(positive[:1])
+    marked.attrs["kind"] = "similarity"
     for result, kind, expected in [
-        (frame.dist.pairwise(), None, "distance"),
-        (frame.dist.pairwise("pearson", other=frame[3:9]), None, "similarity"),
-        (positive, None, "similarity"),
-        (positive, "distance", "distance"),
-        (positive[:1], "similarity", "similarity"),
-        (xr.DataArray(positive, name="distance"), None, "distance"),
-        (xr.DataArray(positive[:1], name="similarity"), None, "similarity"),
+        (frame.dist.pairwise("pearson", other=frame[3:9]), None, ("similarity", -1, 1)),
+        (bits.dist.pairwise("tanimoto"), None, ("similarity", 0, 1)),
+        (bits.dist.pairwise("tanimoto", other=bits[:5], chunks=24), None, ("similarity", 0, 1)),
+        (marked, None, ("similarity", 0, 1)),
+        (positive[:1], "similarity", ("similarity", 0, 1)),
+        (positive[:1], None, ("value", 0.5, 1)),
+        (positive, "distance", ("distance", 0.5, 1)),
+        (positive * 80, None, ("similarity", 0, 40)),
+        (positive / 1000, None, ("similarity", 0, 0.0005)),
     ]:
         ax = plot.heatmap(result, kind=kind)
-        assert scale(ax) == expected
-        assert (ax.images[0].get_clim() == (-1, 1)) == (expected == "similarity")
-    shown = plot.heatmap(positive, cmap="gray", vmin=0).images[0]
-    assert (shown.cmap.name, shown.get_clim()) == ("gray", (0, 1))
+        assert (scale(ax), *ax.images[0].get_clim()) == expected
+    shown = plot.heatmap(positive, cmap="gray", vmin=0.2).images[0]
+    assert (shown.cmap.name, shown.get_clim()) == ("gray", (0.2, 1))
+
+
+def test_a_few_outliers_do_not_wash_out_a_heatmap(frame):
+    frame.iloc[:2] *= 1000
+    shown = plot.heatmap(frame.dist.pairwise()).images[0]
+    assert shown.get_clim()[1] == pytest.approx(cdist(frame[2:], frame[2:]).max())
+    assert shown.colorbar.extend == "max"
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine_similarity"])
@@ -172,7 +196,7 @@ def test_outliers_marks_flags_gaps_and_infinities(frame, form, tmp_path):
     np.testing.assert_allclose(line(ax, "2 flagged").get_xydata(), [[20, expected.iloc[20, 0]]])
     usual = expected["distance"].drop(new.index[[3, 11, 20]])
     np.testing.assert_allclose(ax.lines[0].get_ydata(), usual)
-    assert line(ax, "cut-off").get_ydata()[0] == pytest.approx(usual.max())
+    assert limit(ax) == pytest.approx(limit_for_new_rows(24, 3, 0.025))
     assert "1 with gaps" in ax.get_xlabel()
 
 
@@ -186,14 +210,13 @@ def test_outliers_of_a_grid(grid, chunks):
 
 @pytest.mark.parametrize("lazy", [False, True])
 def test_many_rows_are_thinned_but_extremes_stay(lazy, monkeypatch):
-    monkeypatch.setattr(plot.scores, "PIECE", 30_000)
+    monkeypatch.setattr(plot.score_summary, "PIECE", 30_000)
     distance = np.random.default_rng(0).uniform(2, 3, 300_000)
     distance[[5, 123_456, 299_999]] = [7, 9, 8]
     scores = pd.DataFrame({"distance": distance, "outlier": distance > 3})
     ax = plot.outliers(dd.from_pandas(scores, npartitions=10) if lazy else scores, worst=3)
     assert texts(ax.texts) == ["123456", "299999", "5"]
     assert sorted(line(ax, "3 flagged").get_xdata()) == [5, 123_456, 299_999]
-    assert line(ax, "cut-off").get_ydata()[0] == distance[distance <= 3].max()
     x, y = ax.lines[0].get_data()
     assert len(x) < 25_000
     np.testing.assert_array_equal(distance[x], y)
@@ -219,6 +242,7 @@ def test_refusals_leave_no_figure(frame):
         (ValueError, "pixels=0", plot.heatmap, matrix, {"pixels": 0}),
         (ValueError, "empty", plot.heatmap, np.empty((0, 3)), {}),
         (ValueError, "worst=-1", plot.outliers, scores, {"worst": -1}),
+        (ValueError, "alpha=5", plot.outliers, scores, {"alpha": 5}),
         (TypeError, "pairwise", plot.heatmap, scores, {}),
         (TypeError, "pairwise", plot.heatmap, chunkdist.nearest(frame, 1), {}),
         (TypeError, "outliers", plot.outliers, matrix, {}),
@@ -241,7 +265,72 @@ def test_a_heatmap_s_colours_span_the_pairs_and_not_the_diagonal():
     low, high = chunkdist.plot.heatmap(distances).images[0].get_clim()
     assert (low, high) == pytest.approx((distances[distances > 0].min(), distances.max()))
     low, high = chunkdist.plot.heatmap(products).images[0].get_clim()
-    assert -low == high == pytest.approx(products.max())
+    assert -low == high == pytest.approx(np.abs(np.triu(products, 1)).max())
+
+
+class TestControlChart:
+    X = np.random.default_rng(0).standard_normal((500, 52))
+
+    @pytest.mark.parametrize(("n", "r", "dtype"), [(500, 52, "f4"), (12, 1, "f8"), (9, 6, "f8")])
+    def test_the_limit_is_the_models_though_no_row_is_near_it(self, n, r, dtype):
+        x = self.X[:n, :r].astype(dtype)
+        own, new = chunkdist.outliers(x), chunkdist.outliers(x[:9] * 0.9, reference=x)
+        for scores, expected in [(own, limit_for_own_rows), (new, limit_for_new_rows)]:
+            ax = plot.outliers(scores, alpha=1e-4)
+            assert limit(ax) == pytest.approx(expected(n, r, 1e-4), rel=1e-4)
+            assert limit(ax) < ax.get_ylim()[1]
+
+    def test_a_robust_fits_limit_is_where_its_flags_change(self):
+        x = self.X[:, :3].copy()
+        x[:50] += 6
+        scores = chunkdist.outliers(x, robust=True, alpha=0.001)
+        drawn = limit(plot.outliers(scores, alpha=0.001))
+        assert list(scores["distance"] > drawn) == list(scores["outlier"])
+        assert drawn == pytest.approx(limit_for_new_rows(440, 3, 0.001), rel=2e-3)
+
+    def test_rows_with_gaps_do_not_move_the_limit(self):
+        x = self.X[:60, :3].copy()
+        x[:20, 0] = np.nan
+        ax = plot.outliers(chunkdist.outliers(x, nan_policy="omit"))
+        assert limit(ax) == pytest.approx(limit_for_own_rows(40, 3, 0.025))
+
+    def test_the_legend_says_which_limit_or_why_none(self):
+        x = self.X[:, :2]
+        for options, noted, expected in [
+            ({"alpha": 0.05}, {}, "(α = 0.05)"),
+            ({"alpha": 0.3}, {}, "pass alpha= for the limit"),
+            ({"alpha": 0.3}, {"alpha": 0.3}, "(α = 0.3)"),
+        ]:
+            scores = chunkdist.outliers(x, **options)
+            scores.attrs = noted
+            assert texts(plot.outliers(scores).get_legend().texts)[1].endswith(expected)
+        groups = pd.concat([chunkdist.outliers(x[:30]), chunkdist.outliers(x[30:])])
+        assert texts(plot.outliers(groups).get_legend().texts)[1] == "no single limit"
+
+    @pytest.mark.parametrize("form", ["pandas", "zoned", "periods", "dask", "xarray", "chunked"])
+    def test_rows_stand_at_their_dates(self, frame, form):
+        days = pd.to_datetime("2024-01-01") + pd.to_timedelta(np.arange(24) ** 2, "D")
+        scores = frame.set_axis(days.rename("day")).dist.outliers(alpha=1e-9)
+        plain = scores.astype({"outlier": bool})
+        forms = {
+            "pandas": lambda: scores,
+            "zoned": lambda: scores.tz_localize("Asia/Tokyo"),
+            "periods": lambda: scores.to_period("D"),
+            "dask": lambda: dd.from_pandas(scores, npartitions=2),
+            "xarray": plain.to_xarray,
+            "chunked": lambda: plain.to_xarray().chunk(day=12),
+        }
+        np.testing.assert_array_equal(
+            plot.outliers(forms[form]()).lines[0].get_xdata(), date2num(days)
+        )
+
+    def test_names_cover_no_point_and_no_other_name(self):
+        x = pd.DataFrame(self.X[:, :3], pd.date_range("2024", periods=500, freq="h"))
+        ax = plot.outliers(x.dist.outliers(), worst=8)
+        ax.figure.canvas.draw()
+        boxes = [text.get_bbox_patch().get_window_extent() for text in ax.texts]
+        highest = ax.transData.transform(ax.lines[1].get_xydata())[:, 1].max()
+        assert all(box.y0 > highest and box.count_overlaps(boxes) == 1 for box in boxes)
 
 
 class TestDendrogram:
