@@ -67,7 +67,7 @@ def control_limit(probes: pd.DataFrame, alpha: float) -> float | None:
         model = _fitted(p[near], seen[near], is_in_fit)
         misses = np.abs([_log_distances(p, model, kind) - seen for kind in (False, True)])
         if misses.min(axis=0).max() < TOLERANCE:
-            first_beyond = min(np.count_nonzero(p >= alpha), len(p) - 1)
+            first_beyond = min(int(np.count_nonzero(p >= alpha)), len(p) - 1)
             kind = bool(misses[:, first_beyond].argmin())
             return float(np.exp(_log_distances(np.array(alpha), model, kind)))
     return None
