@@ -39,7 +39,7 @@ class NearestK(SearchReducer[BestSoFar]):
     is_per_component: bool = False
     """With a k of 1: whether a row may miss its pair if its component has a closer one."""
 
-    can_mirror = ranks_pairs = True
+    can_mirror = ranks_pairs = goes_by_values = True
 
     @property
     def wanted(self) -> Wanted:
@@ -101,7 +101,7 @@ class WithinThreshold(SearchReducer[EdgesSoFar]):
     most_edges: int = field(repr=False)
     """The most edges that fit in memory."""
 
-    ranks_pairs = True
+    ranks_pairs = goes_by_values = True
 
     @property
     def wanted(self) -> Wanted:
@@ -150,7 +150,7 @@ class CountWithin(SearchReducer[Filling]):
     limit: float
     is_weighted: bool = False
 
-    can_mirror = ranks_pairs = True
+    can_mirror = ranks_pairs = goes_by_values = True
 
     @property
     def wanted(self) -> Wanted:

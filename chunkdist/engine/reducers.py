@@ -55,6 +55,8 @@ class SearchReducer(Reducer[State, Records]):
     """Whether `update` can make a pair count for both of its rows."""
     ranks_pairs: ClassVar[bool] = False
     """Whether identical rows have to tie exactly, which some metrics take longer for."""
+    goes_by_values: ClassVar[bool] = False
+    """Whether a query's position says nothing, so that one result can serve its copies too."""
 
     @property
     def wanted(self) -> Wanted | None:

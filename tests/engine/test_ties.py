@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from samples import NAMES, suited
 from scipy.sparse import csr_array
+from scipy.spatial.distance import cdist
 
 import chunkdist
 from chunkdist.metrics import REGISTRY
@@ -65,3 +66,23 @@ def test_in_sparse_rows_so_crowded_that_some_go_by_whole_tiles(name, weighted):
 def test_in_very_long_rows(name, features):
     x = np.random.default_rng(0).random((21, features))
     assert_copies_tie(x, name, 4, False, memory="20MB")
+
+
+@pytest.mark.parametrize("chunks", [None, 2500])
+def test_queries_that_come_many_times(chunks):
+    random = np.random.default_rng(0)
+    x, y = random.integers(4, size=(5000, 3)) / 1, random.integers(6, size=(60, 3)) / 1
+    x[::7, 1] = np.nan
+    distances = cdist(x, y, "cityblock")
+    options = {"other": y, "chunks": chunks}
+    found = chunkdist.nearest(x, 3, "cityblock", **options)
+    is_whole = ~np.isnan(x[:, 1])
+    expected = np.argsort(distances, axis=1, kind="stable")[is_whole, :3]
+    assert np.array_equal(np.asarray(found.indices)[is_whole], expected)
+    assert (np.asarray(found.indices)[~is_whole] == -1).all()
+    x, distances = x[is_whole], distances[is_whole]
+    counts = chunkdist.count_within(x, 1, "cityblock", **options)
+    assert np.array_equal(np.asarray(counts), (distances <= 1).sum(axis=1))
+    edges = chunkdist.within(x, 1, "cityblock", **options)
+    edges = edges.compute() if chunks else edges
+    assert sorted(zip(edges["i"], edges["j"])) == [*zip(*np.nonzero(distances <= 1))]

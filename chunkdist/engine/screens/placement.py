@@ -100,7 +100,7 @@ class Placement:
 
 
 @cache
-def _hash_factors() -> np.ndarray:
+def hash_factors() -> np.ndarray:
     return np.random.default_rng(0).integers(2**63, size=2**17, dtype=np.uint64) | np.uint64(1)
 
 
@@ -111,7 +111,7 @@ def _copies(rows: Batch, roles: set[str]) -> np.ndarray:
         for bits in rows.keys[role].view(np.uint64).T:
             kinds = hash_array(kinds ^ bits)
     assert not isinstance(rows.data, Rows)
-    return earlier_copies(rows.data.words(), kinds, _hash_factors())[0]
+    return earlier_copies(rows.data.words(), kinds, hash_factors())[0]
 
 
 @cached
@@ -127,7 +127,7 @@ def has_copies(rows: Batch) -> bool:
 def later_copies(rows: Batch, among: np.ndarray) -> np.ndarray:
     """For each row at these positions, the next of them that has its values, or −1; any keys."""
     words, following = rows.prepared.words()[among], np.full(len(rows), -1)
-    before = earlier_copies(words, np.zeros(len(among), np.uint64), _hash_factors())[1]
+    before = earlier_copies(words, np.zeros(len(among), np.uint64), hash_factors())[1]
     following[among[before[before >= 0]]] = among[before >= 0]
     return following
 

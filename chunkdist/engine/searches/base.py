@@ -15,13 +15,14 @@ from chunkdist.engine.reducers import SearchReducer, Wanted
 from chunkdist.engine.schedules import Search
 from chunkdist.engine.screens import LARGE_K, Sample, tiling_for_search
 from chunkdist.engine.screens.products import ProductScreen
+from chunkdist.engine.searches.equal_queries import EqualQueries
 from chunkdist.engine.tiles import DenseTiling, ListedTiling, Tiling
 from chunkdist.engine.work import Work
 from chunkdist.rows.records import Records
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.cache import Cache
 from chunkdist.runtime.runner import Runner
-from chunkdist.runtime.sizes import Sizes
+from chunkdist.runtime.sizes import DENSE, Sizes
 from chunkdist.storage.scratch import Scratch
 
 ANY_QUERIES, MOST_MIRRORED = 2**31, 32
@@ -49,7 +50,18 @@ class SearchLoop(TileLoop[Any, Records]):
 
     def search(self, x: Rows, y: Rows) -> Records:
         """All results of x against y."""
-        return self.with_details(self.run(x, y), x, y)
+        if not (self._goes_by_values(x) and (equal := EqualQueries.among(x))):
+            return self.with_details(self.run(x, y), x, y)
+        found = replace(self, x_shelf=None).run(equal.distinct, y)
+        self.reducer.require_room(equal.entries(found).sum())
+        return self.with_details(equal.for_all(found), x, y)
+
+    def _goes_by_values(self, x: Rows) -> bool:
+        """Whether equal queries have equal results, and can all be compared at once."""
+        sizes, schedule = self.evaluator.sizes, self.schedule
+        has_own_pairs = x.keys or schedule.is_self or schedule.first_column is not None
+        is_plain = self.reducer.goes_by_values and not (has_own_pairs or schedule.only_later_rows)
+        return is_plain and sizes.layout is DENSE and len(x) <= sizes.batch
 
     def pages(self, x: Rows, y: Rows) -> Iterator[Records]:
         """The results of x against y, handed over whenever the reducer holds all that it may."""
