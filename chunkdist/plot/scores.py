@@ -159,6 +159,7 @@ def outliers(
         ax.plot(at, np.full(len(at), floor), "^", color="C3", transform=edge, label="infinite")
     ax.set_ylabel("Mahalanobis distance")
     ax.legend(
-        loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=3.6, ncols=3, frameon=False
-    )
+        loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=4.3, ncols=3, frameon=False,
+        fontsize="small", columnspacing=0.8, handletextpad=0.3,
+    )  # fmt: skip
     return ax
