@@ -58,7 +58,9 @@ class FrameTable(Table):
             from chunkdist.containers.coordinates import data_array  # xarray is slow to import.
 
             return data_array(values, name, sides)
-        return pd.DataFrame(values, sides[0].axis.index, sides[1].axis.index, copy=False)
+        matrix = pd.DataFrame(values, sides[0].axis.index, sides[1].axis.index, copy=False)
+        matrix.attrs["kind"] = name
+        return matrix
 
     def neighbors(self, edges: BlockTables, name: str, k: int, corpus: Axis) -> Frame:
         return edges.frame()

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from chunkdist.loops.jit import jit, jit_bounds, jit_sums
+from chunkdist.loops.rows import scaled_difference
 
 LARGEST_NORM = 1e15  # Beyond this a bound could overflow, and the point passes every test.
 SMALLEST_ERROR = 1e-18  # Covers whatever underflows.
@@ -22,14 +23,9 @@ def _move(
 ) -> float:
     square = 0.0
     for k in range(len(row)):
-        out[k] = _difference(row[k], centre[k], scale[k], unit)
+        out[k] = scaled_difference(row[k], centre[k], scale[k], unit)
         square += out[k] * out[k]
     return square
-
-
-@jit
-def _difference(value: float, centre: float, scale: float, unit: float) -> float:
-    return (value - centre) * scale * unit  # Apart, so that no sum's freedom reorders it.
 
 
 @jit_bounds

@@ -133,7 +133,7 @@ def with_norms(
         for start in range(0, features, RUN):
             part = 0.0
             for k in range(unsigned(start), unsigned(min(start + RUN, features))):
-                out[i, k] = value = scaled_difference(rows[i, k], centre[k], scale[k])
+                out[i, k] = value = scaled_difference(rows[i, k], centre[k], scale[k], 1.0)
                 part += value * value
             norm += part
         out[i, features], out[i, features + 1], norms[i] = -0.5 * norm, 1, norm
@@ -143,8 +143,8 @@ def with_norms(
 
 
 @jit
-def scaled_difference(value: float, centre: float, scale: float) -> float:
-    return (value - centre) * scale  # Apart, so that no sum's freedom reorders it.
+def scaled_difference(value: float, centre: float, scale: float, unit: float) -> float:
+    return (value - centre) * scale * unit  # Apart, so that no sum's freedom reorders it.
 
 
 @jit

@@ -123,9 +123,11 @@ def outliers(
         metric: MetricLike = EACH_GROUP if has_groups else "mahalanobis"
         request = Request.of(data, reference, metric, needs, options)
     request = replace(request, names=("data", "reference"))
-    return run(
-        request, _outliers, alpha=float(alpha), explain=flag("explain", explain), omits=omits
-    )
+    explain = flag("explain", explain)
+    scores = run(request, _outliers, alpha=float(alpha), explain=explain, omits=omits)
+    if hasattr(type(scores), "attrs"):  # For the plot. A dask DataFrame has no place for it.
+        scores.attrs["alpha"] = float(alpha)
+    return scores
 
 
 def _checked_model(model: Metric, is_refitted: bool) -> Fit:
