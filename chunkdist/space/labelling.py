@@ -8,6 +8,7 @@ import pandas as pd
 from chunkdist.containers.frames import FrameTable
 from chunkdist.containers.keys import Key, as_frame
 from chunkdist.containers.table import Table
+from chunkdist.rows.labels import is_row_number
 from chunkdist.space.inputs import Input
 from chunkdist.space.request import Request
 
@@ -44,4 +45,10 @@ def _labelled(each: Input, option: str, given: Any) -> Input:
             getattr(given, "name", None)
         )
     rows = each.source_rows if table.is_transposed else each.source_rows.with_labels(None)
+    # A Series that only counts its rows goes by position, and not by the new labels.
+    keys = {
+        role: replace(key, index=None) if is_row_number(key.index) else key
+        for role, key in table.keys.items()
+    }
+    table = replace(table, keys=keys) if table.samples.index is None else table
     return replace(each, table=table.with_labels(labels), source_rows=rows)

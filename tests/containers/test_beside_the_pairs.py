@@ -112,6 +112,14 @@ def test_a_series_of_labels_goes_by_its_index():
     assert (found["source"] == found["i"]).all()
 
 
+@pytest.mark.parametrize("labels", [[3, 2, 0, 1], [*"abcd"]])
+def test_a_plain_series_of_keys_goes_by_position_beside_labels(labels):
+    found = chunkdist.nearest(np.arange(4.0)[:, None], 1, label=labels, by=pd.Series([0, 1, 1, 0]))
+    assert found["j"].tolist() == [3, 2, 1, 0]
+    found = chunkdist.nearest(np.arange(4.0)[:, None], 1, label=labels, by=pd.Series([0, 1, 0, 1]))
+    assert found["j"].tolist() == [2, 3, 0, 1]
+
+
 def test_refusals():
     with pytest.raises(ValueError, match="label= has the length 2"):
         chunkdist.nearest(X, 1, label=["a", "b"])
