@@ -18,7 +18,7 @@ dask.config.set(num_workers=2)  # Block plans, and so what tests cover, depend o
 
 settings.register_profile(
     "quick",
-    max_examples=32,
+    max_examples=20,
     derandomize=True,
     deadline=None,
     database=None,

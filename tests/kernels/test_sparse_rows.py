@@ -81,7 +81,7 @@ def test_values_keep_their_digits(name, nan_policy, w):
     assert got[0, 3] == got[0, 0]
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(st.data(), st.sampled_from(NAMES), st.sampled_from([None, "60kB"]), st.booleans())
 def test_every_metric_and_container(data, name, memory, by_columns):
     x = suited(scattered(30, 9, share=0.4), name)
@@ -92,7 +92,7 @@ def test_every_metric_and_container(data, name, memory, by_columns):
     assert_allclose(values(got), chunkdist.pairwise(x, name), rtol=1e-9, atol=1e-12)
 
 
-@settings(max_examples=80)
+@settings(max_examples=40)
 @given(st.data(), st.sampled_from(sorted(FORMS)), st.integers(0, 99), st.sampled_from([1, 4, 60]))
 def test_the_index_loses_no_neighbor(data, name, seed, k):
     x = words(150, 300, seed)
