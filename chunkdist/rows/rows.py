@@ -307,6 +307,8 @@ class Rows:
         return self.keys_at(POSITION, positions) if POSITION in self.keys else positions
 
     def labels(self) -> pd.Index | None:
+        if not len(self) and self.label_partitions and self.label_type:
+            return self.label_type.empty  # An empty streamed partition cannot be read here.
         found = [each.read(each.shared_with((self.positions,))) for each in self.label_partitions]
         return join_labels(found) if found else self.label_type and self.label_type.empty
 

@@ -167,3 +167,12 @@ def test_a_source_that_can_be_read_again_is_not_staged(tmp_path):
     scores = df[df["f0"] > -1].dist.outliers(memory="40kB", scratch=tmp_path / "scratch")
     assert not list(tmp_path.glob("scratch/*"))
     assert scores.compute().index.tolist() == df[df["f0"] > -1].compute().index.tolist()
+
+
+def test_one_streamed_partition_against_a_reference():
+    x, good = normal(40, 3), normal(25, 3, 1)
+    frames = [
+        dd.from_pandas(pd.DataFrame(each).add_prefix("f"), npartitions=1) for each in (x, good)
+    ]
+    got = chunkdist.outliers(frames[0], reference=frames[1], memory="4kB").compute()
+    assert_allclose(got["distance"], from_centre(x, good), rtol=1e-10)
