@@ -30,10 +30,12 @@ def assert_within(edges, full, limit, is_self):
     _assert_edges(edges, full, i[order], j[order])
 
 
-def reach_the_screens(patch):
+def reach_the_screens(patch, is_flat=False):
     """Make small inputs go through a tree if they have few features, and else through bytes."""
-    for way in ("listing", "dense"):
+    for way in ("listing", "dense", "flat"):
         patch.setattr(Job, way, lambda job: np.inf)
+    if is_flat:
+        patch.setattr(Job, "flat", lambda job: -1)
     patch.setattr(Job, "tree", lambda job, *sample: 0 if job.features <= 3 else np.inf)
     patch.setattr(Job, "bytes_pay", True)
     patch.setattr(Job, "mirroring_pays", True)

@@ -52,6 +52,12 @@ class Column:
     is_nullable: bool = False
     """Whether its type can hold a gap, though that of its numbers cannot."""
 
+    def named(self, name: Hashable) -> "Column":
+        """The same as ``replace(self, name=name)``, which is slow for thousands of columns."""
+        column = object.__new__(Column)
+        vars(column).update(vars(self), name=name)
+        return column
+
     @property
     def is_nominal(self) -> bool:
         return self.kind in ("category", "text", "flag")

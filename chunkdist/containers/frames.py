@@ -208,14 +208,18 @@ def _describe(frame: Frame, positions: list[int], selection: Selection) -> list[
     dtypes, names = frame.dtypes.tolist(), frame.columns.tolist()
     in_memory = isinstance(frame, pd.DataFrame)
     known = selection.encoding or {}
-    by_type = {n: features.describe(names[n], dtypes[n]) for n in positions}
+    # Wide tables have few types. Hashing one with many categories would be slow.
+    first_of_type = {id(dtypes[n]): n for n in reversed(positions)}
+    alike = {key: features.describe(names[n], dtypes[n]) for key, n in first_of_type.items()}
+    need_values = {key for key, n in first_of_type.items() if features.needs_values(dtypes[n])}
+    by_type = {n: alike[id(dtypes[n])].named(names[n]) for n in positions}
 
     def is_unclear(n: int) -> bool:
         kind = by_type[n].kind
         may_be_empty = in_memory and (selection.kinds == "mixed" or kind not in features.NUMERIC)
         has_changed = selection.kinds == "mixed" and known.get(names[n], by_type[n]).kind != kind
         is_asked_for = has_changed or names[n] in selection.look_at
-        return features.needs_values(dtypes[n]) or may_be_empty or is_asked_for
+        return id(dtypes[n]) in need_values or may_be_empty or is_asked_for
 
     unclear = [*filter(is_unclear, positions)]
     found = {} if in_memory else _first_values(frame, [names[n] for n in unclear])

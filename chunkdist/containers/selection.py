@@ -214,7 +214,7 @@ def names_in(data: Any) -> list[Hashable]:
 
         data = make_meta(data)
     levels = data.index.names
-    return [*data.columns, *(name for name in levels if name is not None)]
+    return [*data.columns.tolist(), *(name for name in levels if name is not None)]
 
 
 def _are_among(names: Any, available: Collection[Hashable]) -> list[bool]:

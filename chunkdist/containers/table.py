@@ -5,6 +5,7 @@ The methods here give the results for plain arrays; other containers override th
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -154,7 +155,12 @@ class BlockTables:
         blocks = list(zip(self.tables, self.grid))
         if not self.is_lazy:
             ((table, block),) = blocks
-            return np.array(pick(table, block.rows)).reshape(self.grid.shape + trailing)
+            values = pick(table, block.rows)
+            with suppress(
+                ValueError
+            ):  # pandas lends its columns read-only, but the table is spent.
+                values.flags.writeable = True
+            return np.require(values, requirements="W").reshape(self.grid.shape + trailing)
         calls = [Call(_shaped, pick, table, b.rows, b.shape + trailing) for table, b in blocks]
         return lazy_array(calls, self.grid.chunks + tuple((n,) for n in trailing), dtype)
 

@@ -43,6 +43,11 @@ class Batch:
         keys = {role: own[span] for role, own in self.keys.items()}
         return Batch(self.rows[span], self.positions[span], self.data[span], keys)
 
+    def positions_of(self, rows: np.ndarray) -> np.ndarray:
+        """``positions[rows]``. Adding is much faster than looking up, unless rows were picked."""
+        is_whole = len(self.positions) == len(self.rows)
+        return rows + self.rows.start if is_whole else self.positions[rows]
+
     @property
     def ids(self) -> np.ndarray:
         """Their positions in the input, even if this is a copy in another order."""

@@ -117,7 +117,7 @@ class WithinThreshold(SearchReducer[EdgesSoFar]):
     def update(self, state: EdgesSoFar, tile: Tile) -> None:
         i, j, scores = tile.pairs_within(self.limit)
         state.edges.append(
-            Records.edges(tile.batches.x.positions[i], tile.batches.y.positions[j], scores)
+            Records.edges(tile.batches.x.positions_of(i), tile.batches.y.positions_of(j), scores)
         )
         state.count += len(i)
         self.require_room(state.count)

@@ -38,6 +38,12 @@ class Meeting(NamedTuple):
     """Whether each pair also stands for its mirror image, which is not computed."""
     evaluator: Evaluator
 
+    @property
+    def pairs_of_a_row(self) -> float:
+        """About how many rows of y a row of x goes with, on average."""
+        some = slice(None, None, 1 + len(self.x) // 256)
+        return float(np.maximum(self.allowed.stop[some] - self.allowed.first[some], 0).mean())
+
     def as_scores(self, values: np.ndarray, i: Any, j: Any) -> np.ndarray:
         """The metric's values for the rows i and j, turned into scores in place."""
         if self.evaluator.is_absolute:
@@ -132,9 +138,9 @@ class ListedTile(Tile):
 
     def offer_to(self, x_best: Best, y_best: Best | None) -> None:
         scores = self.scores().astype(float, copy=False)
-        offer_pairs(x_best, self.i, self.batches.y.positions.take(self.j), scores)
+        offer_pairs(x_best, self.i, self.batches.y.positions_of(self.j), scores)
         if y_best:
-            offer_pairs(y_best, self.j, self.batches.x.positions.take(self.i), scores)
+            offer_pairs(y_best, self.j, self.batches.x.positions_of(self.i), scores)
 
 
 class Cutoffs(NamedTuple):

@@ -13,7 +13,6 @@ from chunkdist.loops.elementwise import Finish, evaluate
 from chunkdist.loops.formula import Operand, trace
 from chunkdist.loops.gaps import sums_where_present
 from chunkdist.loops.layouts import row_major
-from chunkdist.loops.long_rows import Strip
 from chunkdist.loops.numerics import FLOAT64, borrow, ratio
 
 
@@ -85,36 +84,49 @@ def from_raw_sums(finish: Finish, is_similarity: bool) -> Finish:
 # Long rows
 
 
-class Panel(NamedTuple):
-    """Some features of long rows without gaps, each row less a value near its mean if centred."""
+class _Side(NamedTuple):
+    """What is known of some features of long rows without gaps."""
 
-    strip: Strip
     moments: RowMoments
     inverse_lengths: np.ndarray
     error: np.ndarray
     """Each row's share of the rounding error in a pair's square, in units of the tolerance."""
 
     @classmethod
-    def of(cls, rows: np.ndarray, dtype: np.dtype, is_centred: bool) -> "Panel | None":
-        """None if some row has a gap, or could overflow or lose its spread to rounding."""
-        strip, features = Strip.of(rows, dtype), rows.shape[1]
-        origin, total, squares = long_rows.roughly_centre(strip, is_centred)
+    def of(
+        cls, rows: np.ndarray, sums: long_rows.RowSums, dtype: np.dtype, is_centred: bool
+    ) -> "_Side | None":
+        """None if some row could overflow, or lose its spread to rounding."""
+        (origin, total, squares), features = sums, rows.shape[1]
         offset = total * (is_centred / features)
         centred = squares - total * offset
         is_sound = (centred > SAFE[dtype]) & (squares < 1 / SAFE[dtype]) & (8 * centred > squares)
-        if strip.cells[~is_sound].any():  # A row of zeros is sound too.
+        if (rows[~is_sound] != origin[~is_sound, None]).any():  # What leaves zeros is sound too.
             return None
-        roundings = long_rows.ROUNDINGS * np.finfo(dtype).eps + (features / 256 + 256) * EPSILON
+        roundings = long_rows.ROUNDINGS * np.finfo(dtype).eps + (features / 128 + 256) * EPSILON
         error = ratio(squares, centred) * (roundings / 2 / TOLERANCE[dtype])
         moments = RowMoments(origin, offset, np.sqrt(centred / features))
-        return cls(strip, moments, ratio(is_sound, np.sqrt(centred)), error)
+        return cls(moments, ratio(is_sound, np.sqrt(centred)), error)
 
-    def squares_with(self, other: "Panel") -> tuple[np.ndarray, np.ndarray]:
-        """The squared distances between the unit rows, and which may have lost too many digits."""
-        products = long_rows.products(self.strip, other.strip)
-        products -= np.outer(self.moments.offset * self.strip.length, other.moments.offset)
-        square = 2 - products * np.outer(2 * self.inverse_lengths, other.inverse_lengths)
-        return square, square < self.error[:, None] + other.error
+
+def panel_angles(
+    x: np.ndarray, y: np.ndarray, dtype: np.dtype, is_centred: bool
+) -> tuple[Angle, np.ndarray] | None:
+    """A tile from the products of long rows, and which pairs may have lost too many digits.
+
+    It is None if some row has a gap or does not suit products.
+    """
+    if not (found := long_rows.moved_products(x, y, dtype, is_centred)):
+        return None
+    products, x_sums, y_sums = found
+    u = _Side.of(x, x_sums, dtype, is_centred)
+    v = u if y is x else _Side.of(y, y_sums, dtype, is_centred)
+    if u is None or v is None:
+        return None
+    products -= np.outer(u.moments.offset * x.shape[1], v.moments.offset)
+    square = 2 - products * np.outer(2 * u.inverse_lengths, v.inverse_lengths)
+    angle = Angle(square, RowMoments(*(each[:, None] for each in u.moments)), v.moments)
+    return angle, square < u.error[:, None] + v.error
 
 
 # Rows with gaps

@@ -14,10 +14,10 @@ from scipy import special
 from chunkdist.kernels.angle_sums import (
     RAW_SUMS,
     Angle,
-    Panel,
     RowMoments,
     from_raw_sums,
     moments_at,
+    panel_angles,
     shared_tile,
     spreads_at,
 )
@@ -144,11 +144,10 @@ class Cosine(Kernel[Angle]):
             return super().sum_panel(x, y, at)
         is_single = self.allows_float32 and min(len(x), len(y)) > FEW_FOR_FLOAT64
         dtype = np.result_type(x, y, self.dtype) if is_single else FLOAT64
-        u = Panel.of(x, dtype, self.centred)
-        v = u if y is x else Panel.of(y, dtype, self.centred)
-        if u is None or v is None:
+        if not (found := panel_angles(x, y, dtype, self.centred)):
             return super().sum_panel(x, y, at)
-        square, is_doubtful = u.squares_with(v)
+        angle, is_doubtful = found
+        square = angle.square
         if y is x:
             np.fill_diagonal(square, 0)
             np.fill_diagonal(is_doubtful, val=False)
@@ -156,7 +155,6 @@ class Cosine(Kernel[Angle]):
             near = np.nonzero(is_doubtful)
             (rows, i), (columns, j) = (np.unique(each, return_inverse=True) for each in near)
             square[near] = super().sum_panel(x[rows], y[columns], (i, j)).totals.square
-        angle = Angle(square, RowMoments(*(each[:, None] for each in u.moments)), v.moments)
         no_gaps = np.zeros((len(x), 1), bool), np.zeros(len(y), bool)
         return Sums(angle, *no_gaps, x.shape[1], x.shape[1])
 

@@ -4,7 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chunkdist.loops.jit import count_bits, jit, jit_helper, lowest_bit, prefetch, unsigned
+from chunkdist.loops.jit import (
+    count_bits,
+    jit,
+    jit_helper,
+    jit_inline,
+    lowest_bit,
+    prefetch,
+    unsigned,
+)
 from chunkdist.loops.lanes import LANES, at_most, load
 from chunkdist.loops.select import Allowed, is_allowed, list_between
 from chunkdist.loops.sorting import (
@@ -62,27 +70,70 @@ def _merge(
             own_scores[kept + new], own_positions[kept + new] = score, position
 
 
+@jit_inline
+def _prefetch_row(best: Best, row: int) -> None:
+    for end in (row, row + 1):
+        prefetch(best.scores, end)
+        prefetch(best.positions, end)
+
+
+@jit_helper
+def _take_ordered_runs(
+    best: Best, i: np.ndarray, positions: np.ndarray, scores: np.ndarray, rest: np.ndarray
+) -> tuple[int, int]:
+    """Copy each run of offers that is in order, and its row's first. List the `rest`.
+
+    Gives the number of those, and of their runs.
+    """
+    k, start, count, runs = best.scores.shape[1], unsigned(0), 0, 0
+    one, length = unsigned(1), unsigned(len(i))
+    while start < length:
+        row, stop, is_in_order = unsigned(i[start]), start + one, True
+        _prefetch_row(best, i[min(start + unsigned(6 * k + 16), length - one)])
+        while stop < length and unsigned(i[stop]) == row:
+            before = stop - one
+            is_in_order &= is_before(
+                scores[before], positions[before], scores[stop], positions[stop]
+            )
+            stop += one
+        if is_in_order and best.positions[row, 0] == NOBODY:
+            for n in range(start, min(stop, start + unsigned(k))):
+                if scores[n] <= best.scores[row, n - start]:
+                    best.scores[row, n - start], best.positions[row, n - start] = (
+                        scores[n],
+                        positions[n],
+                    )
+        else:
+            before = count
+            for n in range(start, stop):
+                rest[unsigned(count)] = n
+                count += scores[n] <= best.scores[row, k - 1]
+            runs += count > before
+        start = stop
+    return count, runs
+
+
 @jit
 def offer_pairs(best: Best, i: np.ndarray, positions: np.ndarray, scores: np.ndarray) -> None:
     """Offer each (score, position) to its row i."""
-    runs = 1
-    for n in range(1, len(i)):
-        runs += i[n] != i[n - 1]
-    # A merge moves up to k entries, so a row's offers had better come together.
-    is_scattered = runs * min(best.scores.shape[1], 8) > 2 * len(i)
-    order = in_order_of(i, len(best.scores))[0] if is_scattered else np.arange(len(i))
-    work, n = np.empty(0, np.int64), 0
-    while n < len(i):
-        row, start, stop = i[order[n]], n, n
-        soon = i[order[min(n + 2 * best.scores.shape[1] + 4, len(i) - 1)]]
-        for end in (soon, soon + 1):
-            prefetch(best.scores, end)
-            prefetch(best.positions, end)
-        while n < len(i) and i[unsigned(order[n])] == row:
-            order[stop] = order[n]
-            stop, n = stop + (scores[unsigned(order[n])] <= best.scores[row, -1]), n + 1
-        if 5 * (stop - start) > len(work):
-            work = np.empty(10 * (stop - start), np.int64)
+    order, k = np.empty(len(i), np.int64), best.scores.shape[1]
+    count, runs = _take_ordered_runs(best, i, positions, scores, order)
+    order, work, n = order[:count], np.empty(0, np.int64), 0
+    if (
+        runs * min(k, 8) > 2 * count
+    ):  # A merge moves up to k entries, so a row's offers go together.
+        order = order[in_order_of(i[order], len(best.scores))[0]]
+    while n < count:
+        row, start = i[order[n]], n
+        _prefetch_row(best, i[order[min(n + 2 * k + 4, count - 1)]])
+        while n < count and i[unsigned(order[n])] == row:
+            n += 1
+        if 5 * (n - start) > len(work):
+            work = np.empty(10 * (n - start), np.int64)
+        stop = start
+        for at in order[start:n]:  # An earlier run of the row's may have tightened its cutoff.
+            order[stop] = at
+            stop += scores[unsigned(at)] <= best.scores[row, k - 1]
         if stop > start:
             _merge(best, row, order[start:stop], scores, positions, work)
 

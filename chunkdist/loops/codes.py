@@ -1,10 +1,25 @@
 """Points rounded to short codes, each with a bound on how far the rounding moved it."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from chunkdist.loops.jit import jit, jit_bounds, jit_sums
+from chunkdist.loops.jit import jit, jit_inline, jit_sums, prefetch, unsigned
+from chunkdist.loops.lanes import (
+    LANES,
+    filled,
+    greatest,
+    greatest_lane,
+    lane_of,
+    load,
+    magnitude,
+    multiply_add,
+    nearest_whole,
+    store,
+    sum_of_lanes,
+    swapped,
+)
 from chunkdist.loops.rows import scaled_difference
 
 LARGEST_NORM = 1e15  # Beyond this a bound could overflow, and the point passes every test.
@@ -15,6 +30,8 @@ NARROW_WORDS = 8
 another the last two. If the 16 codes of each have a norm of at most 181, then by Cauchy-Schwarz
 no product of two points overflows, and sums on the way there may wrap around."""
 NARROW_NORM = 178.9  # Rounding adds at most 2.
+SMALLEST_BYTE_NORM = 1e-15  # Squares that matter then do not underflow in float32.
+EXACT_RUN = 1024  # The squares of so many codes add up exactly in float32.
 
 
 @jit_sums
@@ -23,88 +40,105 @@ def _move(
 ) -> float:
     square = 0.0
     for k in range(len(row)):
-        out[k] = scaled_difference(row[k], centre[k], scale[k], unit)
-        square += out[k] * out[k]
+        out[k] = moved = scaled_difference(row[k], centre[k], scale[k], unit)
+        square += moved * moved
     return square
 
 
-@jit_bounds
-def _largest_narrow_norm(point: np.ndarray) -> float:
-    most = 0.0
-    for start in range(0, len(point), 4 * NARROW_WORDS):
-        first = second = 0.0
-        for k in range(start, start + 4 * NARROW_WORDS, 4):
-            first += point[k] * point[k] + point[k + 1] * point[k + 1]
-            second += point[k + 2] * point[k + 2] + point[k + 3] * point[k + 3]
-        most = max(most, first, second)
-    return math.sqrt(most)
+@jit_inline
+def _by_narrow_sum(own: Any) -> Any:
+    """In each lane, the total of all lanes whose codes go into the same narrow sum."""
+    own = own + swapped(own, 8)
+    own = own + swapped(own, 4)
+    return own + swapped(own, 1)
 
 
-@jit
-def narrow_starts(codes: np.ndarray, offset: int) -> np.ndarray:
-    """For each narrow sum, minus what it gains if `offset` is added to the other point's codes."""
-    starts = np.empty((len(codes), codes.shape[1] // (2 * NARROW_WORDS)), np.int16)
-    for i in range(len(codes)):
-        for n in range(starts.shape[1]):
-            first, total = n // 2 * 4 * NARROW_WORDS + n % 2 * 2, 0
-            for k in range(first, first + 4 * NARROW_WORDS, 4):
-                total += np.int64(codes[i, k]) + codes[i, k + 1]
-            starts[i, n] = -offset * total
-    return starts
+@jit_inline
+def _step_for(point: np.ndarray, largest: int, is_narrow: bool) -> np.float32:
+    """The least step between codes at which they are small enough."""
+    most = square = filled(point, 0)
+    for at in range(0, len(point), 2 * LANES):
+        a, b = load(point, at), load(point, at + LANES)
+        most = greatest(greatest(magnitude(a), magnitude(b)), most)
+        square = greatest(_by_narrow_sum(multiply_add(a, a, b * b)), square)
+    least_step = math.sqrt(greatest_lane(square)) / NARROW_NORM if is_narrow else 0.0
+    return np.float32(max(greatest_lane(most) / largest, least_step) * 1.00001)
 
 
-@jit_bounds
+@jit_inline
 def _round_to_bytes(
-    point: np.ndarray, largest: int, is_narrow: bool, out: np.ndarray
-) -> tuple[float, float, float, float]:
-    """The step between codes; then in steps, the codes' sum, square and squared error."""
-    bits, most = point.view(np.int64), 0
-    for k in range(len(point)):
-        most = max(most, bits[k] & (2**63 - 1))  # Magnitudes order as their bits do.
-    least_step = _largest_narrow_norm(point) / NARROW_NORM if is_narrow else 0.0
-    step = np.float32(max(np.int64(most).view(np.float64) / largest, least_step) * 1.000001)
+    point: np.ndarray, step: float, offset: int, out: np.ndarray, starts: np.ndarray
+) -> tuple[float, float, float]:
+    """Write the codes, and `starts` if it has room. Gives their sum, square and squared error."""
     inverse, total, square, error = 1 / np.float64(step), 0.0, 0.0, 0.0
-    for k in range(len(point)):
-        exact = point[k] * inverse
-        whole = np.rint(exact)
-        out[k] = np.int32(whole)
-        total, square, error = total + whole, square + whole * whole, error + (exact - whole) ** 2
-    return np.float64(step), total, square, error
+    for start in range(0, len(point), EXACT_RUN):
+        totals = squares = errors = filled(point, 0)
+        for at in range(start, min(start + EXACT_RUN, len(point)), 2 * LANES):
+            a, b = load(point, at) * inverse, load(point, at + LANES) * inverse
+            u, v = nearest_whole(a), nearest_whole(b)
+            store(point, at, u)
+            store(point, at + LANES, v)
+            totals, squares = totals + (u + v), squares + multiply_add(u, u, v * v)
+            errors = errors + multiply_add(a - u, a - u, (b - v) * (b - v))
+            if len(starts):
+                sums = _by_narrow_sum(u + v) * -offset
+                starts[unsigned(at // LANES)] = np.int32(lane_of(sums, 0))
+                starts[unsigned(at // LANES + 1)] = np.int32(lane_of(sums, 2))
+        total, square = total + sum_of_lanes(totals), square + sum_of_lanes(squares)
+        error += sum_of_lanes(errors)
+    for k in range(len(out)):
+        out[k] = np.int32(point[k])
+    return total, square, error
 
 
 @jit
-def encode(
+def encode_as_bytes(
     rows: np.ndarray,
     centre: np.ndarray,
     scale: np.ndarray,
     unit: float,
     largest: int,
-    is_narrow: bool,
+    offset: int,
     codes: np.ndarray,
+    starts: np.ndarray,
 ) -> np.ndarray:
-    """Fill `codes`, which are zeros, for the points (rows − centre)·scale·unit.
+    """Fill `codes`, which are zeros, with whole numbers for the points (rows − centre)·scale·unit.
 
-    Codes are whole numbers up to `largest`, or floats if that is 0. For each point, this returns
-    the step that they count in, their sum, the rounded point's squared norm, and its error.
+    For each point, this returns the step that they count in, their sum, the rounded point's squared
+    norm, and its error. If `starts` has columns, sums are narrow. It then gets minus what each
+    gains if `offset` is added to the other point's codes.
     """
-    found, point = np.zeros((4, len(rows))), np.zeros(codes.shape[1])
+    found, is_narrow = np.zeros((4, len(rows))), starts.shape[1] > 0
+    point = np.zeros((codes.shape[1] + 2 * LANES - 1) // (2 * LANES) * 2 * LANES, np.float32)
     for i in range(len(rows)):
-        square = _move(rows[i], centre, scale, unit, point)
-        norm = math.sqrt(square)
+        norm = math.sqrt(_move(rows[i], centre, scale, unit, point))
         if not norm < LARGEST_NORM:
             found[3, i] = np.inf
-        elif norm < SMALLEST_ERROR:
-            found[3, i] = 2 * SMALLEST_ERROR
-        elif largest:
-            step, total, steps, error = _round_to_bytes(point, largest, is_narrow, codes[i])
-            found[0, i], found[1, i], found[2, i] = step, total, steps * step * step
-            found[3, i] = math.sqrt(error) * step * 1.000001 + 8 * EPSILON * norm + SMALLEST_ERROR
+        elif norm < SMALLEST_BYTE_NORM:
+            found[3, i] = 2 * norm + SMALLEST_ERROR
         else:
-            for k in range(len(point)):
-                codes[i, k] = point[k]
-            rounding = 2.0**-24 if codes.itemsize == 4 else 0.0
+            step = np.float64(_step_for(point, largest, is_narrow))
+            total, steps, error = _round_to_bytes(point, step, offset, codes[i], starts[i])
+            found[0, i], found[1, i], found[2, i] = step, total, steps * step * step
+            found[3, i] = math.sqrt(error) * step * 1.00001 + 2.0**-22 * norm + SMALLEST_ERROR
+    return found
+
+
+@jit
+def encode_as_floats(
+    rows: np.ndarray, centre: np.ndarray, scale: np.ndarray, unit: float, codes: np.ndarray
+) -> np.ndarray:
+    """The same for codes that are floats, and so count in steps of 1."""
+    found, rounding = np.zeros((4, len(rows))), 2.0**-24 if codes.itemsize == 4 else 0.0
+    for i in range(len(rows)):
+        square = _move(rows[i], centre, scale, unit, codes[i])
+        norm = math.sqrt(square)
+        if SMALLEST_ERROR <= norm < LARGEST_NORM:
             found[0, i], found[2, i] = 1, square
             found[3, i] = (rounding + 8 * EPSILON) * norm + SMALLEST_ERROR
+        else:
+            codes[i] = 0
+            found[3, i] = 2 * SMALLEST_ERROR if norm < SMALLEST_ERROR else np.inf
     return found
 
 
@@ -156,13 +190,17 @@ def earlier_copies(words: np.ndarray, groups: np.ndarray, factors: np.ndarray) -
     copies, before = found[0], found[1]
     hashes = np.empty(len(words), np.uint64)
     for i in range(len(words)):
-        mixed, before[i] = np.uint64(groups[i]), -1
+        mixed = np.uint64(groups[i])
         for k in range(words.shape[1]):
             word = np.uint64(words[i, k])
             word = np.uint64(0) if word == minus_zero else word
             mixed += (word ^ (word >> np.uint64(4 * words.itemsize))) * factors[k]
         hashes[i] = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15)
-        slot = np.int64(hashes[i] >> np.uint64(64 - bits))
+    shift = np.uint64(64 - bits)
+    for i in range(len(words)):
+        prefetch(latest, np.int64(hashes[min(i + 32, len(words) - 1)] >> shift))
+        prefetch(hashes, latest[hashes[min(i + 16, len(words) - 1)] >> shift])
+        slot, before[i] = np.int64(hashes[i] >> shift), -1
         while latest[slot] >= 0:
             j = latest[slot]
             if hashes[j] == hashes[i] and groups[j] == groups[i]:

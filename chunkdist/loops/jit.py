@@ -39,11 +39,6 @@ def jit_sums(function: F) -> F:
     return jit(function, frozenset({"reassoc", "nsz"}))
 
 
-def jit_bounds(function: F) -> F:
-    """Like `jit_sums`, and free to fuse multiplications, for results that have a margin."""
-    return jit(function, frozenset({"reassoc", "nsz", "contract"}))
-
-
 def jit_helper(function: F, is_inlined: bool = False) -> F:
     """Compile a helper for a hot loop. It cannot allocate, and so counts no references.
 

@@ -101,9 +101,18 @@ def in_groups(rows: np.ndarray, width: int, dtype: np.dtype) -> np.ndarray:
     return groups
 
 
-@jit
 def mirror(values: np.ndarray) -> None:
     """Copy the upper triangle of a square into the lower."""
+    if (half := len(values) // 2) ** 2 < FEW_CELLS // 2:
+        _mirror_few(values)
+        return
+    transpose_into(values[half:, :half], values[:half, half:])
+    mirror(values[:half, :half])
+    mirror(values[half:, half:])
+
+
+@jit
+def _mirror_few(values: np.ndarray) -> None:
     for left in range(0, len(values), 16):  # So many lines of cache serve the next rows too.
         for i in range(left, len(values)):
             for j in range(left, min(left + 16, i)):

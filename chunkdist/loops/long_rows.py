@@ -1,7 +1,7 @@
 """Products of rows that are far longer than they are many, such as the columns of a table.
 
 The vectors run along the features, so that few rows fill them as well as many do. Rows are copied
-once into a `Strip`, and centred in place.
+once, and centred in place.
 """
 
 import math
@@ -9,18 +9,27 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
-from chunkdist.loops.jit import jit, jit_sums, unsigned
+from chunkdist.loops.jit import call_loop, jit, jit_sums, unsigned
 from chunkdist.loops.layouts import copy_into, mirror
 from chunkdist.loops.numerics import FLOAT64, borrow
 from chunkdist.loops.reduce import STEP_WORK
 from chunkdist.loops.vector import Code, Loop, Vectors, cache_loops, processor
+from chunkdist.runtime.grid import spans
 from chunkdist.runtime.progress import check_stop
 
 DEPTH = 128  # Vectors that are summed in a row, before their sum joins a total in float64.
 ROUNDINGS = DEPTH + 8
 SLAB = 48  # Rows of y that stay in the second cache while all rows of x go by.
 RUN = 4096
+STRETCH_CELLS = 2**14
+
+
+def _cells_for(rows: int, length: int, dtype: np.dtype) -> np.ndarray:
+    """With an odd number of lines, rows do not compete for the same places in the cache."""
+    line = 64 // dtype.itemsize
+    return borrow((rows, (-(-length // line) | 1) * line), dtype)
 
 
 class Strip(NamedTuple):
@@ -31,9 +40,7 @@ class Strip(NamedTuple):
 
     @classmethod
     def of(cls, rows: np.ndarray, dtype: np.dtype) -> "Strip":
-        line, length = 64 // dtype.itemsize, rows.shape[1]
-        # With an odd number of lines, rows do not compete for the same places in the cache.
-        cells = borrow((len(rows), (-(-length // line) | 1) * line), dtype)
+        cells, length = _cells_for(len(rows), rows.shape[1], dtype), rows.shape[1]
         copy_into(cells[:, :length], rows)
         cells[:, length:] = 0
         return cls(cells, length)
@@ -84,25 +91,83 @@ def _product_loop(dtype: np.dtype, block: tuple[int, int]) -> Loop:
     return code.compile()
 
 
-def products(x: Strip, y: Strip) -> np.ndarray:
-    """``x @ y.T``, with at most `ROUNDINGS` in the strips' type between a term and its total."""
-    (rows, features), columns = x.cells.shape, len(y.cells)
-    assert (y.cells.shape[1], y.cells.dtype) == (
-        features,
-        x.cells.dtype,
-    )  # The loop checks nothing.
-    height, width = block = _block(min(rows, columns) < 3)
-    out, loop = np.zeros((rows + height, columns + width)), _product_loop(x.cells.dtype, block)
-    step = max(1, STEP_WORK // (features * columns) // SLAB) * SLAB
+def _room_for_products(rows: int, columns: int) -> np.ndarray:
+    height, width = _block(min(rows, columns) < 3)
+    return np.zeros((rows + height, columns + width))
+
+
+def own_products(strip: Strip) -> np.ndarray:
+    """``x @ x.T``, with at most `ROUNDINGS` in the strip's type between a term and its total."""
+    (rows, features), cells = strip.cells.shape, strip.cells.ctypes.data
+    out, loop = _room_for_products(rows, rows), _product_loop(strip.cells.dtype, _block(rows < 3))
+    step = max(1, STEP_WORK // (features * rows) // SLAB) * SLAB
     for top in range(0, rows, step):
         check_stop()
-        loop(
-            x.cells.ctypes.data, top, min(top + step, rows), y.cells.ctypes.data, columns,
-            features, x is y, out.ctypes.data, out.shape[1],
-        )  # fmt: skip
-    if x is y:
-        mirror(out[:rows, :columns])
-    return out[:rows, :columns]
+        bottom = min(top + step, rows)
+        loop(cells, top, bottom, cells, rows, features, 1, out.ctypes.data, out.shape[1])
+    mirror(out[:rows, :rows])
+    return out[:rows, :rows]
+
+
+class RowSums(NamedTuple):
+    """For each row, what was taken off its values, and the sums of the rest and of its squares."""
+
+    origin: np.ndarray
+    total: np.ndarray
+    squares: np.ndarray
+
+
+class _Side(NamedTuple):
+    """Long rows on their way through the cache."""
+
+    flat: np.ndarray
+    """The memory that they lie in, whichever way round."""
+    steps: tuple[int, int]
+    cells: np.ndarray
+    """Room for a stretch of them."""
+    sums: np.ndarray
+    """The fields of `RowSums`."""
+
+    @classmethod
+    def of(cls, rows: np.ndarray, dtype: np.dtype, stretch: int, is_centred: bool) -> "_Side":
+        if min(rows.strides) <= 0 or not rows.flags.aligned:
+            rows = rows.copy()
+        down, across = (stride // rows.itemsize for stride in rows.strides)
+        span = (len(rows) - 1) * down + (rows.shape[1] - 1) * across + 1
+        sums = np.zeros((3, len(rows)))
+        if is_centred:
+            sums[0] = _typical(rows[:, :: max(1, rows.shape[1] // 32)].astype(float, order="C"))
+        flat = as_strided(rows, (span,), (rows.itemsize,))
+        return cls(flat, (down, across), _cells_for(len(rows), stretch, dtype), sums)
+
+
+def moved_products(
+    x: np.ndarray, y: np.ndarray, dtype: np.dtype, is_centred: bool
+) -> tuple[np.ndarray, RowSums, RowSums] | None:
+    """The products of rows, each less a typical value if centred; None if one has a gap.
+
+    They round as `own_products` do. A stretch of features at a time goes through the cache.
+    """
+    assert x.shape[1] == y.shape[1]  # The loops check nothing.
+    length, rows = x.shape[1], len(x) if y is x else len(x) + len(y)
+    unit = DEPTH * processor().vector_bytes // dtype.itemsize
+    stretch = min(max(1, STRETCH_CELLS // rows // unit) * unit, length)
+    own = _Side.of(x, dtype, stretch, is_centred)
+    theirs = own if y is x else _Side.of(y, dtype, stretch, is_centred)
+    out, loop = (
+        _room_for_products(len(x), len(y)),
+        _product_loop(dtype, _block(min(len(x), len(y)) < 3)),
+    )
+    for span in spans(length, max(1, STEP_WORK // (len(x) * len(y) * stretch)) * stretch):
+        check_stop()
+        if not _add_products(
+            loop.address, own, theirs, y is x, span.start, span.stop, stretch, out
+        ):
+            return None
+    products = out[: len(x), : len(y)]
+    if y is x:
+        mirror(products)
+    return products, RowSums(*own.sums), RowSums(*theirs.sums)
 
 
 @jit
@@ -126,21 +191,54 @@ def _move(
 
 
 @jit
-def roughly_centre(strip: Strip, is_centred: bool) -> np.ndarray:
-    """Subtract a typical value from each row, or else 0. Gives that, the sum, and that of squares.
-
-    The value is one of the row's own, so that a constant row becomes zeros.
-    """
-    cells, length = strip
-    found = np.zeros((3, len(cells)))
-    for i in range(len(cells)):
-        sample = cells[i, : length : max(1, length // 32)]
-        if is_centred:
-            mean, found[0, i] = sample.mean(), sample[0]
-            for value in sample:
-                found[0, i] = value if abs(value - mean) < abs(found[0, i] - mean) else found[0, i]
-        found[1, i], found[2, i] = _move(cells, i, length, found[0, i], 1.0)
+def _typical(samples: np.ndarray) -> np.ndarray:
+    """Of each row's values, the closest to their mean. Less that, a constant row is zeros."""
+    found = samples[:, 0].copy()
+    for i in range(len(samples)):
+        mean = samples[i].mean()
+        for value in samples[i]:
+            found[i] = value if abs(value - mean) < abs(found[i] - mean) else found[i]
     return found
+
+
+@jit
+def _take_stretch(side: _Side, start: int, length: int) -> bool:
+    """Copy and move some features of the rows, and add to their sums. Says if those are finite."""
+    flat, (down, across), cells, sums = side
+    if across > 1:  # A few features at a time, while the lines that hold them stay in cache.
+        for first in range(0, length, 32):
+            for i in range(len(cells)):
+                for k in range(first, min(first + 32, length)):
+                    cells[i, unsigned(k)] = flat[unsigned(i * down + (start + k) * across)]
+    are_finite = True
+    for i in range(len(cells)):
+        if across == 1:
+            row = flat[i * down + start :]
+            for k in range(unsigned(length)):
+                cells[i, k] = row[k]
+        cells[i, length:] = 0
+        total, squares = _move(cells, i, length, sums[0, i], 1.0)
+        sums[1, i] += total
+        sums[2, i] += squares
+        are_finite &= squares < np.inf
+    return are_finite
+
+
+@jit
+def _add_products(
+    address: int, x: _Side, y: _Side, is_self: bool, first: int, stop: int, stretch: int,
+    out: np.ndarray,
+) -> bool:  # fmt: skip
+    for start in range(first, stop, stretch):
+        length = min(stretch, stop - start)
+        if not (_take_stretch(x, start, length) and (is_self or _take_stretch(y, start, length))):
+            return False
+        call_loop(address, (
+            np.int64(x.cells.ctypes.data), np.int64(0), len(x.cells), np.int64(y.cells.ctypes.data),
+            len(y.cells), x.cells.shape[1], np.int64(is_self), np.int64(out.ctypes.data),
+            out.shape[1],
+        ))  # fmt: skip
+    return True
 
 
 @jit

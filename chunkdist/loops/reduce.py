@@ -24,6 +24,7 @@ DEPTH = 136  # Features summed in a row before the sum joins the total; bounds r
 RUN = 4096  # The same for listed pairs, whose sums are spread across a vector.
 LONGEST_PACKED = 4 * RUN
 SLAB_BYTES = 2048  # With DEPTH, keeps the packed rows in use within the level 2 cache.
+PAIRS_TOGETHER, PAIRS_AHEAD = 4, 32  # A pair's additions wait for each other, and for memory.
 IDENTITY = {"add": 0.0, "maximum": -np.inf}
 STEP_WORK = 2**29  # Terms to compute between two looks at whether the job was stopped.
 
@@ -175,29 +176,47 @@ def _pair_loop(formula: Formula, reducer: str, dtypes: tuple[np.dtype, ...], ext
     wide, single = Vectors(code, FLOAT64, lanes), Vectors(code, FLOAT64, 1)
     split = code(f"and i64 %spread, {-lanes}")
 
-    def over(kind: Vectors, start: object, stop: str, totals: list[str]) -> None:
-        with code.loop(start, stop, kind.lanes, kind.type, totals) as k:
-            values = []
-            for dtype, (side, row) in zip(dtypes, rows.items()):
-                stored = Vectors(code, dtype, kind.lanes)
-                values.append(kind.cast(stored.load(side, code.add(k, row, "%d")), stored))
-            values += [kind.load("%extras", code.add(k, n, "%d")) for n in range(extras)]
-            totals[:] = kind.accumulate(formula, reducer, totals, values)
+    last, together = code.add("%n", -1), max(1, PAIRS_TOGETHER // results)
 
-    with code.loop(0, "%n", 1) as pair:
-        rows = {
-            side: code(f"load i64, ptr {single.at(index, pair)}")
-            for side, index in (("%x", "%i"), ("%y", "%j"))
-        }
-        totals = [wide.constant(IDENTITY[reducer])] * results
+    def rows_of(pair: str) -> list[str]:
+        """Where both rows start. Pairs past the end repeat the last one."""
+        pair = code.least(pair, last)
+        numbers = [code(f"load i64, ptr {single.at(each, pair)}") for each in ("%i", "%j")]
+        return [
+            Vectors(code, dtype, 1).at(side, code.add(0, number, "%d"))
+            for dtype, side, number in zip(dtypes, ("%x", "%y"), numbers)
+        ]
+
+    def over(kind: Vectors, start: object, stop: str, totals: list[str]) -> None:
+        stored = [Vectors(code, dtype, kind.lanes) for dtype in dtypes]
+        with code.loop(start, stop, kind.lanes, kind.type, totals) as k:
+            more = [kind.load("%extras", code.add(k, n, "%d")) for n in range(extras)]
+            for n, both in enumerate(rows):
+                values = [kind.cast(each.load(row, k), each) for each, row in zip(stored, both)]
+                own = slice(n * results, (n + 1) * results)
+                totals[own] = kind.accumulate(formula, reducer, totals[own], values + more)
+
+    def spread_across_vectors() -> list[str]:
+        totals = [wide.constant(IDENTITY[reducer])] * (together * results)
         with code.loop(0, split, RUN, wide.type, totals) as start:
-            run = [wide.constant(IDENTITY[reducer])] * results
+            run = [wide.constant(IDENTITY[reducer])] * len(totals)
             over(wide, start, code.least(code.add(start, RUN), split), run)
             totals[:] = [wide.reduce(reducer, *both) for both in zip(totals, run)]
-        totals = [wide.across_lanes(reducer, total) for total in totals]
+        return [wide.across_lanes(reducer, total) for total in totals]
+
+    with code.loop(0, "%n", together) as first:
+        rows = [rows_of(code.add(first, n)) for n in range(together)]
+        for n in range(together):
+            for row in rows_of(code.add(first, n + PAIRS_AHEAD)):
+                code.prefetch(row)
+        totals = [single.constant(IDENTITY[reducer])] * (together * results)
+        with code.loop(0, code.least(split, 1), 1, single.type, totals):  # Once, or not at all.
+            totals[:] = spread_across_vectors()
         over(single, split, "%d", totals)
-        for result, total in enumerate(totals):
-            single.store(total, "%out", code.add(pair, result, "%n"))
+        for total, (n, result) in zip(totals, product(range(together), range(results))):
+            single.store(
+                total, "%out", code.add(code.least(code.add(first, n), last), result, "%n")
+            )
     return code.compile()
 
 

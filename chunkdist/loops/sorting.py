@@ -49,7 +49,7 @@ def _write_ranks(keys: np.ndarray, first: int, ranks: np.ndarray) -> None:
 
 @jit_inline
 def is_before(score: float, position: int, other_score: float, other_position: int) -> bool:
-    return score < other_score or (score == other_score and position < other_position)
+    return (score < other_score) | ((score == other_score) & (position < other_position))
 
 
 @jit_helper

@@ -18,8 +18,6 @@ class Tree(NamedTuple):
 
     rows: np.ndarray
     """The row of each point, in the order of the leaves."""
-    boxes: np.ndarray
-    """Each node's least and greatest coordinates, of shape (nodes, 2, dimensions)."""
     axes: np.ndarray
     splits: np.ndarray
     """On each node's axis, the value that parts its first child's points from its second's."""
@@ -65,8 +63,8 @@ def build(points: np.ndarray, rows: np.ndarray, scale: np.ndarray, leaves: int) 
     count, size = len(rows), points.shape[1]
     rows, keys = rows.copy(), np.empty(count)
     axes, splits = np.zeros(leaves, np.int64), np.zeros(leaves)
-    for node in range(1, leaves):
-        level = 1 << int(math.log2(node))
+    node = level = 1
+    for _ in range(1, leaves):  # Depth first, so that a subtree's points stay in cache.
         start = first_point(node - level, level, count)
         stop = first_point(node - level + 1, level, count)
         middle = first_point(2 * (node - level) + 1, 2 * level, count)
@@ -81,21 +79,34 @@ def build(points: np.ndarray, rows: np.ndarray, scale: np.ndarray, leaves: int) 
             keys[unsigned(n)] = points[unsigned(rows[unsigned(n)]), unsigned(axes[node])]
         _partition(keys, rows, start, stop, middle)
         splits[node] = keys[middle] if middle < stop else np.inf
-    return Tree(rows, node_boxes(points, rows, leaves), axes, splits)
+        if 2 * level < leaves:
+            node, level = 2 * node, 2 * level
+            continue
+        while node % 2 and node > 1:
+            node, level = node // 2, level // 2
+        node += 1
+    return Tree(rows, axes, splits)
 
 
 @jit
 def node_boxes(points: np.ndarray, rows: np.ndarray, leaves: int) -> np.ndarray:
-    """Each node's box, for points or any numbers about them. `rows` are in the leaves' order."""
+    """Each node's least and greatest coordinates, of shape (nodes, 2, dimensions).
+
+    They may be any numbers about the points. `rows` are in the leaves' order.
+    """
     count, size = len(rows), points.shape[1]
     boxes = np.empty((2 * leaves, 2, size))
     boxes[:, 0], boxes[:, 1] = np.inf, -np.inf
     for leaf in range(leaves):
-        for n in range(first_point(leaf, leaves, count), first_point(leaf + 1, leaves, count)):
-            for axis in range(size):
-                value = points[unsigned(rows[n]), axis]
-                boxes[leaves + leaf, 0, axis] = min(boxes[leaves + leaf, 0, axis], value)
-                boxes[leaves + leaf, 1, axis] = max(boxes[leaves + leaf, 1, axis], value)
+        own = rows[first_point(leaf, leaves, count) : first_point(leaf + 1, leaves, count)]
+        for axis in range(size):
+            low, high = np.inf, -np.inf
+            for row in own:
+                low, high = (
+                    min(low, points[unsigned(row), axis]),
+                    max(high, points[unsigned(row), axis]),
+                )
+            boxes[leaves + leaf, 0, axis], boxes[leaves + leaf, 1, axis] = low, high
     for node in range(leaves - 1, 0, -1):
         for axis in range(size):
             boxes[node, 0, axis] = min(boxes[2 * node, 0, axis], boxes[2 * node + 1, 0, axis])
@@ -111,10 +122,15 @@ def leaves_for(points: int, leaf: int = LEAF) -> int:
 def leaf_of(tree: Tree, points: np.ndarray) -> np.ndarray:
     """The leaf that each point falls in."""
     leaves, nodes = len(tree.axes), np.ones(len(points), np.int64)
-    for _ in range(int(math.log2(leaves))):
-        for n in range(len(points)):
-            node = nodes[n]
-            nodes[n] = 2 * node + (points[n, tree.axes[node]] >= tree.splits[node])
+    for start in range(
+        0, len(points), 256
+    ):  # Enough to hide each other's waits, and stay in cache.
+        for _ in range(int(math.log2(leaves))):
+            for n in range(unsigned(start), unsigned(min(start + 256, len(points)))):
+                node = unsigned(nodes[n])
+                nodes[n] = 2 * nodes[n] + (
+                    points[n, unsigned(tree.axes[node])] >= tree.splits[node]
+                )
     return nodes - leaves
 
 

@@ -10,13 +10,14 @@ from chunkdist.loops.jit import count_bits, jit, jit_inline, lowest_bit, prefetc
 from chunkdist.loops.lanes import LANES, at_most, filled, greatest, load, store
 from chunkdist.loops.select import FLOOR, SHARE, Allowed, is_allowed, with_handicaps
 from chunkdist.loops.sorting import likely_cutoff, room_to_guess
-from chunkdist.loops.tree import LEAF, Tree, first_point
+from chunkdist.loops.tree import LEAF, Tree, first_point, node_boxes
 
 
 class Leaves(NamedTuple):
     """A tree with its points as a search reads them."""
 
     tree: Tree
+    boxes: np.ndarray
     points: np.ndarray
     """Of shape (leaves, dimensions, `LEAF`), and infinite after each leaf's last point."""
     rows: np.ndarray
@@ -62,7 +63,7 @@ def in_leaves(tree: Tree, points: np.ndarray, copies: np.ndarray) -> Leaves:
                 cells[leaf, axis, n] = points[row, axis]
     for node in range(leaves - 1, 0, -1):
         last_rows[node] = max(last_rows[2 * node], last_rows[2 * node + 1])
-    return Leaves(tree, cells, rows, last_rows, copies)
+    return Leaves(tree, node_boxes(points, tree.rows, leaves), cells, rows, last_rows, copies)
 
 
 @jit
@@ -137,14 +138,14 @@ def _is_wholly_excluded(key_boxes: np.ndarray, node: int, allowed: Allowed, i: i
 
 
 @jit_inline
-def _is_a_clique(tree: Tree, node: int, query: np.ndarray, walk: Walk, limit: float) -> bool:
+def _is_a_clique(leaves: Leaves, node: int, query: np.ndarray, walk: Walk, limit: float) -> bool:
     """Whether a node's points and the query are all within `limit` of each other, and enough."""
     total = 0.0
     for axis in range(len(query)):
-        low, high = tree.boxes[node, 0, axis], tree.boxes[node, 1, axis]
+        low, high = leaves.boxes[node, 0, axis], leaves.boxes[node, 1, axis]
         extent = max(high, query[axis]) - min(low, query[axis])
         total = _add_gap(total, extent * walk.scale[axis], walk.p)
-    return total < limit and len(tree.rows) // node >= walk.clique
+    return total < limit and len(leaves.tree.rows) // node >= walk.clique
 
 
 @jit_inline
@@ -246,13 +247,13 @@ def _search_one(
         waiting -= 1
         node, gap = nodes[waiting], gaps[waiting]
         if gap <= limit < np.inf:
-            gap = _to_box(tree.boxes, node, query, walk.scale, p)
+            gap = _to_box(leaves.boxes, node, query, walk.scale, p)
         while gap <= limit:
             if len(walk.key_boxes) and _is_wholly_excluded(walk.key_boxes, node, walk.allowed, i):
                 break
             if _has_only_own_id(walk, node, i):
                 break
-            if walk.clique and _is_a_clique(tree, node, query, walk, inner):
+            if walk.clique and _is_a_clique(leaves, node, query, walk, inner):
                 found.i[count], found.j[count], found.low[count] = i, leaves.last_rows[node], 0.0
                 count += is_allowed(walk.allowed, i, leaves.last_rows[node])
                 break

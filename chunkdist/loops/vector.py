@@ -96,6 +96,10 @@ class Code:
         """The integer a + b * times."""
         return self(f"add i64 {a}, {self(f'mul i64 {b}, {times}')}")
 
+    def prefetch(self, pointer: str) -> None:
+        self.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
+        self.lines.append(f"call void @llvm.prefetch.p0(ptr {pointer}, i32 0, i32 3, i32 1)")
+
     @contextmanager
     def loop(
         self, start: object, stop: object, step: object, kind: str = "", carried: Any = ()

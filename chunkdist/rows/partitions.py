@@ -59,7 +59,8 @@ class InMemory(Partition):
     """A partition that is an array or an index in this process."""
 
     def narrowed(self, extent: Extent) -> Partition:
-        return InMemory(shared := self.shared_with(extent), self.read(shared))
+        shared = self.shared_with(extent)
+        return self if shared == self.extent else InMemory(shared, self.read(shared))
 
     def transposed(self) -> Partition:
         return InMemory(self.extent[::-1], self.read(self.extent).T)

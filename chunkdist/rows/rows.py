@@ -83,8 +83,8 @@ class Rows:
     def __getitem__(self, key: slice | tuple[slice, slice]) -> "Rows":
         down, across = key if isinstance(key, tuple) else (key, slice(None))
         extent = self.positions[down], self.features[across]
-        values = _within(self.partitions, self._value_bounds, extent)
-        labels = _within(self.label_partitions, self._label_bounds, extent[:1])
+        values = _within(self.partitions, lambda: self._value_bounds, extent)
+        labels = _within(self.label_partitions, lambda: self._label_bounds, extent[:1])
         keys = {role: each[down] for role, each in self.keys.items()}
         return Rows(
             *extent, self.dtype, values, labels, self.label_type, keys, self.entries, self.scratch
@@ -99,6 +99,8 @@ class Rows:
         return _bounds(self.label_partitions)
 
     def with_labels(self, labels: pd.Index | None) -> "Rows":
+        if labels is None and not (self.label_partitions or self.label_type):
+            return self
         if labels is None:
             return replace(self, label_partitions=(), label_type=None)
         partition = InMemory((self.positions,), labels)
@@ -307,10 +309,18 @@ class Rows:
         return self.keys_at(POSITION, positions) if POSITION in self.keys else positions
 
     def labels(self) -> pd.Index | None:
-        if not len(self) and self.label_partitions and self.label_type:
-            return self.label_type.empty  # An empty streamed partition cannot be read here.
         found = [each.read(each.shared_with((self.positions,))) for each in self.label_partitions]
         return join_labels(found) if found else self.label_type and self.label_type.empty
+
+    @property
+    def first_of_counting_labels(self) -> int | None:
+        """If the labels are at hand and go up by one, the label that position 0 would have."""
+        if len(self.label_partitions) != 1:
+            return None
+        (partition,) = self.label_partitions
+        if isinstance(labels := partition.data, pd.RangeIndex) and labels.step == 1:
+            return labels.start - partition.rows.start
+        return None
 
     def labels_at(self, positions: np.ndarray) -> pd.Index | None:
         """The labels at these positions, reading one partition at a time."""
@@ -346,11 +356,16 @@ def _bounds(partitions: Sequence[Partition]) -> np.ndarray:
     return np.array([[(axis.start, axis.stop) for axis in each.extent] for each in partitions])
 
 
-def _within(partitions: Sequence[Partition], bounds: np.ndarray, extent: Extent) -> list[Partition]:
+def _within(
+    partitions: Sequence[Partition], all_bounds: Callable[[], np.ndarray], extent: Extent
+) -> list[Partition]:
     if len(partitions) > 1:
+        bounds = all_bounds()
         starts, stops = [axis.start for axis in extent], [axis.stop for axis in extent]
         is_met = ((bounds[..., 0] < stops) & (bounds[..., 1] > starts)).all(axis=1)
         partitions = [partitions[n] for n in np.flatnonzero(is_met).tolist()]
+    if not extent[0]:  # So that no rows can be read anywhere, without a task.
+        partitions = [each for each in partitions if not isinstance(each, Streamed)]
     return [each.narrowed(extent) for each in partitions]
 
 

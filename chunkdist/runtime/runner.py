@@ -46,8 +46,10 @@ class Runner:
 
     def local(self) -> "Runner":
         """A runner for data that is in this process, and should not be sent anywhere."""
+        if self.in_process:
+            return self
         budget = Budget.of_this_process(self.budget.memory).with_threads_that_fit()
-        return self if self.in_process else Runner(budget, self.progress, in_process=True)
+        return Runner(budget, self.progress, in_process=True)
 
     def reading(self, partition_bytes: int) -> "Runner":
         """A runner for tasks that each hold a partition of this size."""
@@ -218,9 +220,11 @@ def _side_by_side(
 
 
 def _on_this_thread(calls: Sequence[Call[T]], run: Run, on_result: OnResult[T]) -> None:
-    if len(calls) > 1 or not _is_chain(calls[0]):
-        return _with_dask(dask.local.get_sync, calls, run, on_result)
-    return on_result(calls[0], _evaluate(run, calls[0]))
+    if not _are_apart(calls):
+        _with_dask(dask.local.get_sync, calls, run, on_result)
+        return
+    for call in calls:
+        on_result(call, _evaluate(run, call))
 
 
 def _evaluate(run: Run, node: Any) -> Any:
@@ -235,6 +239,8 @@ def _are_apart(calls: Sequence[Call]) -> bool:
     """Whether they are chains that have no step in common."""
     if not all(map(_is_chain, calls)):
         return False
+    if len(calls) == 1:
+        return True
     steps = [step for call in calls for step in all_behind([call]) if not step.is_value]
     return len(steps) == len(set(steps))
 

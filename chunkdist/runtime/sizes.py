@@ -264,7 +264,7 @@ class Sizes:
 
     def cached_queries(self, queries: int, corpus: int, entries: int) -> int:
         """The queries in a block whose results stay in cache, and which gives all threads work."""
-        most = max(4 * CACHE_CELLS // (self.features + 8 * entries + 16), LEAST_QUERIES)
+        most = max(16 * CACHE_CELLS // (self.features + 8 * entries + 16), LEAST_QUERIES)
         least = max(LEAST_TASK_WORK // self._search_work(1, corpus + 100 * entries), 64)
         return self.even(queries, most, min(least, most), per_thread=1)
 

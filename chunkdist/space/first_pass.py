@@ -19,6 +19,7 @@ from chunkdist.runtime.cluster import on_workers
 from chunkdist.runtime.runner import Runner
 from chunkdist.space import checks, keys
 from chunkdist.space.identity import about, identify
+from chunkdist.space.inputs import Input
 from chunkdist.space.loading import Loader, with_streams_read
 from chunkdist.space.reading import read, refuse_empty, without_empty_features
 from chunkdist.space.request import Request
@@ -147,8 +148,17 @@ def _with_statistics(space: Space) -> Space:
             found = survey(each.rows, asked, sizes, each.runner(space.runner))
             checks.refuse_bad_values(space, replace(each, survey=found))
             checks.warn_of_rows_left_out(request, [replace(found, incomplete=0)])
-        checks.warn_of_values_unlike_the_fit(space, each)
+        checks.warn_of_values_unlike_the_fit(space, _with_extremes(space, each))
     return space
+
+
+def _with_extremes(space: Space, each: Input) -> Input:
+    """An input with each feature's range, if some feature was constant where the metric learnt."""
+    statistics, has_them = space.settings.statistics, each.survey and each.survey.moments
+    if has_them or not (statistics and space.request.has_pairs) or statistics.moments.varies.all():
+        return each
+    asked = SurveyRequest("spread", space.settings.min_periods)
+    return replace(each, survey=survey(each.rows, asked, space.sizes, each.runner(space.runner)))
 
 
 def _learnt(space: Space) -> FeatureStatistics:

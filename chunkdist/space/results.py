@@ -25,7 +25,7 @@ from chunkdist.rows.source import Contents
 from chunkdist.runtime.grid import Block, Grid
 from chunkdist.runtime.runner import Runner
 from chunkdist.runtime.sizes import Sizes
-from chunkdist.runtime.tasks import Call, shared
+from chunkdist.runtime.tasks import Call, same, shared
 from chunkdist.space.checkpoints import Checkpoints
 from chunkdist.space.inputs import Input
 from chunkdist.space.tables import Columns, EdgeTable, RowTable
@@ -87,8 +87,8 @@ class Result:
 
     # For a further round
 
-    def gather(self) -> Records:
-        """All of the records, in memory and in order."""
+    def gather(self, last_step: Callable[[Records], Records] = same) -> Records:
+        """All of the records, in memory and in order, after a step that may take some at a time."""
         work, count = self.work, 0
         found: dict[object, Records] = {}
 
@@ -98,25 +98,37 @@ class Result:
             found[key] = records
 
         if (whole := work.in_place()) is not None:
-            return whole
+            return last_step(whole)
         if not work.goes_by_blocks or self.output.store:
             self.each(lambda page: keep(len(found), page))
-            return Records.join([work.nothing(), *found.values()]).in_order()
+            return last_step(Records.join([work.nothing(), *found.values()]).in_order())
         calls = work.calls(grid := work.grid())
         is_local = not self.output.runner.budget.is_remote
-        if is_local and calls[1:] and work.entries_per_row and work.nothing().labels is None:
-            return self._side_by_side(grid, calls, work.entries_per_row)
+        if (
+            is_local
+            and calls[1:]
+            and work.entries_per_row
+            and (like := work.nothing()).labels is None
+        ):
+            return self._side_by_side(grid, calls, last_step, last_step(like))
         self.output.runner.run_all(calls, keep, work.title)
-        return Records.join([found[call] for call in calls])
+        return last_step(Records.join([found[call] for call in calls]))
 
-    def _side_by_side(self, grid: Grid, calls: list[Call[Records]], entries: int) -> Records:
+    def _side_by_side(
+        self,
+        grid: Grid,
+        calls: list[Call[Records]],
+        last_step: Callable[[Records], Records],
+        like: Records,
+    ) -> Records:
         """The records of blocks, which their threads copy into place while they are in cache."""
-        size, like = len(self.work.queries) * entries, self.work.nothing().arrays
-        whole = Records({n: np.empty((size, *own.shape[1:]), own.dtype) for n, own in like.items()})
+        entries = self.work.entries_per_row or 0
+        size, arrays = len(self.work.queries) * entries, like.arrays.items()
+        whole = Records({name: np.empty((size, *own.shape[1:]), own.dtype) for name, own in arrays})
 
         def put(block: Block, records: Records) -> slice:
             span = slice(start := block.rows.start * entries, start + len(records))
-            for name, array in records.arrays.items():
+            for name, array in last_step(records).arrays.items():
                 whole[name][span] = array
             return span
 
@@ -201,7 +213,7 @@ class Result:
         queries = self.work.queries
         if not self.output.is_lazy:
             whole = Grid(tuple((length,) for length in self.output.data.table.samples.known_shape))
-            table = form.make(self.gather(), queries)
+            table = form.make(self.gather(partial(form.begun, queries)), queries)
             return BlockTables(whole, [table], like=table)
         grid, table_of = self._blocks(form)
         empty = form.make(self.work.nothing(), queries[:0])

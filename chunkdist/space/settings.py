@@ -150,13 +150,15 @@ def survey_requests(
     fit = settings.statistics
     # A score shows by itself that a row varies where the fit did not.
     may_differ_from_fit = request.has_pairs and (
-        need or (fit and (family.columns == "mixed" or not fit.moments.varies.all()))
+        (need or fit) and (family.columns == "mixed" or (fit and not fit.moments.varies.all()))
     )
     wants_extremes = may_differ_from_fit or family.columns == "places"
     requests = []
     for number, table in enumerate(tables):
         teaches = need and number in fit_inputs(request, list(range(len(tables))))
-        moments = need if teaches else "spread" if wants_extremes else None
+        # Rows in memory are looked at again if it turns out that the teacher has a constant.
+        may_want_extremes = need and request.has_pairs and not table.source.is_in_memory
+        moments = need if teaches else "spread" if wants_extremes or may_want_extremes else None
         is_needed = moments or domain or request.is_search or refuses_gaps or request.counts_gaps
         is_read_anyway = table.source.is_dask_frame and not table.is_transposed
         asked = SurveyRequest(

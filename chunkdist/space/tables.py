@@ -36,6 +36,9 @@ class RowTable:
                 columns[name][found["i"] - rows.start] = found[name]
         return self.derive(columns) if self.derive else columns
 
+    def begun(self, rows: Rows, found: Records) -> Records:
+        return found
+
     def make(self, found: Records, rows: Rows) -> pd.DataFrame:
         columns, index = self.columns(found, rows.positions), rows.labels()
         if index is None or rows.label_type is None:
@@ -65,11 +68,9 @@ class EdgeTable:
     included: Included | None
     is_stored: bool
 
-    def make(self, edges: Records, queries: Rows) -> pd.DataFrame:
+    def numbers(self, edges: Records) -> Records:
+        """Edges with the table's columns of numbers in place of their scores."""
         columns = {"i": edges["i"], "j": edges["j"]}
-        targets = self.targets.labels_at(edges["j"]) if edges.labels is None else edges.labels
-        columns |= self._labels("source", queries.labels_at(edges["i"]), queries.label_type)
-        columns |= self._labels("target", targets, self.targets.label_type)
         values = edges["score"] if self.value_name == "distance" else -edges["score"]
         values = values * edges["sign"] if "sign" in edges else values
         columns[self.value_name] = values.astype(self.dtype, copy=False)
@@ -82,6 +83,26 @@ class EdgeTable:
             distances = values if self.value_name == "distance" else 1 - np.abs(values)
             sizes = edges.arrays.get("sample size", columns.get("count", self.features))
             columns["p_value"] = self.p_values(distances, sizes)
+        return Records(columns, edges.labels)
+
+    def begun(self, queries: Rows, edges: Records) -> Records:
+        """As much of a table in memory as threads can make side by side: all that is numbers."""
+        found = self.numbers(edges)
+        for role, rows, at in ("source", queries, "i"), ("target", self.targets, "j"):
+            if (first := rows.first_of_counting_labels) is not None:
+                found.arrays[role] = edges[at] + first
+        return found
+
+    def make(self, edges: Records, queries: Rows) -> pd.DataFrame:
+        edges = self.numbers(edges) if "score" in edges else edges
+        columns = {"i": edges["i"], "j": edges["j"]}
+        if "source" not in edges:
+            columns |= self._labels("source", queries.labels_at(edges["i"]), queries.label_type)
+        columns |= {role: edges[role] for role in ("source", "target") if role in edges}
+        if "target" not in edges:
+            targets = self.targets.labels_at(edges["j"]) if edges.labels is None else edges.labels
+            columns |= self._labels("target", targets, self.targets.label_type)
+        columns |= edges.arrays
         beside = self.included.at(edges["j"]) if self.included else {}
         for name, column in beside.items():
             columns[f"{name}_other" if name in columns else str(name)] = column

@@ -46,7 +46,7 @@ class Moments:
         columns = Strip.of(values.T, FLOAT64)
         count, low, high, origin, sums, products = centre_in_units(columns)
         if covariance:
-            products = long_rows.products(columns, columns)
+            products = long_rows.own_products(columns)
         offset = sums / np.maximum(count, 1)
         return cls(count, low, high, origin, offset, products - _products(sums, offset, covariance))
 

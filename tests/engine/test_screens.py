@@ -3,17 +3,18 @@
 from contextlib import contextmanager
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import normal, values
 from scipy.spatial.distance import cdist
-from searches import reach_the_screens
+from searches import assert_nearest, chosen, reach_the_screens
 
 import chunkdist
 from chunkdist.engine import screens
-from chunkdist.engine.screens import directions, products
+from chunkdist.engine.screens import directions, products, tree
 from chunkdist.loops.screen import byte_products
 
 few = settings(max_examples=max(1, settings().max_examples // 4))
@@ -21,19 +22,25 @@ seeds = st.integers(0, 2**32 - 1)
 
 
 @contextmanager
-def screened():
+def screened(is_flat=False):
     """Let small inputs reach the screens. It gives the names of those that then run."""
-    ran, sweep, tiles = set(), products._sweep, screens.TreeScreen.tiles
+    ran, sweep = set(), products._sweep
 
     def noted_sweep(level, *rest):
         ran.add(level.dtype.name if level.directions is None else "directions")
         return sweep(level, *rest)
 
+    def note(patch, holder, name, word):
+        function = getattr(holder, name)
+        patch.setattr(holder, name, lambda *a: ran.add(word) or function(*a))
+
     with pytest.MonkeyPatch.context() as patch:
-        reach_the_screens(patch)
+        reach_the_screens(patch, is_flat)
         patch.setattr(directions, "LEAST_TERMS", 0)
         patch.setattr(products, "_sweep", noted_sweep)
-        patch.setattr(screens.TreeScreen, "tiles", lambda *a: ran.add("tree") or tiles(*a))
+        note(patch, screens.TreeScreen, "tiles", "tree")
+        note(patch, screens.FlatScreen, "tiles", "flat")
+        note(patch, tree, "search", "one by one")
         yield ran
 
 
@@ -137,12 +144,48 @@ def test_products_of_codes_at_any_scale(trap, data, seed, features, exponent):
     assert ran & {"int8", "float32"}
 
 
+@pytest.mark.parametrize("trap", TRAPS)
+@few
+@given(st.data(), seeds, st.sampled_from([4, 70]), st.sampled_from([0, 0, -900, -70, 60, 900]))
+def test_groups_of_queries_at_any_scale(trap, data, seed, features, exponent):
+    x, scale = trap_of(trap, 200, features, seed), 2.0**exponent
+    name = data.draw(st.sampled_from(["euclidean", "cityblock", "chebyshev"]))
+    with screened(is_flat=True) as ran:
+        assert_nothing_lost(data, x * scale, name, cdist(x, x, name) * scale)
+    assert "flat" in ran
+
+
+@pytest.mark.parametrize("is_flat", [False, True])
+@pytest.mark.parametrize(
+    ("spread", "is_served"), [(1, True), (1e-9, False), (1e15, False), (1e200, False)]
+)
+def test_queries_that_single_precision_cannot_serve_walk_alone(is_flat, spread, is_served):
+    x = normal(400, 3)
+    x[:100] = 3 + spread * x[:100]
+    matrix = np.hypot.reduce(x[:, None] - x, axis=2)
+    with screened(is_flat) as ran:
+        edges = chunkdist.nearest(pd.DataFrame(x), 5)
+    assert_nearest(edges, chosen(matrix, is_self=True), 5)
+    assert ("one by one" not in ran) == is_served
+
+
+@pytest.mark.parametrize("is_flat", [False, True])
+def test_more_ties_than_a_group_has_room_for(is_flat):
+    angles = np.random.default_rng(0).random(3000) * 2 * np.pi
+    ring, middle = np.c_[np.cos(angles), np.sin(angles)], np.zeros((200, 2))
+    middle[:, 0] = np.arange(200) * 1e-12
+    with screened(is_flat) as ran:
+        found, _ = chunkdist.nearest(middle, 2, other=ring)
+    assert_allclose(found, np.sort(cdist(middle, ring))[:, :2], rtol=1e-15)
+    assert "one by one" in ran
+
+
 @given(st.data(), st.sampled_from(TRAPS), seeds, st.sampled_from([3, 20]), st.booleans())
 def test_weights_and_single_precision(data, trap, seed, features, is_single):
     x = trap_of(trap, 150, features, seed).astype("float32" if is_single else "float64")
     w = np.random.default_rng(seed).permutation(np.r_[0, np.geomspace(1e-6, 1e6, features - 1)])
     matrix = cdist(x.astype(float), x.astype(float), "sqeuclidean", w=w)
-    with screened() as ran:
+    with screened(data.draw(st.booleans())) as ran:
         assert_nothing_lost(data, x, "sqeuclidean", matrix, w=w)
     assert ran
 
@@ -156,7 +199,7 @@ def test_angles(name, data, trap, seed, features):
     rows = x - x[:, :1] if name == "correlation" else x  # Exact, so an offset costs no digits.
     is_similarity = name == "cosine_similarity"
     matrix = cdist(rows, rows, name.removesuffix("_similarity")) - is_similarity
-    with screened() as ran:
+    with screened(data.draw(st.booleans())) as ran:
         assert_nothing_lost(data, x, name, matrix, 1e-13, -1 if is_similarity else 1)
     assert ran
 
@@ -166,7 +209,7 @@ def test_whitening(data, trap, seed, features):
     x = trap_of(trap, 120, features, seed)
     root = np.linalg.qr(normal(features, features, seed + 1))[0] * np.geomspace(1, 30, features)
     matrix = np.linalg.norm((x[:, None] - x) @ root, axis=2)
-    with screened() as ran:
+    with screened(data.draw(st.booleans())) as ran:
         assert_nothing_lost(data, x, "mahalanobis", matrix, VI=root @ root.T)
     assert ran
 
@@ -243,7 +286,7 @@ def test_the_tree_at_any_scale(trap, data, seed, features, p, exponent):
     with screened() as ran:
         matrix = cdist(x, x, "minkowski", p=p) * scale
         assert_nothing_lost(data, x * scale, "minkowski", matrix, p=p)
-    assert ran == {"tree"}
+    assert "tree" in ran
 
 
 @given(seeds, st.sampled_from([2, 20]), st.integers(1, 9), st.sampled_from([ties, duplicates]))
@@ -251,7 +294,7 @@ def test_exact_ties_go_by_position_and_reach_the_threshold(seed, features, k, tr
     x = np.round(2 * trap_of(trap, 150, features, seed))
     matrix = cdist(x, x) + np.diag(np.full(150, np.inf))
     threshold = np.quantile(matrix, k / 100, method="lower")
-    with screened() as ran:
+    with screened(is_flat=seed % 2) as ran:
         indices, edges = chunkdist.nearest(x, k).indices, chunkdist.within(x, threshold)
     assert ran
     assert_array_equal(indices, np.argsort(matrix, kind="stable")[:, :k])
@@ -274,4 +317,4 @@ def test_the_poles_and_the_date_line(data, seed, degrees):
     matrix = 2 * 6371.0088 * np.arctan2(cdist(points, points), cdist(points, -points))
     with screened() as ran:
         assert_nothing_lost(data, x, "haversine", matrix, 2e-11)
-    assert ran == {"tree"}
+    assert "tree" in ran

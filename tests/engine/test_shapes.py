@@ -129,7 +129,7 @@ def test_a_sample_shows_whether_a_tree_pays(monkeypatch):
     x = normal(8000, 12)
     for rows in (x, x[:, :2] @ x[:2]):
         chunkdist.nearest(rows, 1)
-    assert [type(way) for way in ways] == [screens.ProductScreen, screens.TreeScreen]
+    assert [isinstance(way, screens.TreeScreen) for way in ways] == [False, True]
 
 
 @pytest.mark.parametrize("metric", ["pearson", "dot"])

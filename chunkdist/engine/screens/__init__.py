@@ -19,12 +19,13 @@ from chunkdist.engine.screens.costs import Job
 from chunkdist.engine.screens.placement import Placement
 from chunkdist.engine.screens.postings import PostingsScreen
 from chunkdist.engine.screens.products import ProductScreen
-from chunkdist.engine.screens.tree import TreeScreen
+from chunkdist.engine.screens.tree import FlatScreen, TreeScreen
 from chunkdist.engine.tiles import DenseTiling, ListedTiling, Tiling
 from chunkdist.kernels.kernel import SHORT_ROW, Kernel
 from chunkdist.kernels.prepared import Geometry
 from chunkdist.loops.numerics import quietly
 from chunkdist.loops.reduce import LONGEST_PACKED
+from chunkdist.loops.shortlists import NORMS
 from chunkdist.loops.tree import LEAF
 from chunkdist.runtime.sizes import BITS, DENSE, LONG, SPARSE
 
@@ -70,7 +71,7 @@ def tiling_for_small_groups(evaluator: Evaluator, wanted: Wanted | None, sample:
 
 
 def tiling_for_search(
-    evaluator: Evaluator, queries: int, corpus: int, wanted: Wanted | None, sample: Sample
+    evaluator: Evaluator, job: Job, wanted: Wanted | None, sample: Sample
 ) -> Tiling:
     """The fastest way to find the wanted pairs."""
     kernel = evaluator.kernel
@@ -85,7 +86,8 @@ def tiling_for_search(
         return BitScreen.of(kernel, kernel.metric.bit_gap, dense)
     if geometry is None or wanted is None:
         return dense
-    job = Job(queries, corpus, sizes.features, min(wanted.k or 1, corpus))
+    if geometry.p not in NORMS or geometry.is_product or geometry.is_unsigned:
+        job = job._replace(is_plain=False)
     ways: list[tuple[float, Callable[[], Tiling]]] = []
     if geometry.p == 2:
         screen = partial(ProductScreen.of, kernel, geometry, job, wanted, sample)
@@ -93,6 +95,8 @@ def tiling_for_search(
     has_direct_tiles = geometry.matrix is None and sizes.features <= LONGEST_PACKED
     if geometry.p != 2 or (has_direct_tiles and (kernel.rounds_tiles_as_pairs or job.k >= LARGE_K)):
         ways.append((job.dense(), lambda: dense))
+    if job.goes_in_groups:
+        ways.append((job.flat(), lambda: FlatScreen(Placement.of(kernel, geometry, sample(64)))))
     cost, make = min(ways, key=itemgetter(0))
     return _tree_if_cheaper(kernel, geometry, job, cost, sample) or make()
 

@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from chunkdist.loops.lanes import LANES
 from chunkdist.loops.screen import byte_products
+from chunkdist.loops.shortlists import MOST_FEATURES, MOST_WANTED
 from chunkdist.loops.vector import processor
 
 CANDIDATE = 60  # Bounding a pair that passed a screen, and tightening a cutoff by it.
@@ -38,10 +40,13 @@ class Job(NamedTuple):
     features: int
     k: int
     """The neighbours that a query wants; 1 if a threshold decides."""
+    is_self: bool = False
+    is_plain: bool = False
+    """Whether the queries are at hand, and each goes with every row but itself."""
 
     @property
     def _listed_pair(self) -> float:
-        return 25 + 0.2 * self.features
+        return 20 + 0.14 * self.features
 
     def _shared(self, for_a_row: float) -> float:
         """A query's share of making the corpus ready."""
@@ -53,6 +58,22 @@ class Job(NamedTuple):
     def dense(self) -> float:
         pairs = self.corpus * (1 + _on_vectors(0.06 * self.features))
         return self._shared(self.features) + pairs + 25 * self.k + 100
+
+    @property
+    def goes_in_groups(self) -> bool:
+        """Whether queries can meet points a group at a time, if the geometry allows."""
+        return self.is_plain and self.k < MOST_WANTED and self.features <= MOST_FEATURES
+
+    def _in_groups(self, points: float) -> float:
+        """Each group meets so many points, and ranks those that pass for any of its queries."""
+        passing = min(points, LANES * self.k * (1 + math.log1p(points / (LANES * self.k))))
+        lanes = points * (0.08 + 0.03 * self.features) + passing * 0.02 * (self.k + 3)
+        own = 40 + 0.7 * self.features + self.k * self._listed_pair
+        return _on_vectors(lanes) * (1 + LANES / self.queries) + own
+
+    def flat(self) -> float:
+        unmirrored = 1.6 if self.is_self else 1
+        return self._shared(20 + 2 * self.features) + self._in_groups(unmirrored * self.corpus)
 
     def _products(self, pair: float, candidates: float) -> float:
         coding = 20 + 2 * self.features
@@ -95,9 +116,17 @@ class Job(NamedTuple):
         """
         growth = max(1, self.corpus / (leaves * leaf)) ** min(1, visited / leaves) ** 1.5
         visits = visited * growth + 2 * self.k / leaf
-        building = 30 + 5 * self.features + 6 * math.log2(max(self.corpus, 1))
+        building = self._shared(20 + 6 * self.features + 3 * math.log2(max(self.corpus, 1)))
+        if self.goes_in_groups and share_leaves(self.queries, self.corpus):
+            spread = 3.5 * max(1, self.corpus / self.queries) ** 0.4
+            return building + 1.15 * self._in_groups(min(visits * spread * leaf, self.corpus))
         sifting = 1.3 * self.k * (CANDIDATE / 2 + self._listed_pair)
-        return self._shared(building) + visits * (100 + 12 * self.features) + sifting + 250
+        return building + visits * (100 + 12 * self.features) + sifting + 250
+
+
+def share_leaves(queries: int, corpus: int) -> bool:
+    """Whether queries lie so densely in a tree that a group of them gains from walking together."""
+    return queries >= max(LANES, corpus / 24)
 
 
 def doubtful_share(dimensions: int, codes: np.dtype) -> float:

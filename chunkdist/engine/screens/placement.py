@@ -8,9 +8,9 @@ from pandas.util import hash_array
 
 from chunkdist.engine.batches import Batch
 from chunkdist.kernels.kernel import Kernel
-from chunkdist.kernels.prepared import Geometry
+from chunkdist.kernels.prepared import Geometry, PreparedRows
 from chunkdist.loops.codes import EPSILON, centred, earlier_copies
-from chunkdist.loops.numerics import quietly
+from chunkdist.loops.numerics import incomplete_rows, quietly
 from chunkdist.loops.reduce import dot
 from chunkdist.loops.select import FLOOR, SHARE
 from chunkdist.rows.rows import COMPONENT, HANDICAP, Rows
@@ -64,6 +64,24 @@ class Placement:
         if matrix is None or not len(rows):
             return moved * self.scale * self.unit
         return dot(moved, matrix) * self.unit
+
+    @cached_property
+    @quietly
+    def gap_scale(self) -> np.ndarray:
+        """The factors that turn gaps between `coordinates` into distances in the unit."""
+        matrix = self.geometry.matrix
+        scale = 2 * self.scale if matrix is None else np.ones(len(matrix))
+        return np.minimum(scale * self.unit, np.finfo(float).max)
+
+    @quietly
+    def coordinates(self, batch: PreparedRows) -> tuple[np.ndarray, float]:
+        """The rows' coordinates for a tree, and how far rounding may have moved any."""
+        if self.geometry.matrix is None:  # Halved, so that no difference overflows.
+            return np.multiply(batch.rows, 0.5, dtype=float), 5e-324 * float(self.gap_scale.sum())
+        points, errors = self.mapped(batch.rows, self.geometry.matrix)
+        is_lost = incomplete_rows(points)
+        errors[is_lost], points[is_lost] = np.inf, 0
+        return points, float(errors[batch.is_defined].max(initial=0))
 
     def mapped(self, rows: np.ndarray, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """(rows − centre) @ matrix.T, and a bound on the rounding of each, in the placement's unit.

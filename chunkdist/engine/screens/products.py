@@ -8,6 +8,7 @@ The codes are bytes at first. Where too many pairs lie between their bounds, as 
 far from the centre, the screen steps down to float32 and then to float64.
 """
 
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
@@ -36,7 +37,7 @@ from chunkdist.loops.candidates import (
     CodedRows,
     Sweep,
 )
-from chunkdist.loops.codes import NARROW_WORDS, SMALLEST_ERROR, encode, narrow_starts
+from chunkdist.loops.codes import NARROW_WORDS, SMALLEST_ERROR, encode_as_bytes, encode_as_floats
 from chunkdist.loops.formula import Formula, Operand, trace
 from chunkdist.loops.layouts import in_groups
 from chunkdist.loops.numerics import FLOAT32, FLOAT64, quietly
@@ -57,6 +58,7 @@ from chunkdist.storage.checksums import checksum
 SLAB_BYTES, MOST_SLAB_COLUMNS = 2**18, 576
 COLUMNS_A_NEIGHBOR, MOST_FIRST_COLUMNS = 48, 8192  # In the first slab.
 PAUSE_BYTES = 2**35  # Of codes multiplied: a fraction of a second.
+FEW = 256  # Queries, which cost little to encode for nothing.
 PADDING = 64  # Rows after the last, which pass no test.
 
 
@@ -138,6 +140,7 @@ class Level:
             (len(rows) + PADDING, -(-self.dimensions // at_once) * at_once), self.dtype
         )
         found = np.empty((4, len(rows)))
+        starts = np.zeros((len(codes), narrow * codes.shape[1] // (2 * NARROW_WORDS)), np.int16)
         for span in spans(len(rows), max(CACHE_CELLS // len(placement.centre), 96)):
             check_stop()
             points, errors = dense[span].rows, np.zeros(1)
@@ -145,9 +148,13 @@ class Level:
             if self.matrix is not None:
                 points, errors = placement.mapped(points, self.matrix)
                 centre, scale = np.zeros(self.dimensions), np.ones(self.dimensions)
-            found[:, span] = encode(
-                points, centre, scale, placement.unit, largest, narrow, codes[span]
-            )
+            moving = points, centre, scale, placement.unit
+            if self.dtype == INT8:
+                found[:, span] = encode_as_bytes(
+                    *moving, largest, offset, codes[span], starts[span]
+                )
+            else:
+                found[:, span] = encode_as_floats(*moving, codes[span])
             found[3, span] += errors
         step, total, square, error = found
         error = np.where(error < np.inf, error * (1 + sweeps.LOOSER), np.inf)
@@ -165,9 +172,7 @@ class Level:
             error,
             slack,
         )
-        if narrow:
-            starts = narrow_starts(codes, offset)
-        else:
+        if not narrow:
             starts = np.zeros((len(codes), 1), f"i{kind.itemsize}")
             starts[: len(rows), 0] = -offset * total
         return Codes(codes.view(kind), starts.view(kind), terms)
@@ -251,9 +256,13 @@ class ProductScreen(Tiling):
     def tiles(self, batches: Meeting, cutoffs: Cutoffs | None) -> Iterator[Tile]:
         assert cutoffs is not None
         column, levels = 0, self.levels
+        # For each level, how many more batches of queries found it too coarse than could use it.
+        votes = batches.y.cache.get(self, Counter[int]) if len(batches.x) > FEW else Counter()
         for number in range(batches.x.level, len(levels)):
             batches.x.level, is_finest = number, number == len(levels) - 1
-            column = yield from _sweep(levels[number], batches, cutoffs, column, is_finest)
+            if votes[number] < 2:
+                column = yield from _sweep(levels[number], batches, cutoffs, column, is_finest)
+                votes[number] += -1 if column else 1
             if column >= len(batches.y):
                 return
 

@@ -1,11 +1,13 @@
-"""A screen for few dimensions: a k-d tree over each batch of the corpus."""
+"""Screens for few dimensions or few rows: a k-d tree over each batch of the corpus, or one leaf."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from chunkdist.engine.batches import Batch
+from chunkdist.engine.screens.costs import share_leaves
 from chunkdist.engine.screens.placement import (
     ROUND_KEYS,
     Placement,
@@ -13,15 +15,18 @@ from chunkdist.engine.screens.placement import (
     has_copies,
     later_copies,
 )
+from chunkdist.engine.screens.shortlists import Corpus, shortlisted
 from chunkdist.engine.tiles import Cutoffs, Meeting, Tile, Tiling, listed
 from chunkdist.kernels.prepared import PreparedRows
 from chunkdist.loops import tree
 from chunkdist.loops.candidates import Candidates
 from chunkdist.loops.numerics import quietly
 from chunkdist.loops.select import NO_HANDICAPS, NO_IDS, Allowed
+from chunkdist.loops.shortlists import MOST_WANTED, NORMS
 from chunkdist.loops.sorting import in_order_of
 from chunkdist.loops.tree_search import Leaves, Walk, in_leaves, search, sole_ids
 from chunkdist.rows.rows import COMPONENT, POSITION
+from chunkdist.runtime.cache import Cache, cached
 from chunkdist.runtime.grid import spans
 from chunkdist.runtime.progress import advance
 
@@ -30,85 +35,106 @@ PROBE_STEP = 32  # One in so many rows of a sample searches the rest.
 NO_COPIES, NO_BOXES = np.empty(0, np.int64), np.empty((0, 2, 0))
 
 
+@dataclass(eq=False)
+class _Built:
+    """A tree over some rows of a batch, and the forms in which searches read their points."""
+
+    placement: Placement
+    batch: PreparedRows
+    tree: tree.Tree
+    copies: np.ndarray
+    cache: Cache = field(default_factory=Cache)
+
+    @classmethod
+    def over(
+        cls, placement: Placement, batch: PreparedRows, rows: np.ndarray, copies: np.ndarray
+    ) -> "_Built":
+        points, leaves = placement.coordinates(batch)[0], tree.leaves_for(len(rows))
+        return cls(placement, batch, tree.build(points, rows, placement.gap_scale, leaves), copies)
+
+    @cached
+    def leaves(self) -> tuple[Leaves, float]:
+        """The points in float64, and how far rounding may have moved any."""
+        points, error = self.placement.coordinates(self.batch)
+        return in_leaves(self.tree, points, self.copies), error
+
+    def rounded(self, corpus: Batch) -> Corpus:
+        """The points in float32. `corpus` is the same batch, with its keys."""
+        make = partial(Corpus.of, self.placement, corpus, self.tree.rows, self.tree.axes)
+        return self.cache.get(Corpus, make)
+
+
 @dataclass(frozen=True, eq=False)
 class TreeScreen(Tiling):
-    """A screen that walks a k-d tree for each query."""
+    """A screen that walks a k-d tree: for groups of queries where it can, and else for each."""
 
     placement: Placement
 
     can_mirror = False
     visits_all_pairs = False
 
-    @property
-    def scale(self) -> np.ndarray:
-        """The factors that turn gaps between `points` into distances in the placement's unit."""
-        matrix = self.placement.geometry.matrix
-        scale = 2 * self.placement.scale if matrix is None else np.ones(len(matrix))
-        return np.minimum(scale * self.placement.unit, np.finfo(float).max)
-
-    @quietly
-    def points(self, batch: PreparedRows) -> tuple[np.ndarray, float]:
-        """The rows' coordinates, and how far rounding may have moved any."""
-        matrix = self.placement.geometry.matrix
-        if matrix is None:  # Halved, so that no difference overflows.
-            return np.multiply(batch.rows, 0.5, dtype=float), 5e-324 * float(self.scale.sum())
-        points, errors = self.placement.mapped(batch.rows, matrix)
-        is_finite = np.isfinite(points).all(axis=1)
-        errors[~is_finite], points[~is_finite] = np.inf, 0
-        return points, float(errors[batch.is_defined].max(initial=0))
-
-    def _leaves(self, corpus: Batch, k: int | None) -> tuple[Leaves, float]:
-        """The tree over a batch, and how far rounding may have moved any of its points."""
+    def _tree(self, corpus: Batch, k: int | None) -> "_Built":
         has_round_keys = corpus.keys.keys() & ROUND_KEYS  # One tree then serves all rounds.
         is_neighbor = can_be_neighbor(corpus, None if has_round_keys else k)
         # Copies with different keys can all be neighbours, but a query needs only k of them.
         chains_copies = bool(k and corpus.keys.keys() - {POSITION}) and has_copies(corpus)
 
-        def build() -> tuple[Leaves, float]:
-            (points, error), rows = self.points(corpus.prepared), np.flatnonzero(is_neighbor)
+        def build() -> _Built:
+            rows = np.flatnonzero(is_neighbor)
             copies = later_copies(corpus, rows) if chains_copies else NO_COPIES
-            rows = np.setdiff1d(rows, copies[copies >= 0], assume_unique=True)
-            return self._over(points, rows, copies), error
+            if chains_copies:
+                rows = np.setdiff1d(rows, copies[copies >= 0], assume_unique=True)
+            return _Built.over(self.placement, corpus.prepared, rows, copies)
 
         # Most k leave the same rows in.
-        key = TreeScreen, self.placement.name, is_neighbor.sum(), chains_copies
+        key = TreeScreen, self.placement.name, np.count_nonzero(is_neighbor), chains_copies
         return corpus.cache.get(key, build)
-
-    def _over(self, points: np.ndarray, rows: np.ndarray, copies: np.ndarray) -> Leaves:
-        built = tree.build(points, rows, self.scale, tree.leaves_for(len(rows)))
-        return in_leaves(built, points, copies)
 
     def _walk(
         self, error: float, k: int, clique: int, allowed: Allowed, key_boxes: np.ndarray
     ) -> Walk:
         p, resolution = float(self.placement.geometry.p), self.placement.resolution + 2 * error
         # Other norms have only a bound from below in the tree, and windows may cut a clique apart.
-        clique = clique if p in (1, 2, np.inf) and not len(key_boxes) else 0
+        clique = clique if p in NORMS and not len(key_boxes) else 0
         plain = NO_HANDICAPS, NO_HANDICAPS, NO_IDS, False
-        return Walk(self.scale, p, resolution, k, clique, allowed, key_boxes, *plain)
+        return Walk(self.placement.gap_scale, p, resolution, k, clique, allowed, key_boxes, *plain)
 
     @quietly
     def leaves_visited(self, sample: PreparedRows, k: int) -> tuple[float, int]:
         """How many leaves a search for k neighbours in a sample visits, and how many it has."""
-        (points, _), rows = self.points(sample), np.flatnonzero(sample.is_defined)
-        queries = rows[::PROBE_STEP].copy()
-        leaves = self._over(points, np.delete(rows, np.s_[::PROBE_STEP]), NO_COPIES)
+        (points, _), rows = self.placement.coordinates(sample), np.flatnonzero(sample.is_defined)
+        queries, rest = rows[::PROBE_STEP].copy(), np.delete(rows, np.s_[::PROBE_STEP])
+        leaves, _ = _Built.over(self.placement, sample, rest, NO_COPIES).leaves()
         walk = self._walk(0, k, 0, Allowed.everything(len(points), len(points)), NO_BOXES)
         highs, found = np.full((len(points), k), np.inf), _room_for(len(points) * (k + 2))
         done, _, measured = search(leaves, points, queries, walk, highs, found)
         return measured / max(done, 1), len(leaves.rows)
 
     def make_ready(self, corpus: Batch, k: int | None) -> None:
-        self._leaves(corpus, k)
+        self._tree(corpus, k)
 
     def tiles(self, batches: Meeting, cutoffs: Cutoffs | None) -> Iterator[Tile]:
         assert cutoffs is not None and not batches.is_mirrored
-        x, allowed, most = batches.x, batches.allowed, batches.evaluator.sizes.listed_pairs
-        (leaves, y_error) = self._leaves(batches.y, cutoffs.k)
-        (queries, x_error) = self.points(x.prepared)
+        built, x = self._tree(batches.y, cutoffs.k), batches.x.prepared
+        homes = tree.leaf_of(built.tree, self.placement.coordinates(x)[0])
         # Queries that follow each other then walk the same branches.
-        order = in_order_of(tree.leaf_of(leaves.tree, queries), len(leaves.rows))[0]
-        order = order[x.prepared.is_defined[order]] if len(leaves.tree.rows) else order[:0]
+        order = in_order_of(homes, len(built.tree.axes))[0]
+        if not x.is_defined.all():
+            order = order[x.is_defined[order]]
+        if not len(built.tree.rows):
+            return
+        if not len(built.copies) and _can_go_in_groups(self.placement, batches, cutoffs):
+            how = built.rounded(batches.y), order, homes
+            order = yield from shortlisted(self.placement, batches, cutoffs, *how)
+        yield from self.one_by_one(batches, cutoffs, order)
+
+    def one_by_one(self, batches: Meeting, cutoffs: Cutoffs, order: np.ndarray) -> Iterator[Tile]:
+        """Tiles for these queries, each of which walks the tree on its own, in float64."""
+        if not len(order):
+            return
+        x, allowed, most = batches.x, batches.allowed, batches.evaluator.sizes.listed_pairs
+        leaves, y_error = self._tree(batches.y, cutoffs.k).leaves()
+        queries, x_error = self.placement.coordinates(x.prepared)
         key_boxes = _key_boxes(leaves, allowed.y_keys) if len(allowed.windows) else NO_BOXES
         walk = self._walk(x_error + y_error, cutoffs.k or 0, cutoffs.clique, allowed, key_boxes)
         walk = walk._replace(
@@ -121,13 +147,61 @@ class TreeScreen(Tiling):
             _room_for(max(len(batches.y), most // 4)),
             self.placement.distances_of(cutoffs.x),
         )
-        pairs_of_a_query = np.maximum(allowed.stop - allowed.first, 0).mean()
+        pairs_of_a_query = batches.pairs_of_a_row
         while len(order):
             done, count, _ = search(leaves, queries, order[:QUERIES_AT_ONCE], walk, highs, found)
             for span in spans(count, most):
                 yield from listed(batches, cutoffs, found.i[span], found.j[span])
             advance(done * pairs_of_a_query)
             order = order[done:]
+
+
+@dataclass(frozen=True, eq=False)
+class FlatScreen(Tiling):
+    """A screen for a small corpus, all of which each group of queries meets, as if in one leaf."""
+
+    placement: Placement
+
+    can_mirror = False
+
+    def _corpus(self, corpus: Batch, k: int | None) -> Corpus:
+        def make() -> Corpus:
+            # In a sorted corpus, each point might be closer than the last, and so pass.
+            rows = np.random.default_rng(0).permutation(np.flatnonzero(can_be_neighbor(corpus, k)))
+            return Corpus.of(self.placement, corpus, rows, np.zeros(1, np.int64))
+
+        return corpus.cache.get((FlatScreen, self.placement.name, k), make)
+
+    def make_ready(self, corpus: Batch, k: int | None) -> None:
+        self._corpus(corpus, k)
+
+    def tiles(self, batches: Meeting, cutoffs: Cutoffs | None) -> Iterator[Tile]:
+        assert cutoffs is not None and not batches.is_mirrored
+        corpus, order = (
+            self._corpus(batches.y, cutoffs.k),
+            np.flatnonzero(batches.x.prepared.is_defined),
+        )
+        if not len(corpus.rounded.rows):
+            return
+        if _is_unrestricted(batches, cutoffs):
+            homes = np.zeros(len(batches.x), np.int64)
+            order = yield from shortlisted(self.placement, batches, cutoffs, corpus, order, homes)
+        yield from TreeScreen(self.placement).one_by_one(batches, cutoffs, order)
+
+
+def _is_unrestricted(batches: Meeting, cutoffs: Cutoffs) -> bool:
+    """Whether a query's nearest points are all that it needs, once it leaves out itself."""
+    allowed = batches.allowed
+    if len(allowed.windows) or (batches.x.keys.keys() | batches.y.keys.keys()) & ROUND_KEYS:
+        return False
+    return not cutoffs.k or (not allowed.first.any() and allowed.stop.min() == len(batches.y))
+
+
+def _can_go_in_groups(placement: Placement, batches: Meeting, cutoffs: Cutoffs) -> bool:
+    """Whether a group's queries would share enough of the leaves that they visit."""
+    k, is_plain = cutoffs.k or 0, placement.geometry.p in NORMS and not cutoffs.clique
+    are_dense = share_leaves(len(batches.x), len(batches.y))
+    return is_plain and are_dense and k < MOST_WANTED and _is_unrestricted(batches, cutoffs)
 
 
 def _room_for(rows: int) -> Candidates:

@@ -14,6 +14,8 @@ from chunkdist.engine.loop import TileLoop
 from chunkdist.engine.reducers import SearchReducer, Wanted
 from chunkdist.engine.schedules import Search
 from chunkdist.engine.screens import LARGE_K, Sample, tiling_for_search
+from chunkdist.engine.screens.costs import Job
+from chunkdist.engine.screens.placement import ROUND_KEYS
 from chunkdist.engine.screens.products import ProductScreen
 from chunkdist.engine.searches.equal_queries import EqualQueries
 from chunkdist.engine.tiles import DenseTiling, ListedTiling, Tiling
@@ -194,7 +196,18 @@ class Searcher(Work):
         if wanted and self.reuse == "index":
             is_large = (wanted.k or 0) >= LARGE_K
             queries, wanted = ANY_QUERIES, Wanted(wanted.k if is_large else 10, np.inf)
-        job = queries if wanted else None, corpus, wanted
-        key = Tiling, evaluator.preparation, evaluator.kernel.dtype, evaluator.is_absolute, *job
-        make = partial(tiling_for_search, evaluator, queries, corpus, wanted, sample)
+        is_restricted = self.schedule.windows or self.queries.keys.keys() & {"by", *ROUND_KEYS}
+        job = Job(
+            queries=max(queries, 1) if wanted else 1,
+            corpus=corpus,
+            features=evaluator.sizes.features,
+            k=min((wanted and wanted.k) or 1, corpus),
+            is_self=self.schedule.is_self and self.reuse != "index",
+            is_plain=not (is_restricted or self.reuse == "index"),
+        )
+        kernel = evaluator.preparation, evaluator.kernel.dtype, evaluator.is_absolute
+        key, make = (
+            (Tiling, *kernel, job, wanted),
+            partial(tiling_for_search, evaluator, job, wanted, sample),
+        )
         return self.cache.get(key, make)

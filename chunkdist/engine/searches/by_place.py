@@ -53,7 +53,7 @@ class _PlaceOrder(Order[Cell]):
     @quietly
     def assign(self, records: Records) -> np.ndarray:
         batch = self.kernel.prepare(as_float(values := records[VALUES], values.dtype))
-        points, error = self.screen.points(batch)
+        points, error = self.screen.placement.coordinates(batch)
         records.arrays[POINT] = np.c_[points, np.full(len(points), error)]
         return np.where(batch.is_defined, tree.leaf_of(self.cells, points), self.buckets)
 
@@ -78,12 +78,17 @@ class _PlaceFinder(Finder):
 
     def _near(self, points: np.ndarray, box: np.ndarray, reaches: np.ndarray) -> np.ndarray:
         p = float(self.screen.placement.geometry.p)
-        return np.flatnonzero(within_reach(points, box, self.screen.scale, p, reaches))
+        return np.flatnonzero(
+            within_reach(points, box, self.screen.placement.gap_scale, p, reaches)
+        )
 
     @quietly
     def _by_gap(self, box: np.ndarray) -> Iterator[tuple[float, range, Cell]]:
         """The cells, with the widest gap along any axis to each; negative where boxes overlap."""
-        gaps = np.maximum(self.boxes[:, 0] - box[1], box[0] - self.boxes[:, 1]) * self.screen.scale
+        gaps = (
+            np.maximum(self.boxes[:, 0] - box[1], box[0] - self.boxes[:, 1])
+            * self.screen.placement.gap_scale
+        )
         widest = np.nan_to_num(gaps, nan=0, posinf=np.inf).max(axis=1)
         return ((widest[n], *self.cells[n]) for n in np.argsort(widest, kind="stable"))
 
@@ -164,9 +169,9 @@ class ByPlace(Rearranged):
         count = tree.leaves_for(len(corpus), sizes.bucket(len(corpus), corpus.row_bytes))
         wanted = min(len(corpus), SAMPLE_ROWS_A_CELL * count)
         batch = quietly(kernel.prepare)(spread_sample(corpus, wanted, sizes, self.runner))
-        points = self.screen.points(batch)[0]
+        points = self.screen.placement.coordinates(batch)[0]
         rows = np.flatnonzero(batch.is_defined)
-        cells = tree.build(points, rows, self.screen.scale, count)
+        cells = tree.build(points, rows, self.screen.placement.gap_scale, count)
         return _PlaceOrder(kernel, self.screen, cells, count)
 
     def _in_cells(self, of_corpus: bool) -> Arranged[Cell]:
@@ -199,6 +204,8 @@ class ByPlace(Rearranged):
             screen=self.screen,
             corpus=rows,
             cells=outlines,
-            boxes=np.reshape([cell.box for _, cell in outlines], (-1, 2, len(self.screen.scale))),
+            boxes=np.reshape(
+                [cell.box for _, cell in outlines], (-1, 2, len(self.screen.placement.gap_scale))
+            ),
             error=max((cell.error for _, cell in outlines), default=0),
         )

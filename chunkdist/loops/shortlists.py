@@ -1,0 +1,349 @@
+"""Propose neighbours for `LANES` queries at a time, from their distances in float32.
+
+Each query has one lane of every vector. It keeps its least distances in order by taking minima
+and maxima, so that no branch depends on a pair, and a pair costs a fraction of a nanosecond.
+
+Rounding a point moves it by at most `ROUNDING` of its norm, and a partner's norm is at most the
+query's plus their distance. So a distance is right within a margin of the query's own, and a share.
+"""
+
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from chunkdist.loops.candidates import LOOSER
+from chunkdist.loops.jit import jit, jit_helper, jit_inline, prefetch, unsigned
+from chunkdist.loops.lanes import (
+    LANES,
+    as_single,
+    at_most,
+    filled,
+    gather,
+    greatest,
+    least,
+    lesser_and_greater,
+    load,
+    magnitude,
+    multiply_add,
+    square_root,
+    store,
+    tagged,
+)
+from chunkdist.loops.numerics import FLOAT32, borrow
+from chunkdist.loops.select import Allowed
+from chunkdist.loops.tree import first_point
+
+ROUNDING = 1.01 * 2.0**-24
+FAR, UNDERFLOW = 1e14, 1e-17
+MOST_FEATURES = 4096  # Sums of squares then stay finite, and lose at most `UNDERFLOW` squared.
+MOST_WANTED = 200  # Keeping a list in order takes a time that grows with its square.
+NORMS = (1, 2, np.inf)
+TOGETHER, STRETCH = 4, 32  # Points that are measured at once, and between two new limits.
+CUTOFF, MARGIN, REACH, LIMIT = range(4)
+
+
+class Frame(NamedTuple):
+    """A row's point is (row / 2 − `centre`) · `scale`. Halves cannot overflow when subtracted."""
+
+    centre: np.ndarray
+    scale: np.ndarray
+
+
+class Rounded(NamedTuple):
+    """A corpus in float32, in the order of a tree's leaves. It may have just one."""
+
+    points: np.ndarray
+    rows: np.ndarray
+    ids: np.ndarray
+    boxes: np.ndarray
+    axes: np.ndarray
+
+
+class Queries(NamedTuple):
+    """A batch's rows, and for each its cutoff so far and the node that it lies in."""
+
+    values: np.ndarray
+    frame: Frame
+    cutoffs: np.ndarray
+    homes: np.ndarray
+    is_left: np.ndarray
+    """Which of them float32 could not serve."""
+
+
+class Sifting(NamedTuple):
+    """The settings of a search."""
+
+    p: float
+    wanted: int
+    """How many distances make a cutoff; 0 if the cutoffs stay as they are."""
+    room: int
+    """The most points that may pass for a group of queries. It is a power of two."""
+    error: float
+    """How far the rows may have moved before they came here."""
+    resolution: float
+
+
+class Group(NamedTuple):
+    """Working memory, with a column for each query. For p = 2, distances here are squared."""
+
+    queries: np.ndarray
+    bounds: np.ndarray
+    """A row each for `CUTOFF` to `LIMIT`. Only the last, which a pair has to pass, is squared."""
+    least: np.ndarray
+    """The least distances, in order and one more than wanted, tagged with their rows in `met`."""
+    met: np.ndarray
+    places: np.ndarray
+    """The distances of the points that passed for some query, and where those points are."""
+    listed: np.ndarray
+    homes: np.ndarray
+    nodes: np.ndarray
+
+    @classmethod
+    def of(cls, dimensions: int, how: Sifting) -> "Group":
+        rows = how.room + STRETCH + TOGETHER
+        ends = np.cumsum([dimensions, LIMIT + 1, how.wanted + 1, rows]).tolist()
+        lines = borrow((ends[-1], LANES), FLOAT32)
+        queries, bounds, least, met = (lines[a:b] for a, b in pairwise([0, *ends]))
+        places, listed = np.zeros((2, rows), np.int32)
+        homes, nodes = np.empty((2, 64), np.int64)
+        return cls(queries, bounds, least, met, places, listed, homes, nodes)
+
+
+@jit
+def round_points(values: np.ndarray, rows: np.ndarray, frame: Frame) -> np.ndarray:
+    """The points of some rows, and spare ones. Those that are very far are brought closer."""
+    points = np.zeros((len(rows) + TOGETHER, values.shape[1]), np.float32)
+    for n in range(len(rows)):
+        prefetch(values, rows[min(n + LANES, len(rows) - 1)])
+        for axis in range(values.shape[1]):
+            exact = (values[unsigned(rows[n]), axis] * 0.5 - frame.centre[axis]) * frame.scale[axis]
+            points[n, axis] = min(max(exact, -100 * FAR), 100 * FAR)
+    return points
+
+
+@jit_inline
+def _with_gap(total: Any, gap: Any, p: float) -> Any:
+    if p == 2:
+        return multiply_add(gap, gap, total)
+    return total + magnitude(gap) if p == 1 else greatest(magnitude(gap), total)
+
+
+@jit_inline
+def _begin(group: Group, queries: Queries, own: np.ndarray, how: Sifting) -> None:
+    """Take in the queries `own`. The last of them fills any lanes that are left."""
+    values = queries.values
+    for lane in range(LANES):
+        group.nodes[lane] = i = own[unsigned(min(lane, len(own) - 1))]
+        group.bounds[CUTOFF, lane] = queries.cutoffs[unsigned(i)]
+    for axis in range(values.shape[1]):
+        centre, scale = queries.frame.centre[axis], queries.frame.scale[axis]
+        column = gather(values, group.nodes, axis)
+        store(group.queries, axis * LANES, as_single((column * 0.5 - centre) * scale))
+    norms = filled(group.queries, 0)
+    for axis in range(values.shape[1]):
+        norms = _with_gap(norms, load(group.queries, axis * LANES), how.p)
+    norms = square_root(norms) if how.p == 2 else norms
+    store(group.bounds, MARGIN * LANES, norms * (2.1 * ROUNDING) + (how.error + UNDERFLOW))
+    for rank in range(how.wanted + 1):
+        store(group.least, rank * LANES, filled(group.least, np.inf))
+    _set_limits(group, how)
+
+
+@jit_inline
+def _set_limits(group: Group, how: Sifting) -> None:
+    tags = 2 * how.room if how.wanted else 0
+    growth = 1 + 2 * LOOSER + ((len(group.queries) + 4 + tags) / min(how.p, 2) + 8) * ROUNDING
+    reach, margin = load(group.bounds, CUTOFF * LANES), load(group.bounds, MARGIN * LANES)
+    if how.wanted:
+        last = greatest(load(group.least, (how.wanted - 1) * LANES), UNDERFLOW**2)
+        reach = least((square_root(last) if how.p == 2 else last) * growth + margin, reach)
+    limit = (reach + margin + how.resolution) * growth
+    store(group.bounds, REACH * LANES, reach)
+    store(group.bounds, LIMIT * LANES, limit * magnitude(limit) if how.p == 2 else limit)
+
+
+@jit_inline
+def _measure(group: Group, points: np.ndarray, start: int, stop: int, met: int, p: float) -> int:
+    """Add those of some points that pass for any query to `group.met`, and count them."""
+    limit = load(group.bounds, LIMIT * LANES)
+    for n in range(start, stop, TOGETHER):
+        a = b = c = d = filled(points, 0)
+        axis, at = unsigned(0), 0
+        while at < group.queries.size:  # LLVM would unroll a `for`, and run out of registers.
+            own = load(group.queries, at)
+            a = _with_gap(a, own - points[unsigned(n), axis], p)
+            b = _with_gap(b, own - points[unsigned(n + 1), axis], p)
+            c = _with_gap(c, own - points[unsigned(n + 2), axis], p)
+            d = _with_gap(d, own - points[unsigned(n + 3), axis], p)
+            axis, at = axis + unsigned(1), at + group.queries.shape[1]
+        met = _keep(group, a, limit, n, stop, met)
+        met = _keep(group, b, limit, n + 1, stop, met)
+        met = _keep(group, c, limit, n + 2, stop, met)
+        met = _keep(group, d, limit, n + 3, stop, met)
+    return met
+
+
+@jit_inline
+def _keep(group: Group, distances: Any, limit: Any, place: int, stop: int, met: int) -> int:
+    store(group.met, met * LANES, distances)
+    group.places[unsigned(met)] = place
+    return met + ((at_most(distances, limit) != 0) & (place < stop))
+
+
+@jit_inline
+def _insert(group: Group, start: int, stop: int, mask: int) -> None:
+    """Move some rows of `group.met` down the lists of the least, as far as they belong."""
+    for n in range(stop, stop + TOGETHER - 1):
+        store(group.met, n * LANES, filled(group.met, np.inf))
+    for n in range(start, stop, TOGETHER):
+        a = tagged(load(group.met, n * LANES), mask, n)
+        b = tagged(load(group.met, (n + 1) * LANES), mask, n + 1)
+        c = tagged(load(group.met, (n + 2) * LANES), mask, n + 2)
+        d = tagged(load(group.met, (n + 3) * LANES), mask, n + 3)
+        for rank in range(len(group.least)):
+            kept, a = lesser_and_greater(load(group.least, rank * LANES), a)
+            kept, b = lesser_and_greater(kept, b)
+            kept, c = lesser_and_greater(kept, c)
+            kept, d = lesser_and_greater(kept, d)
+            store(group.least, rank * LANES, kept)
+
+
+@jit_helper
+def _visit(group: Group, corpus: Rounded, node: int, met: int, how: Sifting) -> int:
+    """Meet the points under a node. A count beyond `how.room` says that they did not fit."""
+    level = len(corpus.axes)
+    while level > node:
+        level //= 2
+    first = first_point(node - level, level, len(corpus.rows))
+    last = first_point(node - level + 1, level, len(corpus.rows))
+    for start in range(first, last, STRETCH):
+        before, stop = met, min(start + STRETCH, last)
+        if how.p == 2:  # So that each is compiled on its own.
+            met = _measure(group, corpus.points, start, stop, met, 2)
+        elif how.p == 1:
+            met = _measure(group, corpus.points, start, stop, met, 1)
+        else:
+            met = _measure(group, corpus.points, start, stop, met, np.inf)
+        if met > how.room:
+            break
+        if how.wanted and met > before:
+            _insert(group, before, met, how.room - 1)
+            _set_limits(group, how)
+    return met
+
+
+@jit_inline
+def _is_in_reach(group: Group, boxes: np.ndarray, node: int, p: float) -> bool:
+    total = filled(boxes, 0)
+    for axis in range(len(group.queries)):
+        own = load(group.queries, axis * LANES)
+        inside = least(
+            greatest(own, boxes[unsigned(node), 0, axis]), boxes[unsigned(node), 1, axis]
+        )
+        total = _with_gap(total, own - inside, p)
+    return at_most(total, load(group.bounds, LIMIT * LANES)) != 0
+
+
+@jit_inline
+def _walk(group: Group, corpus: Rounded, homes: np.ndarray, how: Sifting) -> int:
+    """Meet the nodes that the queries lie in, which gives each a cutoff; and then all in reach."""
+    met, nodes = 0, group.nodes
+    for home in homes:
+        met = _visit(group, corpus, home, met, how) if met <= how.room else met
+    nodes[0], waiting = 1, 1
+    while waiting and met <= how.room:
+        waiting -= 1
+        node, is_home = nodes[unsigned(waiting)], False
+        for home in homes:
+            is_home |= node == home
+        if is_home or not _is_in_reach(group, corpus.boxes, node, how.p):
+            continue
+        if node >= len(corpus.axes):
+            met = _visit(group, corpus, node, met, how)
+            continue
+        axis = unsigned(corpus.axes[unsigned(node)])
+        near = 2 * node + (group.queries[axis, LANES // 2] >= corpus.boxes[2 * node + 1, 0, axis])
+        nodes[unsigned(waiting)], nodes[unsigned(waiting + 1)] = near ^ 1, near
+        waiting += 2
+    return met
+
+
+@jit_inline
+def _list_places(group: Group, lane: int, met: int, how: Sifting, out: np.ndarray) -> int:
+    """List and count the points that pass a query's limit: in order, unless many are tied."""
+    limit, count, tags = group.bounds[LIMIT, lane], 0, group.least.view(np.int32)
+    if how.wanted and group.least[how.wanted, lane] > limit:
+        for rank in range(how.wanted):
+            out[rank] = group.places[unsigned(tags[rank, lane] & (how.room - 1))]
+            count += group.least[rank, lane] <= limit
+        return count
+    for n in range(met):
+        out[unsigned(count)] = group.places[n]
+        count += group.met[n, lane] <= limit
+    return count
+
+
+@jit_inline
+def _prefetch_query(queries: Queries, allowed: Allowed, i: int) -> None:
+    prefetch(queries.values, i)
+    prefetch(queries.cutoffs, i)
+    prefetch(queries.homes, i)
+    prefetch(allowed.x_ids, i)
+
+
+@jit_helper
+def _sift_group(
+    corpus: Rounded, queries: Queries, own: np.ndarray, how: Sifting, allowed: Allowed,
+    group: Group, found: np.ndarray, count: int,
+) -> int:  # fmt: skip
+    """Add the pairs of up to `LANES` queries to `count` others."""
+    homes, places, different = group.homes, group.listed, 0
+    for i in own:
+        homes[unsigned(different)] = home = queries.homes[unsigned(i)]
+        different += different == 0 or home != homes[unsigned(different - 1)]
+    _begin(group, queries, own, how)
+    met = _walk(group, corpus, homes[:different], how)
+    for lane in range(len(own)):
+        i, reach, margin = (
+            unsigned(own[lane]),
+            group.bounds[REACH, lane],
+            group.bounds[MARGIN, lane],
+        )
+        is_sound = met <= how.room and reach < FAR and margin < ROUNDING * FAR
+        listed = _list_places(group, lane, met, how, places) if is_sound else 0
+        if not is_sound or (listed > how.wanted + STRETCH and 64 * margin > reach):
+            queries.is_left[i] = True
+            continue
+        own_id = allowed.x_ids[i] if len(allowed.x_ids) else -1
+        first, stop = (0, 2**31) if how.wanted else (allowed.first[i], allowed.stop[i])
+        for n in range(listed):
+            j, their_id = corpus.rows[unsigned(places[n])], corpus.ids[unsigned(places[n])]
+            found[0, unsigned(count)], found[1, unsigned(count)] = i, j
+            count += (their_id != own_id) & (first <= j) & (j < stop)
+    return count
+
+
+@jit
+def sift(
+    corpus: Rounded,
+    queries: Queries,
+    order: np.ndarray,
+    how: Sifting,
+    allowed: Allowed,
+    group: Group,
+    found: np.ndarray,
+) -> tuple[int, int]:
+    """Write the pairs (i, j) for the queries in `order` into `found`, while a group's still fit.
+
+    Queries with the same home follow each other. Returns the numbers of queries and of pairs.
+    """
+    count = 0
+    for done in range(0, len(order), LANES):
+        if count + LANES * how.room > found.shape[1]:
+            return done, count
+        for n in range(done + LANES, min(done + 2 * LANES, len(order))):
+            _prefetch_query(queries, allowed, order[n])
+        own = order[done : done + LANES]
+        count = _sift_group(corpus, queries, own, how, allowed, group, found, count)
+    return len(order), count
