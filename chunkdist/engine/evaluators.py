@@ -78,7 +78,11 @@ class Evaluator:
     def sums(self, x: Any, y: Any, at: Pairs | None, work: float = 0) -> Sums:
         """The sums of prepared rows: for the pairs `at`, or for all. They count as `work` done."""
         if isinstance(y, PreparedOnDemand) and at:
-            picked, j = np.unique(at[1], return_inverse=True)
+            picked, j = (
+                (at[1], np.arange(len(at[1])))
+                if len(x) == 1
+                else np.unique(at[1], return_inverse=True)
+            )
             y, at = y[picked], (at[0], j)
         sums = self.kernel.sum_features(x, y, at)
         advance(work)

@@ -49,6 +49,11 @@ class Schedule(ABC):
         Pass 1 asks before it reads each input. `loaded` is the other one, if that came first.
         """
 
+    @property
+    def is_rectangle(self) -> bool:
+        """Whether a row's position has no say in which columns it goes with."""
+        return self.first_column is None and not (self.is_self or self.only_later_rows)
+
     def allowed(self, x: Batch, y: Batch) -> Allowed:
         """Rows with ``by=`` keys have to be in order of those."""
         first, stop = np.zeros(len(x), np.int64), np.full(len(x), len(y))

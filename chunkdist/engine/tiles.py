@@ -188,6 +188,9 @@ def _listed_on_demand(
         offer_pairs(highs, rows := i.astype(np.int64), rows, scores + margins)
         kept = np.flatnonzero(~(scores - margins > highs.scores[i, -1]))
         i, j = i[kept], j[kept]
+    if 0 < len(j) <= min(FEW_PAIRS, evaluator.sizes.passing_batch):
+        yield ListedTile.of(batches, (i, j))
+        return
     order, step = np.argsort(j), evaluator.sizes.passing_batch
     starts = np.flatnonzero(np.diff(j[order], prepend=-1))[step::step]
     for at in np.split(order, starts) if len(order) else ():

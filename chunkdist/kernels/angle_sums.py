@@ -11,7 +11,8 @@ from chunkdist.loops import long_rows, reduce
 from chunkdist.loops.codes import EPSILON
 from chunkdist.loops.elementwise import Finish, evaluate
 from chunkdist.loops.formula import Operand, trace
-from chunkdist.loops.gaps import sums_where_present
+from chunkdist.loops.gaps import few_features, sums_where_present
+from chunkdist.loops.lanes import LANES
 from chunkdist.loops.layouts import row_major
 from chunkdist.loops.numerics import FLOAT64, borrow, ratio
 
@@ -137,9 +138,9 @@ class _Gappy(NamedTuple):
 
     rows: np.ndarray
     packed: reduce.Packed
-    is_present: np.ndarray
+    few: tuple[np.ndarray, np.ndarray, np.ndarray]
     terms: np.ndarray
-    """Of shape (features, terms, rows): the square, the weighted value, the weight, and a count."""
+    """Of shape (terms, features, rows): the square, the weighted value, the weight, and a count."""
     totals: np.ndarray
 
     @classmethod
@@ -150,16 +151,27 @@ class _Gappy(NamedTuple):
             terms = [rows * rows, rows, is_present]
             if w is not None:
                 terms[1:] = rows * np.sqrt(w), is_present * w, is_present & (w > 0)
-            totals = np.array([each.sum(axis=1, dtype=float) for each in terms])
-            by_feature = np.ascontiguousarray(np.array(terms, float).transpose(2, 0, 1))
-            return cls(rows, reduce.pack(rows, FLOAT64), is_present, by_feature, totals)
+            # With an odd number of vectors, features do not compete for places in the cache.
+            room = (-(-len(rows) // LANES) | 1) * LANES
+            by_feature, totals = (
+                np.zeros((len(terms), rows.shape[1], room)),
+                np.zeros((len(terms), room)),
+            )
+            for n, each in enumerate(terms):
+                by_feature[n, :, : len(rows)], totals[n, : len(rows)] = (
+                    each.T,
+                    each.sum(axis=1, dtype=float),
+                )
+            return cls(
+                rows, reduce.pack(rows, FLOAT64), few_features(is_present), by_feature, totals
+            )
 
         return batch.cache.get(_Gappy, make)
 
     def sums_against(self, other: "_Gappy") -> np.ndarray:
         """Its terms over the features that each row of `other` has: (terms, other's, own)."""
-        sums = borrow((self.terms.shape[1], len(other.rows), len(self.rows)), FLOAT64)
-        sums_where_present(self.terms, self.totals, other.is_present, sums)
+        sums = borrow((len(self.terms), len(other.rows), len(self.rows)), FLOAT64)
+        sums_where_present(self.terms, self.totals, other.few, sums)
         return sums
 
 

@@ -70,10 +70,11 @@ class PreparedRows:
     def has_gaps(self) -> bool:
         return bool(self.incomplete.any())
 
-    @property
+    @cached_property
     def is_defined(self) -> np.ndarray:
         """Which rows have a value against other rows, where gaps propagate."""
-        return ~self.incomplete & (self.summary is None or self.summary.spread > 0)
+        is_complete = ~self.incomplete
+        return is_complete if self.summary is None else is_complete & (self.summary.spread > 0)
 
     def words(self) -> np.ndarray:
         """Whole numbers for each row, which only identical rows share."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from chunkdist.loops.jit import count_bits, jit, jit_helper, jit_inline, unsigned
 from chunkdist.loops.lanes import LANES, load, store
+from chunkdist.loops.ranks import end_of_tie
 
 ORDER, PLACE, LOW, HIGH = range(4)
 """A row's table has its features in order of size; and for each feature its place there, and where
@@ -24,9 +25,7 @@ def rank_tables(values: np.ndarray, order: np.ndarray) -> np.ndarray:
     for i in range(len(values)):
         row, by_size, table, start = values[i], order[i], tables[i], 0
         while start < len(row):
-            stop, value = start + 1, row[by_size[start]]
-            while stop < len(row) and row[by_size[stop]] == value:
-                stop += 1
+            stop, value = end_of_tie(row, by_size, start), row[by_size[start]]
             for place in range(start, stop):
                 table[place, ORDER] = feature = by_size[place]
                 table[feature, PLACE], table[feature, HIGH] = place, stop

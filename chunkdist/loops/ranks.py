@@ -7,6 +7,15 @@ import numpy as np
 from chunkdist.loops.jit import jit, jit_inline
 
 
+@jit_inline
+def end_of_tie(row: np.ndarray, by_size: np.ndarray, start: int) -> int:
+    """Where the values that equal the one at `start` end, in a row's argsort."""
+    stop = start + 1
+    while stop < len(row) and row[by_size[stop]] == row[by_size[start]]:
+        stop += 1
+    return stop
+
+
 @jit
 def average_ranks(values: np.ndarray, order: np.ndarray) -> np.ndarray:
     """Ranks from 1 along each row, given its argsort; equal values share their mean rank."""
@@ -14,9 +23,7 @@ def average_ranks(values: np.ndarray, order: np.ndarray) -> np.ndarray:
     for i in range(len(values)):
         row, by_size, start = values[i], order[i], 0
         while start < len(row) and not np.isnan(row[by_size[start]]):
-            stop = start + 1
-            while stop < len(row) and row[by_size[stop]] == row[by_size[start]]:
-                stop += 1
+            stop = end_of_tie(row, by_size, start)
             for k in range(start, stop):
                 ranks[i, by_size[k]] = (start + stop + 1) / 2
             start = stop

@@ -35,8 +35,7 @@ def spanning_forest(space: Space, floor_neighbor: int = 0) -> Records:
     affordable = (space.sizes.budget.memory * 2 // 3 // count - ROW_BYTES) // ENTRY_BYTES
     width = max(1, min(wanted, max(affordable, 2), count - 1))
     space = space.leaving(count * (ROW_BYTES + ENTRY_BYTES * width))
-    forest = _Forest(space, width, floor_neighbor)
-    forest.is_short_of_memory = affordable < wanted
+    forest = _Forest(space, width, floor_neighbor, is_short_of_memory=affordable < wanted)
     with counting(space, "Joining", count) as reach:
         while forest.is_sure_of_many() or forest.search_again(is_flat):
             forest.join_sure_exits()
@@ -64,10 +63,12 @@ def _as_lists(width: int, floor_neighbor: int, edges: Records, queries: Rows) ->
 class _Forest:
     """The components so far, each under its least row, and what is known of their exits."""
 
-    def __init__(self, space: Space, width: int, floor_neighbor: int) -> None:
+    def __init__(
+        self, space: Space, width: int, floor_neighbor: int, is_short_of_memory: bool
+    ) -> None:
         count, self.space, self.width = len(space.x.rows), space, width
         self.components, self.edges = np.arange(count), list[Records]()
-        self.is_short_of_memory = False
+        self.is_short_of_memory = is_short_of_memory
         self.open = np.arange(count)
         """The components that may yet have an exit."""
         self.lists = Lists(

@@ -126,7 +126,7 @@ def test_a_query_gets_the_same_bits_alone_and_among_many(metric, features):
 def test_a_sample_shows_whether_a_tree_pays(monkeypatch):
     ways, choose = [], AllPairs.tiling_for
     monkeypatch.setattr(AllPairs, "tiling_for", lambda *a: ways.append(choose(*a)) or ways[-1])
-    x = normal(8000, 12)
+    x = normal(8000, 20)
     for rows in (x, x[:, :2] @ x[:2]):
         chunkdist.nearest(rows, 1)
     assert [isinstance(way, screens.TreeScreen) for way in ways] == [False, True]

@@ -12,7 +12,7 @@ from chunkdist.kernels.prepared import Geometry, PreparedRows
 from chunkdist.loops.codes import EPSILON, centred, earlier_copies
 from chunkdist.loops.numerics import incomplete_rows, quietly
 from chunkdist.loops.reduce import dot
-from chunkdist.loops.select import FLOOR, SHARE
+from chunkdist.loops.select import FLOOR, NO_IDS, SHARE
 from chunkdist.rows.rows import COMPONENT, HANDICAP, Rows
 from chunkdist.runtime.cache import cached
 from chunkdist.storage.checksums import checksum
@@ -101,7 +101,10 @@ class Placement:
     @quietly
     def distances_of(self, scores: np.ndarray) -> np.ndarray:
         """Where a row's list is not full yet, its infinite score stays infinite."""
-        if scores.ndim == 2 and scores.shape[1] > 1 and (scores[:, 0] == scores[:, -1]).all():
+        least = scores[:, -1] if scores.ndim == 2 else scores
+        if least.min(initial=np.inf) == np.inf:
+            return np.full(scores.shape, np.inf)
+        if scores.ndim == 2 and scores.shape[1] > 1 and (scores[:, 0] == least).all():
             return np.repeat(self.distances_of(scores[:, :1]), scores.shape[1], axis=1)
         distances = self.geometry.distance_of(self.sign * scores) * self._distance_unit
         return np.where(scores == np.inf, np.inf, distances)
@@ -139,7 +142,7 @@ def _lasting_copies(rows: Batch) -> np.ndarray:
 
 def has_copies(rows: Batch) -> bool:
     """Whether some rows may have the same values."""
-    return bool(rows.keys.keys() & LASTING_KEYS) or bool(_lasting_copies(rows).any())
+    return bool(rows.keys.keys() & LASTING_KEYS) or _most_copies(rows) > 0
 
 
 def later_copies(rows: Batch, among: np.ndarray) -> np.ndarray:
@@ -150,12 +153,22 @@ def later_copies(rows: Batch, among: np.ndarray) -> np.ndarray:
     return following
 
 
+@cached
+def _most_copies(rows: Batch) -> int:
+    return int(_lasting_copies(rows).max(initial=0))
+
+
+def surplus_copies(rows: Batch, k: int | None) -> np.ndarray:
+    """The rows that k + 1 identical ones precede, and that so are among no row's k nearest."""
+    if k is None or _most_copies(rows) <= k:
+        return NO_IDS
+    has_round_keys = rows.keys.keys() & ROUND_KEYS
+    copies = _copies(rows, LASTING_KEYS | ROUND_KEYS) if has_round_keys else _lasting_copies(rows)
+    return np.flatnonzero(copies > k)
+
+
 def can_be_neighbor(rows: Batch, k: int | None) -> np.ndarray:
-    """Which rows could be among anyone's k nearest. Of identical rows, only the first k + 1 can."""
-    assert not isinstance(rows.data, Rows)
-    if k is None:
-        return rows.data.is_defined
-    is_early = _lasting_copies(rows) <= k
-    if rows.keys.keys() & ROUND_KEYS and not is_early.all():
-        is_early = _copies(rows, LASTING_KEYS | ROUND_KEYS) <= k
-    return rows.data.is_defined & is_early
+    """Which rows could be among anyone's k nearest."""
+    is_neighbor = rows.prepared.is_defined.copy()
+    is_neighbor[surplus_copies(rows, k)] = False
+    return is_neighbor

@@ -21,7 +21,7 @@ from chunkdist.engine.evaluators import PreparedOnDemand
 from chunkdist.engine.reducers import Wanted
 from chunkdist.engine.screens import directions
 from chunkdist.engine.screens.costs import Job, doubtful_share
-from chunkdist.engine.screens.placement import Placement, can_be_neighbor
+from chunkdist.engine.screens.placement import Placement, surplus_copies
 from chunkdist.engine.tiles import Cutoffs, Meeting, Tile, Tiling, listed
 from chunkdist.kernels.kernel import Kernel
 from chunkdist.kernels.prepared import Geometry, PreparedRows
@@ -192,18 +192,12 @@ class Level:
 
     def side(self, rows: Batch, codes: Codes, scores: np.ndarray, k: int | None) -> CodedRows:
         """One side of a sweep. Given k, copies of a row that k + 1 others precede are shut out."""
-        words, starts, terms = codes
-        is_shut = np.flatnonzero(~can_be_neighbor(rows, k))
+        (words, starts, terms), is_shut = codes, surplus_copies(rows, k)
         if len(scores) or len(is_shut):
             terms = terms.copy()
             terms[SLACK, is_shut] = SHUT
-        return CodedRows(
-            words,
-            starts,
-            terms,
-            self.placement.distances_of(scores),
-            self.placement.handicaps_of(rows),
-        )
+        highs = self.placement.distances_of(scores) if len(scores) else np.empty(scores.shape)
+        return CodedRows(words, starts, terms, highs, self.placement.handicaps_of(rows))
 
 
 @dataclass(frozen=True, eq=False)
@@ -251,7 +245,7 @@ class ProductScreen(Tiling):
 
     def make_ready(self, corpus: Batch, k: int | None) -> None:
         self.levels[0].packed(corpus)
-        can_be_neighbor(corpus, k)
+        surplus_copies(corpus, k)
 
     def tiles(self, batches: Meeting, cutoffs: Cutoffs | None) -> Iterator[Tile]:
         assert cutoffs is not None

@@ -55,14 +55,13 @@ class SearchLoop(TileLoop[Any, Records]):
         if not (self._goes_by_values(x) and (equal := EqualQueries.among(x))):
             return self.with_details(self.run(x, y), x, y)
         found = replace(self, x_shelf=None).run(equal.distinct, y)
-        self.reducer.require_room(equal.entries(found).sum())
-        return self.with_details(equal.for_all(found), x, y)
+        self.reducer.require_room((counts := equal.entries(found)).sum())
+        return self.with_details(equal.for_all(found, counts), x, y)
 
     def _goes_by_values(self, x: Rows) -> bool:
         """Whether equal queries have equal results, and can all be compared at once."""
-        sizes, schedule = self.evaluator.sizes, self.schedule
-        has_own_pairs = x.keys or schedule.is_self or schedule.first_column is not None
-        is_plain = self.reducer.goes_by_values and not (has_own_pairs or schedule.only_later_rows)
+        sizes = self.evaluator.sizes
+        is_plain = self.reducer.goes_by_values and self.schedule.is_rectangle and not x.keys
         return is_plain and sizes.layout is DENSE and len(x) <= sizes.batch
 
     def pages(self, x: Rows, y: Rows) -> Iterator[Records]:

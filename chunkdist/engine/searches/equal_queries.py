@@ -38,9 +38,8 @@ class EqualQueries(NamedTuple):
         """How many of the distinct rows' records each query gets."""
         return np.bincount(found["i"], minlength=len(self.distinct))[self.numbers]
 
-    def for_all(self, found: Records) -> Records:
-        """Each query's records, from those of the distinct rows, which are in order."""
-        counts = self.entries(found)
+    def for_all(self, found: Records, counts: np.ndarray) -> Records:
+        """Each query's records, from the distinct rows', which are in order, and its `entries`."""
         starts = np.searchsorted(found["i"], np.arange(len(self.distinct)))[self.numbers]
         at = np.repeat(starts - (np.cumsum(counts) - counts), counts)
         at += np.arange(len(at))
