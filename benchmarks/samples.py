@@ -1,7 +1,26 @@
-"""Generated data that looks like what people search."""
+"""Data to search: real where it is at hand, and otherwise generated to look like it."""
 
 import numpy as np
+from huggingface_hub import hf_hub_download
+from safetensors import safe_open
 from scipy import sparse
+from sklearn.datasets import load_sample_image
+from sklearn.feature_extraction.image import extract_patches_2d
+
+
+def word_vectors():
+    """The 30,522 token embeddings of sentence-transformers' all-MiniLM-L6-v2, as unit rows."""
+    path = hf_hub_download("sentence-transformers/all-MiniLM-L6-v2", "model.safetensors")
+    with safe_open(path, "np") as model:
+        x = model.get_tensor("embeddings.word_embeddings.weight")
+    return np.random.default_rng(0).permutation(x / np.linalg.norm(x, axis=1, keepdims=True))
+
+
+def patches(rows, side):
+    """Squares from scikit-learn's photograph china.jpg (by danielbuechele, CC BY 2.0)."""
+    image = load_sample_image("china.jpg")
+    squares = extract_patches_2d(image, (side, side), max_patches=rows, random_state=0)
+    return squares.reshape(rows, -1).astype("float32")
 
 
 def documents(rows, features=384, seed=0):

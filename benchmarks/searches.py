@@ -8,7 +8,7 @@ import faiss
 import numpy as np
 import pandas as pd
 from dask.system import CPU_COUNT
-from samples import documents, on_the_sphere, settlements, short_texts
+from samples import documents, on_the_sphere, patches, settlements, short_texts, word_vectors
 from scipy.spatial import KDTree
 from sklearn.metrics import pairwise_distances
 from sklearn.neighbors import NearestNeighbors
@@ -18,6 +18,41 @@ import chunkdist
 
 random = np.random.default_rng(1)
 INNER_PRODUCT = faiss.METRIC_INNER_PRODUCT
+
+
+def real():
+    """Real data, k=10 unless stated"""
+    words = word_vectors()
+    queries, corpus = words[:6000], words[6000:]
+    compare(
+        "6,000 word vectors among 24,522, cosine",
+        partial(chunkdist.nearest, queries, 10, "cosine", other=corpus),
+        faiss=partial(faiss.knn, queries, corpus, 10, INNER_PRODUCT),
+    )
+    compare(
+        "all 30,522 among themselves",
+        partial(chunkdist.nearest, words, 10, "cosine"),
+        faiss=partial(faiss.knn, words, words, 11, INNER_PRODUCT),
+    )
+    squares = patches(30_000, 8)
+    compare(
+        "30,000 patches of a photograph, 8 × 8 pixels, among themselves",
+        partial(chunkdist.nearest, squares, 10),
+        faiss=partial(faiss.knn, squares, squares, 11),
+    )
+    small = patches(250_000, 2)
+    compare(
+        "the nearest of 256 for 250,000 patches of 2 × 2",
+        partial(chunkdist.nearest, small, 1, other=small[:256]),
+        faiss=partial(faiss.knn, small, small[:256], 1),
+        KDTree=lambda: KDTree(small[:256]).query(small, workers=-1),
+    )
+    colours = patches(250_000, 1)
+    compare(
+        "250,000 pixels' colours among themselves",
+        partial(chunkdist.nearest, colours, 10),
+        KDTree=lambda: KDTree(colours).query(colours, 11, workers=-1),
+    )
 
 
 def neighbors():
@@ -140,4 +175,4 @@ def approximate():
 
 
 if __name__ == "__main__":
-    run_groups([neighbors, serving, spatial, groups, sparse, bits], [approximate])
+    run_groups([real, neighbors, serving, spatial, groups, sparse, bits], [approximate])

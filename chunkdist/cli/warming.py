@@ -61,6 +61,9 @@ def _jobs(dtype: str) -> Iterator[Callable]:
     yield partial(chunkdist.within, wide, 2, by=groups)
     yield partial(chunkdist.nearest, np.tile(wide, (2, 1)), 1)  # Large blocks are checked at once.
     yield partial(chunkdist.clusters, wide[:, :2], 0.02, min_samples=3)
+    for columns in (3, 20):  # Long rows, whose products are in float32 if there are many.
+        for metric in ("pearson", "correlation"):
+            yield partial(chunkdist.pairwise, np.tile(wide[:, :columns], (8, 1)).T, metric)
     yield partial(leading_directions, wide.astype(float), 0.1, 1e6)  # Only huge searches get here.
 
 

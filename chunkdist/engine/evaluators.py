@@ -89,6 +89,12 @@ class Evaluator:
         return sums
 
     @quietly
+    def counts(self, x: Any, y: Any, at: Pairs) -> np.ndarray | int:
+        """How many features count for these pairs, which may cost less than their sums."""
+        is_plain = isinstance(x, PreparedRows) and isinstance(y, PreparedRows)
+        return self.kernel.counts(x, y, at) if is_plain else self.sums(x, y, at).count
+
+    @quietly
     def finish(self, sums: Sums, out: np.ndarray | None = None) -> np.ndarray:
         return self.kernel.finish(sums, out)
 

@@ -21,7 +21,7 @@ from chunkdist.kernels.angle_sums import (
     shared_tile,
     spreads_at,
 )
-from chunkdist.kernels.kernel import Definition, Kernel, Shortcut
+from chunkdist.kernels.kernel import Definition, Kernel, Shortcut, no_results
 from chunkdist.kernels.minkowski import TOLERANCE, SquaredEuclidean
 from chunkdist.kernels.prepared import (
     Geometry,
@@ -137,6 +137,11 @@ class Cosine(Kernel[Angle]):
             sums.totals.square[i, j] = np.where((u.spread == 0) | (v.spread == 0), np.nan, square)
         np.asarray(sums.weight)[i, j] = exact.weight
         return sums
+
+    def counts(self, x: PreparedRows, y: PreparedRows, at: Pairs) -> np.ndarray | int:
+        if not self.has_gaps_to_omit(x, y):
+            return self.complete_sums(None, x, y, at).count
+        return self.sum_term(no_results, np.add, x, y, at).count
 
     def sum_panel(self, x: np.ndarray, y: np.ndarray, at: Pairs | None) -> Sums[Angle]:
         """A tile comes from products of the rows nearly as they are, where that loses nothing."""

@@ -183,6 +183,10 @@ class Kernel(Generic[Totals]):
         """A way round `prepare`, if there is one, for rows that meet too few others to repay it."""
         return None
 
+    def counts(self, x: PreparedRows, y: PreparedRows, at: Pairs) -> np.ndarray | int:
+        """How many features count for each of these pairs."""
+        return self.sum_features(x, y, at).count
+
     def sample_sizes(self, sums: Sums[Totals]) -> np.ndarray:
         raise NotImplementedError
 
@@ -308,7 +312,7 @@ class Kernel(Generic[Totals]):
         sums = self.complete_sums(run(formula, reducer.__name__, *self._term_arguments), x, y, at)
         if gaps:
             if reducer is not np.add:
-                counting = full_formula(_no_results, weighted=bool(weights), gaps=True)
+                counting = full_formula(no_results, weighted=bool(weights), gaps=True)
                 sums.totals += run(counting, "add", *weights)
             sums.weight = weight = sums.totals.pop()
             sums.count = sums.totals.pop() if weights else weight
@@ -391,5 +395,5 @@ def full_formula(
     return trace(full_term, 2 + scaled + weighted)
 
 
-def _no_results(u: Operand, v: Operand) -> tuple[()]:
+def no_results(u: Operand, v: Operand) -> tuple[()]:
     return ()

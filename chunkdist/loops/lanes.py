@@ -90,7 +90,7 @@ def as_single(typing: Any, own: Any) -> Any:
 
 @intrinsic
 def filled(typing: Any, like: Any, number: Any) -> Any:
-    """A vector of an array's type, with one number in every lane."""
+    """A vector of an array's or a vector's type, with one number in every lane."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return _as_lanes(context, builder, values[1], number, signature.return_type)

@@ -5,6 +5,7 @@ and maxima, so that no branch depends on a pair, and a pair costs a fraction of 
 
 Rounding a point moves it by at most `ROUNDING` of its norm, and a partner's norm is at most the
 query's plus their distance. So a distance is right within a margin of the query's own, and a share.
+Squares that come from products cost less, and are right within a further `DOUBT` and share.
 """
 
 from itertools import pairwise
@@ -40,7 +41,8 @@ MOST_FEATURES = 4096  # Sums of squares then stay finite, and lose at most `UNDE
 MOST_WANTED = 200  # Keeping a list in order takes a time that grows with its square.
 NORMS = (1, 2, np.inf)
 TOGETHER, STRETCH = 4, 32  # Points that are measured at once, and between two new limits.
-CUTOFF, MARGIN, REACH, LIMIT = range(4)
+CUTOFF, MARGIN, NORM, DOUBT, REACH, LIMIT = range(6)
+PRODUCT = 0  # In place of a norm's order.
 
 
 class Frame(NamedTuple):
@@ -54,6 +56,7 @@ class Rounded(NamedTuple):
     """A corpus in float32, in the order of a tree's leaves. It may have just one."""
 
     points: np.ndarray
+    squared_norms: np.ndarray
     rows: np.ndarray
     ids: np.ndarray
     boxes: np.ndarray
@@ -82,14 +85,17 @@ class Sifting(NamedTuple):
     error: float
     """How far the rows may have moved before they came here."""
     resolution: float
+    by_products: bool = False
 
 
 class Group(NamedTuple):
-    """Working memory, with a column for each query. For p = 2, distances here are squared."""
+    """Working memory, with a column for each query. For p = 2, all is squared but the
+    `CUTOFF`, `MARGIN` and `REACH`.
+    """
 
     queries: np.ndarray
     bounds: np.ndarray
-    """A row each for `CUTOFF` to `LIMIT`. Only the last, which a pair has to pass, is squared."""
+    """A row each for `CUTOFF` to `LIMIT`. A pair has to pass the last. `NORM` is the point's."""
     least: np.ndarray
     """The least distances, in order and one more than wanted, tagged with their rows in `met`."""
     met: np.ndarray
@@ -111,15 +117,19 @@ class Group(NamedTuple):
 
 
 @jit
-def round_points(values: np.ndarray, rows: np.ndarray, frame: Frame) -> np.ndarray:
-    """The points of some rows, and spare ones. Those that are very far are brought closer."""
+def round_points(
+    values: np.ndarray, rows: np.ndarray, frame: Frame
+) -> tuple[np.ndarray, np.ndarray]:
+    """The points of some rows, and spare ones, with their squared norms. Far ones come closer."""
+    squares = np.zeros(len(rows) + TOGETHER)
     points = np.zeros((len(rows) + TOGETHER, values.shape[1]), np.float32)
     for n in range(len(rows)):
         prefetch(values, rows[min(n + LANES, len(rows) - 1)])
         for axis in range(values.shape[1]):
             exact = (values[unsigned(rows[n]), axis] * 0.5 - frame.centre[axis]) * frame.scale[axis]
             points[n, axis] = min(max(exact, -100 * FAR), 100 * FAR)
-    return points
+            squares[n] += np.float64(points[n, axis]) ** 2
+    return points, squares.astype(np.float32)
 
 
 @jit_inline
@@ -127,6 +137,15 @@ def _with_gap(total: Any, gap: Any, p: float) -> Any:
     if p == 2:
         return multiply_add(gap, gap, total)
     return total + magnitude(gap) if p == 1 else greatest(magnitude(gap), total)
+
+
+@jit_inline
+def _product_share(group: Group, how: Sifting) -> float:
+    """The rounding of a square from products, as a share of |u|² + |u − v|².
+
+    It is at most 2d + 4 roundings of (|u| + |v|)², and that is at most five times the sum.
+    """
+    return 5 * (2 * len(group.queries) + 4) * ROUNDING * how.by_products
 
 
 @jit_inline
@@ -143,6 +162,8 @@ def _begin(group: Group, queries: Queries, own: np.ndarray, how: Sifting) -> Non
     norms = filled(group.queries, 0)
     for axis in range(values.shape[1]):
         norms = _with_gap(norms, load(group.queries, axis * LANES), how.p)
+    store(group.bounds, NORM * LANES, norms)
+    store(group.bounds, DOUBT * LANES, norms * _product_share(group, how))
     norms = square_root(norms) if how.p == 2 else norms
     store(group.bounds, MARGIN * LANES, norms * (2.1 * ROUNDING) + (how.error + UNDERFLOW))
     for rank in range(how.wanted + 1):
@@ -154,41 +175,52 @@ def _begin(group: Group, queries: Queries, own: np.ndarray, how: Sifting) -> Non
 def _set_limits(group: Group, how: Sifting) -> None:
     tags = 2 * how.room if how.wanted else 0
     growth = 1 + 2 * LOOSER + ((len(group.queries) + 4 + tags) / min(how.p, 2) + 8) * ROUNDING
+    growth, doubt = growth + 0.6 * _product_share(group, how), load(group.bounds, DOUBT * LANES)
     reach, margin = load(group.bounds, CUTOFF * LANES), load(group.bounds, MARGIN * LANES)
     if how.wanted:
-        last = greatest(load(group.least, (how.wanted - 1) * LANES), UNDERFLOW**2)
+        last = greatest(load(group.least, (how.wanted - 1) * LANES) + doubt, UNDERFLOW**2)
         reach = least((square_root(last) if how.p == 2 else last) * growth + margin, reach)
     limit = (reach + margin + how.resolution) * growth
     store(group.bounds, REACH * LANES, reach)
-    store(group.bounds, LIMIT * LANES, limit * magnitude(limit) if how.p == 2 else limit)
+    store(group.bounds, LIMIT * LANES, limit * magnitude(limit) + doubt if how.p == 2 else limit)
 
 
 @jit_inline
-def _measure(group: Group, points: np.ndarray, start: int, stop: int, met: int, p: float) -> int:
+def _with_feature(total: Any, own: Any, theirs: float, p: float) -> Any:
+    if p == PRODUCT:
+        return multiply_add(own, filled(own, theirs), total)
+    return _with_gap(total, own - theirs, p)
+
+
+@jit_inline
+def _measure(group: Group, corpus: Rounded, start: int, stop: int, met: int, p: float) -> int:
     """Add those of some points that pass for any query to `group.met`, and count them."""
-    limit = load(group.bounds, LIMIT * LANES)
+    points = corpus.points
     for n in range(start, stop, TOGETHER):
         a = b = c = d = filled(points, 0)
         axis, at = unsigned(0), 0
         while at < group.queries.size:  # LLVM would unroll a `for`, and run out of registers.
             own = load(group.queries, at)
-            a = _with_gap(a, own - points[unsigned(n), axis], p)
-            b = _with_gap(b, own - points[unsigned(n + 1), axis], p)
-            c = _with_gap(c, own - points[unsigned(n + 2), axis], p)
-            d = _with_gap(d, own - points[unsigned(n + 3), axis], p)
+            a = _with_feature(a, own, points[unsigned(n), axis], p)
+            b = _with_feature(b, own, points[unsigned(n + 1), axis], p)
+            c = _with_feature(c, own, points[unsigned(n + 2), axis], p)
+            d = _with_feature(d, own, points[unsigned(n + 3), axis], p)
             axis, at = axis + unsigned(1), at + group.queries.shape[1]
-        met = _keep(group, a, limit, n, stop, met)
-        met = _keep(group, b, limit, n + 1, stop, met)
-        met = _keep(group, c, limit, n + 2, stop, met)
-        met = _keep(group, d, limit, n + 3, stop, met)
+        met = _keep(group, corpus, a, n, met, p)
+        met = _keep(group, corpus, b, n + 1, met, p) if n + 1 < stop else met
+        met = _keep(group, corpus, c, n + 2, met, p) if n + 2 < stop else met
+        met = _keep(group, corpus, d, n + 3, met, p) if n + 3 < stop else met
     return met
 
 
 @jit_inline
-def _keep(group: Group, distances: Any, limit: Any, place: int, stop: int, met: int) -> int:
-    store(group.met, met * LANES, distances)
+def _keep(group: Group, corpus: Rounded, totals: Any, place: int, met: int, p: float) -> int:
+    if p == PRODUCT:
+        norms = load(group.bounds, NORM * LANES) + corpus.squared_norms[unsigned(place)]
+        totals = greatest(multiply_add(totals, filled(totals, -2), norms), 0)
+    store(group.met, met * LANES, totals)
     group.places[unsigned(met)] = place
-    return met + ((at_most(distances, limit) != 0) & (place < stop))
+    return met + (at_most(totals, load(group.bounds, LIMIT * LANES)) != 0)
 
 
 @jit_inline
@@ -219,12 +251,14 @@ def _visit(group: Group, corpus: Rounded, node: int, met: int, how: Sifting) -> 
     last = first_point(node - level + 1, level, len(corpus.rows))
     for start in range(first, last, STRETCH):
         before, stop = met, min(start + STRETCH, last)
-        if how.p == 2:  # So that each is compiled on its own.
-            met = _measure(group, corpus.points, start, stop, met, 2)
+        if how.by_products:  # So that each is compiled on its own.
+            met = _measure(group, corpus, start, stop, met, PRODUCT)
+        elif how.p == 2:
+            met = _measure(group, corpus, start, stop, met, 2)
         elif how.p == 1:
-            met = _measure(group, corpus.points, start, stop, met, 1)
+            met = _measure(group, corpus, start, stop, met, 1)
         else:
-            met = _measure(group, corpus.points, start, stop, met, np.inf)
+            met = _measure(group, corpus, start, stop, met, np.inf)
         if met > how.room:
             break
         if how.wanted and met > before:
@@ -297,7 +331,7 @@ def _sift_group(
     corpus: Rounded, queries: Queries, own: np.ndarray, how: Sifting, allowed: Allowed,
     group: Group, found: np.ndarray, count: int,
 ) -> int:  # fmt: skip
-    """Add the pairs of up to `LANES` queries to `count` others."""
+    """Add the pairs of up to `LANES` queries to `count` others. It is −1 if products fall short."""
     homes, places, different = group.homes, group.listed, 0
     for i in own:
         homes[unsigned(different)] = home = queries.homes[unsigned(i)]
@@ -312,6 +346,9 @@ def _sift_group(
         )
         is_sound = met <= how.room and reach < FAR and margin < ROUNDING * FAR
         listed = _list_places(group, lane, met, how, places) if is_sound else 0
+        is_vague = listed > how.wanted + 2 and 64 * group.bounds[DOUBT, lane] > reach * reach
+        if how.by_products and (is_vague or not is_sound):
+            return -1
         if not is_sound or (listed > how.wanted + STRETCH and 64 * margin > reach):
             queries.is_left[i] = True
             continue
@@ -329,21 +366,28 @@ def sift(
     corpus: Rounded,
     queries: Queries,
     order: np.ndarray,
-    how: Sifting,
+    ways: tuple[Sifting, Sifting],
     allowed: Allowed,
     group: Group,
     found: np.ndarray,
 ) -> tuple[int, int]:
     """Write the pairs (i, j) for the queries in `order` into `found`, while a group's still fit.
 
-    Queries with the same home follow each other. Returns the numbers of queries and of pairs.
+    Queries with the same home follow each other. A group tries the first of the `ways`, unless that
+    often falls short. Returns the numbers of queries and of pairs.
     """
-    count = 0
+    (first, how), count, failures = ways, 0, 0
     for done in range(0, len(order), LANES):
         if count + LANES * how.room > found.shape[1]:
             return done, count
         for n in range(done + LANES, min(done + 2 * LANES, len(order))):
             _prefetch_query(queries, allowed, order[n])
         own = order[done : done + LANES]
-        count = _sift_group(corpus, queries, own, how, allowed, group, found, count)
+        more = -1
+        if 4 * failures <= 4 + done // LANES:
+            more = _sift_group(corpus, queries, own, first, allowed, group, found, count)
+            failures += more < 0
+        if more < 0:
+            more = _sift_group(corpus, queries, own, how, allowed, group, found, count)
+        count = more
     return len(order), count

@@ -20,12 +20,11 @@ EDGE_BYTES = 160  # At the peak, with the candidates for it or the copies that s
 ROW_RESULT_BYTES = 200  # For one row's results, with the copies made in storing them.
 LABEL_COPIES = 3  # Of a label in a result: as picked, in the table, and as it is stored.
 SEARCH_TASK_WORK = 2**40  # Terms in a search task: some seconds, which a killed job loses.
-LEAST_TASK_WORK = 2**25  # Terms that make a task worth its cost.
-LEAST_CODED_WORK = 2**27  # The same for products of bytes, which are cheaper.
+LEAST_TASK_WORK = 2**27  # Terms that make a task worth its cost, and its waits for Python's lock.
 LEAST_QUERIES = 2048  # Fewer would spend much of a task on preparing the corpus.
 CORPUS_BATCH_CELLS = 2**22
 SPARSE_CORPUS_BATCH = 2**16
-PREPARING = 16  # Preparing a row costs about as much as this many pairs.
+PREPARING = 64  # Preparing a row costs about as much as this many pairs.
 SORTING_COPIES = 16  # As read, joined, sorted and written, and as much that malloc keeps.
 BUCKET_BYTES, FEW_BUCKETS = 2**23, 256
 LEAST_SEARCH_BATCH = 512  # With fewer rows, preparing a batch costs more than searching it.
@@ -274,7 +273,7 @@ class Sizes:
         One that `is_coded` lies ready as bytes, so that a query is often over before threads start.
         """
         work = self._search_work(queries // query_blocks + (0 if is_coded else PREPARING), corpus)
-        worth_a_task = work // (LEAST_CODED_WORK if is_coded else LEAST_TASK_WORK)
+        worth_a_task = work // LEAST_TASK_WORK
         for_threads = min(_divide_up(self.budget.slots, query_blocks), worth_a_task)
         return _divide_up(corpus, max(for_threads, work // SEARCH_TASK_WORK, 1))
 

@@ -26,7 +26,7 @@ from chunkdist.rows.records import VALUES, Records
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.budget import require_memory
 from chunkdist.runtime.cache import Cache
-from chunkdist.runtime.sizes import LEAST_CODED_WORK, SPARSE
+from chunkdist.runtime.sizes import LEAST_TASK_WORK, SPARSE
 from chunkdist.runtime.tasks import Call
 from chunkdist.space.first_pass import run
 from chunkdist.space.inputs import Input
@@ -140,7 +140,7 @@ class Index:
         if type(queries) is not np.ndarray or type(k) is not int or not self._is_plain:
             return None
         values, rows = np.atleast_2d(queries), len(corpus.rows)
-        is_small = 0 < values.size * rows <= LEAST_CODED_WORK and 0 < k < min(LARGE_K, rows)
+        is_small = 0 < values.size * rows <= LEAST_TASK_WORK and 0 < k < min(LARGE_K, rows)
         fits = values.dtype in (FLOAT32, FLOAT64) and values.shape[1:] == (
             self._space.settings.size,
         )

@@ -67,7 +67,7 @@ class Job(NamedTuple):
     def _in_groups(self, points: float) -> float:
         """Each group meets so many points, and ranks those that pass for any of its queries."""
         passing = min(points, LANES * self.k * (1 + math.log1p(points / (LANES * self.k))))
-        lanes = points * (0.08 + 0.03 * self.features) + passing * 0.02 * (self.k + 3)
+        lanes = points * (0.12 + 0.021 * self.features) + passing * 0.02 * (self.k + 3)
         own = 40 + 0.7 * self.features + self.k * self._listed_pair
         return _on_vectors(lanes) * (1 + LANES / self.queries) + own
 

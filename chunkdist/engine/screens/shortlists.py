@@ -18,6 +18,7 @@ from chunkdist.runtime.progress import advance
 
 PAIRS_AT_ONCE = 2**16  # They stay in cache until they are ranked.
 TERMS_AT_ONCE = 2**32
+PRODUCT_FEATURES = 10  # With fewer, subtracting costs no more than the steps after a product.
 
 
 class Corpus(NamedTuple):
@@ -30,11 +31,12 @@ class Corpus(NamedTuple):
     def of(cls, placement: Placement, batch: Batch, rows: np.ndarray, axes: np.ndarray) -> "Corpus":
         """The points of `rows`, which are in the order of a tree that splits along `axes`."""
         values, frame, error = _framed(placement, batch.prepared)
-        points = round_points(values, rows, frame)
+        points, squares = round_points(values, rows, frame)
         boxes = node_boxes(points, np.arange(len(rows) * (len(axes) > 1)), len(axes))
         ids = batch.ids.take(rows)
         return cls(
-            Rounded(points, rows.astype(np.int32), ids, boxes.astype(np.float32), axes), error
+            Rounded(points, squares, rows.astype(np.int32), ids, boxes.astype(np.float32), axes),
+            error,
         )
 
 
@@ -73,6 +75,7 @@ def shortlisted(
         error=x_error + y_error,
         resolution=placement.resolution,
     )
+    ways = how._replace(by_products=how.p == 2 and values.shape[1] >= PRODUCT_FEATURES), how
     # A query's home is its leaf, or a node above that which holds as many points as it wants.
     levels_up = (wanted * len(rounded.axes) // max(len(rounded.rows), 1)).bit_length()
     levels_up = min(levels_up, len(rounded.axes).bit_length() - 1)
@@ -89,7 +92,7 @@ def shortlisted(
     pairs_of_a_query, start = batches.pairs_of_a_row, 0
     while start < len(order):
         some = order[start : start + step]
-        done, count = sift(rounded, queries, some, how, allowed, group, found)
+        done, count = sift(rounded, queries, some, ways, allowed, group, found)
         for span in spans(count, sizes.listed_pairs):
             yield from listed(batches, cutoffs, found[0, span], found[1, span])
         advance(done * pairs_of_a_query)

@@ -25,7 +25,7 @@ from chunkdist.runtime.sizes import LEAST_QUERIES
 from chunkdist.runtime.tasks import Call, shared, tree
 
 MOST_LOADS = 2**20  # Estimates that the calling process holds, for as many stretches of queries.
-TREE_VISITS = 1000  # A query's work in a tree, as a number of pairs.
+TREE_VISITS = 400  # A query's work in a tree, as a number of pairs.
 
 
 class CorpusPart(NamedTuple):

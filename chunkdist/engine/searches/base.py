@@ -89,7 +89,11 @@ class SearchLoop(TileLoop[Any, Records]):
             for (down, across), at in pd.Series(i).groupby([i // size, j // size]).indices.items():
                 u = evaluator.prepare(x[down * size : (down + 1) * size])
                 v = evaluator.prepare(y[across * size : (across + 1) * size])
-                sums = evaluator.sums(u, v, (i[at] % size, j[at] % size))
+                pairs = i[at] % size, j[at] % size
+                if details.keys() == {"count"}:
+                    details["count"][at] = evaluator.counts(u, v, pairs)
+                    continue
+                sums = evaluator.sums(u, v, pairs)
                 if "count" in details:
                     details["count"][at] = sums.count
                 if "sample size" in details:
