@@ -169,6 +169,7 @@ def surplus_copies(rows: Batch, k: int | None) -> np.ndarray:
 
 def can_be_neighbor(rows: Batch, k: int | None) -> np.ndarray:
     """Which rows could be among anyone's k nearest."""
-    is_neighbor = rows.prepared.is_defined.copy()
+    assert not isinstance(rows.data, Rows)
+    is_neighbor = rows.data.is_defined.copy()
     is_neighbor[surplus_copies(rows, k)] = False
     return is_neighbor
