@@ -35,6 +35,14 @@ def unwrap(data: Data, selection: Selection) -> Table:
     return import_module(f"chunkdist.containers.{module_for(data)}").unwrap(data, selection)
 
 
+def _is_a_row_of(data: Any, other: Any) -> bool:
+    """Whether `data` is a Series such as ``other.iloc[0]``, and none of the columns of `other`."""
+    if not (is_instance(data, "pandas", "Series") and hasattr(type(other), "columns")):
+        return False
+    is_named = len(data) <= len(other.columns) and all(isinstance(name, str) for name in data.index)
+    return is_named and {*data.index} <= {*other.columns} and data.name not in other.columns
+
+
 def unwrap_all(data: Any, other: Any, selection: Selection) -> list[Table]:
     """`data`, and `other` unless it is None, with columns of the same name encoded alike."""
     if other is None:
@@ -43,6 +51,8 @@ def unwrap_all(data: Any, other: Any, selection: Selection) -> list[Table]:
         from chunkdist.containers.grids import matched
 
         data, other = matched(data, other, selection)
+    if _is_a_row_of(data, other) and not selection.between_columns:
+        data = data.to_frame().T.infer_objects()
     # An unlabelled query may search a labelled table.
     names = getattr(other, "columns", None)
     if names is not None and selection.dim is None and selection.label in [None, *names]:

@@ -163,14 +163,17 @@ class Cutoffs(NamedTuple):
 
 def listed(batches: Meeting, cutoffs: Cutoffs, i: np.ndarray, j: np.ndarray) -> Iterator[Tile]:
     """The pairs that passed a screen, as far as the reducer has use for them."""
-    if isinstance(batches.y.data, PreparedOnDemand):
-        yield from _listed_on_demand(batches, cutoffs, i, j)
-        return
-    if cutoffs.are_of_use is None:
-        yield ListedTile.of(batches, (i, j))
-        return
-    for span in spans(len(i), ASKED_PAIRS):  # Each tile makes more of the rest useless.
-        if len(at := np.flatnonzero(cutoffs.are_of_use(i[span], j[span]))):
+    is_on_demand, most = (
+        isinstance(batches.y.data, PreparedOnDemand),
+        batches.evaluator.sizes.listed_pairs,
+    )
+    # Each tile may make more of the rest useless.
+    for span in spans(len(i), min(most, ASKED_PAIRS) if cutoffs.are_of_use else most):
+        if is_on_demand:
+            yield from _listed_on_demand(batches, cutoffs, i[span], j[span])
+        elif cutoffs.are_of_use is None:
+            yield ListedTile.of(batches, (i[span], j[span]))
+        elif len(at := np.flatnonzero(cutoffs.are_of_use(i[span], j[span]))):
             yield ListedTile.of(batches, (i[span][at], j[span][at]))
 
 

@@ -52,6 +52,10 @@ class Candidates(NamedTuple):
     j: np.ndarray
     low: np.ndarray
 
+    @classmethod
+    def with_room(cls, pairs: int) -> "Candidates":
+        return cls(np.empty(pairs, np.int32), np.empty(pairs, np.int32), np.empty(pairs))
+
 
 class Sweep(NamedTuple):
     """The settings of one pass of a screen over two batches."""

@@ -38,7 +38,6 @@ from chunkdist.loops.tree import first_point
 ROUNDING = 1.01 * 2.0**-24
 FAR, UNDERFLOW = 1e14, 1e-17
 MOST_FEATURES = 4096  # Sums of squares then stay finite, and lose at most `UNDERFLOW` squared.
-MOST_WANTED = 200  # Keeping a list in order takes a time that grows with its square.
 NORMS = (1, 2, np.inf)
 TOGETHER, STRETCH = 4, 32  # Points that are measured at once, and between two new limits.
 CUTOFF, MARGIN, NORM, DOUBT, REACH, LIMIT = range(6)

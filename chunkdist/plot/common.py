@@ -17,8 +17,8 @@ FARTHEST = 1e200  # matplotlib's scales overflow near the largest float.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}  # "$5 to $9" is not a formula.
 
 
-def axes(ax: "Axes | None") -> "Axes":
-    return ax or require("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
+def axes(ax: "Axes | None", layout: str = "constrained") -> "Axes":
+    return ax or require("matplotlib.pyplot", "plot").subplots(layout=layout)[1]
 
 
 def text_of(label: Any) -> str:

@@ -113,7 +113,8 @@ def _tree_of(values: np.ndarray, similarity: bool) -> np.ndarray | None:
         raise ValueError("cluster=True needs a symmetric matrix. Use pairwise() without other=.")
     if not (known := np.isfinite(gaps)).any():
         return None
-    gaps -= gaps[known].min() if similarity else min(gaps[known].min(), 0)
+    # Heights start from a row's likeness to itself.
+    gaps -= -float(values[np.isfinite(values)].max()) if similarity else min(gaps[known].min(), 0)
     gaps /= gaps[known].max() or 1
     gaps[~known] = 1.25  # Past every known pair, so rows with gaps end up at the edge.
     return hierarchy.linkage(gaps, "average")
@@ -188,7 +189,7 @@ def heatmap(
         order = np.arange(n) if tree is None else hierarchy.leaves_list(tree)
         values = xr.DataArray(values.data[np.ix_(order, order)])
 
-    ax = axes(ax)
+    ax = axes(ax, "compressed")  # "constrained" may push a square's labels off the figure.
     room = [pixels or max(1, int(size)) for size in (ax.bbox.height, ax.bbox.width)]
     room = [min(room)] * 2 if n == m else room
     image = _means(values, (n, m), tuple(map(min, shape, room)))

@@ -90,17 +90,26 @@ def refuse_bad_values(space: Space, each: Input) -> None:
         )
 
 
+def _words_for(each: Input) -> tuple[str, str]:
+    """What the user calls the things that are compared, and their features."""
+    return ("column", "row") if each.table.is_transposed else ("row", "column")
+
+
 def _refuse_no_complete_row(request: Request, inputs: list[Input]) -> None:
     surveys = [
         each.survey for each in inputs if each.survey and each.survey.incomplete == each.survey.rows
     ]
     if not request.omits and len(surveys) == len(inputs) and surveys[0].first_gap:
-        column = inputs[0].features.name(surveys[0].first_gap[1])
-        remedy = "Drop the empty columns, fill the gaps, or use nan_policy='omit'."
+        (row, column), name = (
+            _words_for(inputs[0]),
+            inputs[0].features.name(surveys[0].first_gap[1]),
+        )
+        remedy = (
+            "fill the gaps, or use nan_policy='omit'" if request.can_omit else "or fill the gaps"
+        )
         raise ValueError(
-            f"{inputs[0].name} has no complete row: each has a missing or infinite value, the "
-            f"first in column {column}. "
-            + (remedy if request.can_omit else "Drop the empty columns, or fill the gaps.")
+            f"{inputs[0].name} has no complete {row}: each has a missing or infinite value, the "
+            f"first in {column} {name}. Drop the {column}s with gaps, {remedy}."
         )
 
 
@@ -131,8 +140,8 @@ def _refuse_thin_overlaps(request: Request, settings: Settings, surveys: list[Su
 def warn_of_empty_features(each: Input, empty: np.ndarray) -> None:
     names = empty if each.features.index is None else each.features.index[empty]
     warn(
-        f"{len(empty):,} of the {each.features.size:,} features are missing in every row, and are "
-        f"left out: {listing(names, 3)}."
+        f"{len(empty):,} of the {each.features.size:,} features are missing in every "
+        f"{_words_for(each)[0]}, and are left out: {listing(names, 3)}."
     )
 
 

@@ -115,8 +115,9 @@ class Space:
         limit, corpus, sizes = self.limit(threshold), len(self.y.rows), self.sizes
         others = corpus - 1 if self.is_self else corpus
         if k > others and not self.request.selection.keys and threshold is None:
+            remedy = "Lower k." if others else "Give the rows to search as other=."
             raise ValueError(
-                f"k={k} is more than the {others} rows that can be neighbours. Lower k."
+                f"k={k} is more than the {others} rows that can be neighbours. {remedy}"
             )
         most, total = self._most_neighbors(min(k, corpus))
         if not (self.is_lazy or self.store):

@@ -9,6 +9,8 @@ import pandas as pd
 from pandas.api.extensions import ExtensionArray
 
 from chunkdist.containers.keys import Groups
+from chunkdist.containers.matching import listing
+from chunkdist.containers.selection import names_in
 from chunkdist.containers.types import Data, Keys, ScoresResult
 from chunkdist.engine.closest import NearestK
 from chunkdist.engine.schedules import Search
@@ -74,6 +76,11 @@ def classify(
     threshold = None if threshold is None else number("threshold", threshold)
     if classes is None:
         raise ValueError("classes=None is not allowed. Give each row's class.")
+    if other is None and isinstance(classes, str) and classes not in (names_in(data) or [classes]):
+        raise ValueError(
+            f"classes= names {classes!r}, which is not a column: there are "
+            f"{listing(names_in(data))}. If the classes are in another table, pass that as other=."
+        )
     needs = Needs(Search, tells_copies_apart=other is None)
     request = Request.of(data, other, metric, needs, options, classes=classes)
     if vote == "distance":

@@ -57,6 +57,11 @@ def linkage(
     """
     if isinstance(metric, str) and metric in METHODS:
         raise ValueError(f"{metric!r} is a method, and not a metric. Pass method={metric!r}.")
+    if isinstance(data, np.ndarray) and data.ndim == 1:
+        raise ValueError(
+            "linkage takes rows, and not their distances. Pass the rows themselves, or for one "
+            "feature data.reshape(-1, 1). scipy's linkage takes condensed distances."
+        )
     choice("method", method, *METHODS)
     needs = Needs(Search, at_once=True, rounds=True, every_row=True)
     request = Request.of(data, None, metric, needs, options)

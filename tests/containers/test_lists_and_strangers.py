@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import dask.dataframe as dd
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -65,3 +66,28 @@ def stranger(module, name, **members):
 def test_what_cannot_be_read_is_refused_with_the_call_that_converts_it(data, remedy):
     with pytest.raises(TypeError, match=remedy):
         chunkdist.nearest(data, 1, columns=["x"])
+
+
+def test_a_row_of_the_corpus_is_one_query():
+    df = pd.DataFrame({"x": [0, 1, 9], "y": [0.0, 1, 9], "kind": list("aab")}, index=list("pqr"))
+    for row in (df.iloc[2], df.iloc[2, :2]):
+        assert chunkdist.classify(row, "kind", 1, other=df)["class"].to_dict() == {"r": "b"}
+
+
+def test_linkage_says_that_it_takes_no_condensed_distances():
+    with pytest.raises(ValueError, match="takes rows, and not their distances"):
+        chunkdist.linkage(np.ones(6))
+
+
+def test_a_forgotten_corpus_is_named():
+    df = pd.DataFrame({"x": [0.0, 1.0]})
+    with pytest.raises(ValueError, match="pass that as other="):
+        df.dist.classify("kind", 1)
+    with pytest.raises(ValueError, match="Give the rows to search as other="):
+        df[:1].dist.nearest(1)
+
+
+def test_gaps_in_every_column_are_told_of_as_columns():
+    df = pd.DataFrame({"a": [np.nan, 1, 2], "b": [0, np.nan, 5]}, index=list("pqr"))
+    with pytest.raises(ValueError, match=r"no complete column.* row 'p'.*nan_policy='omit'"):
+        df.dist.pairwise("pearson", between="columns")

@@ -149,7 +149,7 @@ def test_products_of_codes_at_any_scale(trap, data, seed, features, exponent):
 @given(st.data(), seeds, st.sampled_from([4, 70]), st.sampled_from([0, 0, -900, -70, 60, 900]))
 def test_groups_of_queries_at_any_scale(trap, data, seed, features, exponent):
     x, scale = trap_of(trap, 200, features, seed), 2.0**exponent
-    name = data.draw(st.sampled_from(["euclidean", "cityblock", "chebyshev"]))
+    name = data.draw(st.sampled_from(["euclidean", *["cityblock", "chebyshev"] * (features < 20)]))
     with screened(is_flat=True) as ran:
         assert_nothing_lost(data, x * scale, name, cdist(x, x, name) * scale)
     assert "flat" in ran

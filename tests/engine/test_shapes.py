@@ -116,11 +116,14 @@ def test_every_way_finds_the_same_bits(way, k, monkeypatch):
 
 
 @pytest.mark.parametrize("metric", ["cityblock", "euclidean"])
-@pytest.mark.parametrize("features", [3, 18])
-def test_a_query_gets_the_same_bits_alone_and_among_many(metric, features):
-    x, queries = (np.round(normal(3000, features, seed), 1).astype("float32") for seed in (0, 1))
-    alone = chunkdist.nearest(queries[:20], 5, metric, other=x)
-    assert_array_equal(alone, np.array(chunkdist.nearest(queries, 5, metric, other=x))[:, :20])
+@pytest.mark.parametrize("features", [3, 18, 40])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_query_gets_the_same_bits_alone_and_among_many(metric, features, dtype):
+    x, queries = (np.round(normal(3000, features, seed), 1).astype(dtype) for seed in (0, 1))
+    among_many = np.array(chunkdist.nearest(queries, 5, metric, other=x[:1000]))
+    for few in (1, 20):
+        alone = chunkdist.nearest(queries[:few], 5, metric, other=x[:1000])
+        assert_array_equal(alone, among_many[:, :few])
 
 
 def test_a_sample_shows_whether_a_tree_pays(monkeypatch):

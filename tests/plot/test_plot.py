@@ -361,3 +361,11 @@ class TestDendrogram:
             chunkdist.plot.dendrogram(np.ones((3, 4)))
         with pytest.raises(ValueError, match="1 names for 20 rows"):
             chunkdist.plot.dendrogram(chunkdist.linkage(self.X), ["a"])
+
+
+def test_a_small_clustered_heatmap_keeps_its_labels_and_its_first_merge():
+    r = pd.DataFrame([[1, 0.7, 0], [0.7, 1, 0], [0, 0, 1]], list("abc"), list("abc"), float)
+    ax = plot.heatmap(r, cluster=True)
+    ax.figure.canvas.draw()
+    assert min(label.get_window_extent().x0 for label in ax.get_yticklabels()) >= 0
+    assert plot.heatmaps._tree_of(r.to_numpy(), True)[:, 2] == pytest.approx([0.3, 1])

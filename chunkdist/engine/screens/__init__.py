@@ -16,16 +16,18 @@ from chunkdist.engine.screens import costs
 from chunkdist.engine.screens.angles import AngleScreen
 from chunkdist.engine.screens.bits import BitScreen
 from chunkdist.engine.screens.costs import Job
+from chunkdist.engine.screens.flat import FlatScreen
 from chunkdist.engine.screens.placement import Placement
 from chunkdist.engine.screens.postings import PostingsScreen
 from chunkdist.engine.screens.products import ProductScreen
-from chunkdist.engine.screens.tree import FlatScreen, TreeScreen
+from chunkdist.engine.screens.shortlists import suits_groups
+from chunkdist.engine.screens.tree import TreeScreen
 from chunkdist.engine.tiles import DenseTiling, ListedTiling, Tiling
 from chunkdist.kernels.kernel import SHORT_ROW, Kernel
 from chunkdist.kernels.prepared import Geometry
 from chunkdist.loops.numerics import quietly
 from chunkdist.loops.reduce import LONGEST_PACKED
-from chunkdist.loops.shortlists import NORMS
+from chunkdist.loops.shortlists import MOST_FEATURES
 from chunkdist.loops.tree import LEAF
 from chunkdist.runtime.sizes import BITS, DENSE, LONG, SPARSE
 
@@ -86,8 +88,8 @@ def tiling_for_search(
         return BitScreen.of(kernel, kernel.metric.bit_gap, dense)
     if geometry is None or wanted is None:
         return dense
-    if geometry.p not in NORMS or geometry.is_product or geometry.is_unsigned:
-        job = job._replace(is_plain=False)
+    if not (suits_groups(geometry, job.k) and job.features <= MOST_FEATURES):
+        job = job._replace(goes_in_groups=False)
     ways: list[tuple[float, Callable[[], Tiling]]] = []
     if geometry.p == 2:
         screen = partial(ProductScreen.of, kernel, geometry, job, wanted, sample)
@@ -95,7 +97,8 @@ def tiling_for_search(
     has_direct_tiles = geometry.matrix is None and sizes.features <= LONGEST_PACKED
     if geometry.p != 2 or (has_direct_tiles and (kernel.rounds_tiles_as_pairs or job.k >= LARGE_K)):
         ways.append((job.dense(), lambda: dense))
-    if job.goes_in_groups:
+    # Other norms have tiles for a few queries, whose values must not change for many.
+    if job.goes_in_groups and (geometry.p == 2 or kernel.rounds_tiles_as_pairs):
         ways.append((job.flat(), lambda: FlatScreen(Placement.of(kernel, geometry, sample(64)))))
     cost, make = min(ways, key=itemgetter(0))
     return _tree_if_cheaper(kernel, geometry, job, cost, sample) or make()

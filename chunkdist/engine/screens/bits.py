@@ -15,7 +15,6 @@ from chunkdist.loops.bits import DIFFERING, SHARE, SLAB_WORDS, BitSearch, sweep
 from chunkdist.loops.candidates import Candidates, drop_passed
 from chunkdist.loops.lanes import LANES
 from chunkdist.loops.numerics import quietly
-from chunkdist.runtime.grid import spans
 from chunkdist.runtime.progress import advance
 
 SHARE_STEPS = 4096
@@ -80,7 +79,7 @@ class BitScreen(Tiling):
             highs=np.ascontiguousarray(highs),
         )
         room = 8 * len(x) * (k or 1) + 8 * SLAB_WORDS
-        found = Candidates(np.empty(room, np.int32), np.empty(room, np.int32), np.empty(room))
+        found = Candidates.with_room(room)
         count = column = row = 0
         while column < len(y):
             before = column
@@ -90,6 +89,5 @@ class BitScreen(Tiling):
                 continue
             count = drop_passed(found, count, search.highs, search.highs[:0], 0.0)
             if 2 * count > room or column >= len(y):
-                for span in spans(count, batches.evaluator.sizes.listed_pairs):
-                    yield from listed(batches, cutoffs, found.i[span], found.j[span])
+                yield from listed(batches, cutoffs, found.i[:count], found.j[:count])
                 count = 0

@@ -10,7 +10,6 @@ import numpy as np
 
 from chunkdist.loops.lanes import LANES
 from chunkdist.loops.screen import byte_products
-from chunkdist.loops.shortlists import MOST_FEATURES, MOST_WANTED
 from chunkdist.loops.vector import processor
 
 CANDIDATE = 60  # Bounding a pair that passed a screen, and tightening a cutoff by it.
@@ -41,8 +40,8 @@ class Job(NamedTuple):
     k: int
     """The neighbours that a query wants; 1 if a threshold decides."""
     is_self: bool = False
-    is_plain: bool = False
-    """Whether the queries are at hand, and each goes with every row but itself."""
+    goes_in_groups: bool = False
+    """Whether queries can meet points a group at a time, as in `loops.shortlists`."""
 
     @property
     def _listed_pair(self) -> float:
@@ -58,11 +57,6 @@ class Job(NamedTuple):
     def dense(self) -> float:
         pairs = self.corpus * (1 + _on_vectors(0.06 * self.features))
         return self._shared(self.features) + pairs + 25 * self.k + 100
-
-    @property
-    def goes_in_groups(self) -> bool:
-        """Whether queries can meet points a group at a time, if the geometry allows."""
-        return self.is_plain and self.k < MOST_WANTED and self.features <= MOST_FEATURES
 
     def _in_groups(self, points: float) -> float:
         """Each group meets so many points, and ranks those that pass for any of its queries."""

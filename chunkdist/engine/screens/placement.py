@@ -73,11 +73,17 @@ class Placement:
         scale = 2 * self.scale if matrix is None else np.ones(len(matrix))
         return np.minimum(scale * self.unit, np.finfo(float).max)
 
+    @cached_property
+    @quietly
+    def halving_error(self) -> float:
+        """How far a point may move when its row is halved, by underflow."""
+        return 5e-324 * float(self.gap_scale.sum())
+
     @quietly
     def coordinates(self, batch: PreparedRows) -> tuple[np.ndarray, float]:
         """The rows' coordinates for a tree, and how far rounding may have moved any."""
         if self.geometry.matrix is None:  # Halved, so that no difference overflows.
-            return np.multiply(batch.rows, 0.5, dtype=float), 5e-324 * float(self.gap_scale.sum())
+            return np.multiply(batch.rows, 0.5, dtype=float), self.halving_error
         points, errors = self.mapped(batch.rows, self.geometry.matrix)
         is_lost = incomplete_rows(points)
         errors[is_lost], points[is_lost] = np.inf, 0

@@ -15,7 +15,6 @@ from chunkdist.loops.candidates import Candidates
 from chunkdist.loops.numerics import quietly, ratio
 from chunkdist.loops.sparse_search import IndexedRows, Queries, Rules
 from chunkdist.runtime.cache import cached
-from chunkdist.runtime.grid import spans
 from chunkdist.runtime.progress import advance
 
 PAUSE_PAIRS = 2**26
@@ -93,7 +92,7 @@ class PostingsScreen(Tiling):
         rules = Rules(form.is_product, form.is_ratio, resolution, k or 0)
         corpus, is_open = _indexed(y), can_be_neighbor(batches.y, k)
         most, allowed = batches.evaluator.sizes.listed_pairs, batches.allowed
-        found = Candidates(*(np.empty(len(y) + most, kind) for kind in (np.int32, np.int32, float)))
+        found = Candidates.with_room(len(y) + most)
         order = np.flatnonzero(x.is_defined & (allowed.first < allowed.stop))
         while len(order):
             some = order[: 1 + PAUSE_PAIRS // len(y)]
@@ -107,7 +106,6 @@ class PostingsScreen(Tiling):
                     batches._replace(allowed=allowed._replace(stop=stop)), cutoffs
                 )
                 return
-            for span in spans(count, most):
-                yield from listed(batches, cutoffs, found.i[span], found.j[span])
+            yield from listed(batches, cutoffs, found.i[:count], found.j[:count])
             advance(int((allowed.stop - allowed.first)[order[:done]].sum()))
             order = order[done:]

@@ -306,7 +306,7 @@ def _sweep(
         sweeps.set_reaches(side, sweep)
     # Candidates wait, since most drop out as the cutoffs tighten. About 2k a row stay in.
     room = 8 * seekers * (k or 1) + 4 * sweep.height * (first_slab + sweeps.WORD) + 2**14
-    found = Candidates(np.empty(room, np.int32), np.empty(room, np.int32), np.empty(room))
+    found = Candidates.with_room(room)
     progress, can_start_again = np.array([start, 0, 0, 0, 0]), True
     while True:
         before = progress[sweeps.PAIRS]
@@ -318,8 +318,7 @@ def _sweep(
             continue
         highs = sides[0].highs, sides[1].highs
         count = sweeps.drop_passed(found, progress[sweeps.COUNT], *highs, sweep.resolution)
-        for span in spans(count, batches.evaluator.sizes.listed_pairs):
-            yield from listed(batches, cutoffs, found.i[span], found.j[span])
+        yield from listed(batches, cutoffs, found.i[:count], found.j[:count])
         progress[sweeps.COUNT], can_start_again = 0, False
         if reason != sweeps.CROWDED:
             return int(progress[sweeps.COLUMN])

@@ -6,16 +6,25 @@ from typing import NamedTuple
 import numpy as np
 
 from chunkdist.engine.batches import Batch
-from chunkdist.engine.screens.placement import Placement
+from chunkdist.engine.screens.placement import ROUND_KEYS, Placement
 from chunkdist.engine.tiles import Cutoffs, Meeting, Tile, listed
-from chunkdist.kernels.prepared import PreparedRows
+from chunkdist.kernels.prepared import Geometry, PreparedRows
 from chunkdist.loops.lanes import LANES
-from chunkdist.loops.numerics import borrow, quietly
-from chunkdist.loops.shortlists import Frame, Group, Queries, Rounded, Sifting, round_points, sift
+from chunkdist.loops.numerics import borrow
+from chunkdist.loops.shortlists import (
+    NORMS,
+    Frame,
+    Group,
+    Queries,
+    Rounded,
+    Sifting,
+    round_points,
+    sift,
+)
 from chunkdist.loops.tree import node_boxes
-from chunkdist.runtime.grid import spans
 from chunkdist.runtime.progress import advance
 
+MOST_WANTED = 200  # Keeping a list in order takes a time that grows with its square.
 PAIRS_AT_ONCE = 2**16  # They stay in cache until they are ranked.
 TERMS_AT_ONCE = 2**32
 PRODUCT_FEATURES = 10  # With fewer, subtracting costs no more than the steps after a product.
@@ -40,12 +49,24 @@ class Corpus(NamedTuple):
         )
 
 
-@quietly
+def suits_groups(geometry: Geometry, k: int) -> bool:
+    """Whether groups of queries can search for so many neighbours in this geometry."""
+    is_a_norm = geometry.p in NORMS and not (geometry.is_product or geometry.is_unsigned)
+    return is_a_norm and k < MOST_WANTED
+
+
+def is_unrestricted(batches: Meeting, cutoffs: Cutoffs) -> bool:
+    """Whether a query's nearest points are all that it needs, once it leaves out itself."""
+    allowed = batches.allowed
+    if len(allowed.windows) or (batches.x.keys.keys() | batches.y.keys.keys()) & ROUND_KEYS:
+        return False
+    return not cutoffs.k or (not allowed.first.any() and allowed.stop.min() == len(batches.y))
+
+
 def _framed(placement: Placement, batch: PreparedRows) -> tuple[np.ndarray, Frame, float]:
     """Values, the frame that makes points of them, and how far rounding may have moved any."""
     if placement.geometry.matrix is None:
-        frame = Frame(placement.centre / 2, placement.gap_scale)
-        return batch.rows, frame, 5e-324 * float(frame.scale.sum())
+        return batch.rows, Frame(placement.centre / 2, placement.gap_scale), placement.halving_error
     points, error = placement.coordinates(batch)
     return points, Frame(np.zeros(points.shape[1]), 2 * placement.gap_scale), error
 
@@ -60,7 +81,7 @@ def shortlisted(
 ) -> Generator[Tile, None, np.ndarray]:
     """Tiles for the queries in `order`, which lie in `leaves`. Returns those it could not serve.
 
-    With a k, no pair may be ruled out but a row with itself.
+    The search has to be `is_unrestricted`.
     """
     (rounded, y_error), allowed, sizes = corpus, batches.allowed, batches.evaluator.sizes
     values, frame, x_error = _framed(placement, batches.x.prepared)
@@ -93,8 +114,7 @@ def shortlisted(
     while start < len(order):
         some = order[start : start + step]
         done, count = sift(rounded, queries, some, ways, allowed, group, found)
-        for span in spans(count, sizes.listed_pairs):
-            yield from listed(batches, cutoffs, found[0, span], found[1, span])
+        yield from listed(batches, cutoffs, found[0, :count], found[1, :count])
         advance(done * pairs_of_a_query)
         start += done
     return order[is_left[order]] if is_left.any() else order[:0]

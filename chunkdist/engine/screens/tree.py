@@ -1,4 +1,4 @@
-"""Screens for few dimensions or few rows: a k-d tree over each batch of the corpus, or one leaf."""
+"""A screen for few dimensions: a k-d tree over each batch of the corpus."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -15,19 +15,18 @@ from chunkdist.engine.screens.placement import (
     has_copies,
     later_copies,
 )
-from chunkdist.engine.screens.shortlists import Corpus, shortlisted
+from chunkdist.engine.screens.shortlists import Corpus, is_unrestricted, shortlisted, suits_groups
 from chunkdist.engine.tiles import Cutoffs, Meeting, Tile, Tiling, listed
 from chunkdist.kernels.prepared import PreparedRows
 from chunkdist.loops import tree
 from chunkdist.loops.candidates import Candidates
 from chunkdist.loops.numerics import quietly
 from chunkdist.loops.select import NO_HANDICAPS, NO_IDS, Allowed
-from chunkdist.loops.shortlists import MOST_WANTED, NORMS
+from chunkdist.loops.shortlists import NORMS
 from chunkdist.loops.sorting import in_order_of
 from chunkdist.loops.tree_search import Leaves, Walk, in_leaves, search, sole_ids
 from chunkdist.rows.rows import COMPONENT, POSITION
 from chunkdist.runtime.cache import Cache, cached
-from chunkdist.runtime.grid import spans
 from chunkdist.runtime.progress import advance
 
 QUERIES_AT_ONCE = 2**14
@@ -106,7 +105,10 @@ class TreeScreen(Tiling):
         queries, rest = rows[::PROBE_STEP].copy(), np.delete(rows, np.s_[::PROBE_STEP])
         leaves, _ = _Built.over(self.placement, sample, rest, NO_COPIES).leaves()
         walk = self._walk(0, k, 0, Allowed.everything(len(points), len(points)), NO_BOXES)
-        highs, found = np.full((len(points), k), np.inf), _room_for(len(points) * (k + 2))
+        highs, found = (
+            np.full((len(points), k), np.inf),
+            Candidates.with_room(2 * len(points) * (k + 2)),
+        )
         done, _, measured = search(leaves, points, queries, walk, highs, found)
         return measured / max(done, 1), len(leaves.rows)
 
@@ -123,7 +125,12 @@ class TreeScreen(Tiling):
             order = order[x.is_defined[order]]
         if not len(built.tree.rows):
             return
-        if not len(built.copies) and _can_go_in_groups(self.placement, batches, cutoffs):
+        is_plain = not (len(built.copies) or cutoffs.clique) and is_unrestricted(batches, cutoffs)
+        if (
+            is_plain
+            and suits_groups(self.placement.geometry, cutoffs.k or 0)
+            and share_leaves(len(x), len(batches.y))
+        ):
             how = built.rounded(batches.y), order, homes
             order = yield from shortlisted(self.placement, batches, cutoffs, *how)
         yield from self.one_by_one(batches, cutoffs, order)
@@ -143,70 +150,13 @@ class TreeScreen(Tiling):
             sole_ids=sole_ids(leaves, allowed.y_ids) if COMPONENT in x.keys else NO_IDS,
             is_per_id=cutoffs.is_per_component,
         )
-        found, highs = (
-            _room_for(max(len(batches.y), most // 4)),
-            self.placement.distances_of(cutoffs.x),
-        )
-        pairs_of_a_query = batches.pairs_of_a_row
+        found = Candidates.with_room(2 * max(len(batches.y), most // 4) + 2)
+        highs = self.placement.distances_of(cutoffs.x)
         while len(order):
             done, count, _ = search(leaves, queries, order[:QUERIES_AT_ONCE], walk, highs, found)
-            for span in spans(count, most):
-                yield from listed(batches, cutoffs, found.i[span], found.j[span])
-            advance(done * pairs_of_a_query)
+            yield from listed(batches, cutoffs, found.i[:count], found.j[:count])
+            advance(done * batches.pairs_of_a_row)
             order = order[done:]
-
-
-@dataclass(frozen=True, eq=False)
-class FlatScreen(Tiling):
-    """A screen for a small corpus, all of which each group of queries meets, as if in one leaf."""
-
-    placement: Placement
-
-    can_mirror = False
-
-    def _corpus(self, corpus: Batch, k: int | None) -> Corpus:
-        def make() -> Corpus:
-            # In a sorted corpus, each point might be closer than the last, and so pass.
-            rows = np.random.default_rng(0).permutation(np.flatnonzero(can_be_neighbor(corpus, k)))
-            return Corpus.of(self.placement, corpus, rows, np.zeros(1, np.int64))
-
-        return corpus.cache.get((FlatScreen, self.placement.name, k), make)
-
-    def make_ready(self, corpus: Batch, k: int | None) -> None:
-        self._corpus(corpus, k)
-
-    def tiles(self, batches: Meeting, cutoffs: Cutoffs | None) -> Iterator[Tile]:
-        assert cutoffs is not None and not batches.is_mirrored
-        corpus, order = (
-            self._corpus(batches.y, cutoffs.k),
-            np.flatnonzero(batches.x.prepared.is_defined),
-        )
-        if not len(corpus.rounded.rows):
-            return
-        if _is_unrestricted(batches, cutoffs):
-            homes = np.zeros(len(batches.x), np.int64)
-            order = yield from shortlisted(self.placement, batches, cutoffs, corpus, order, homes)
-        yield from TreeScreen(self.placement).one_by_one(batches, cutoffs, order)
-
-
-def _is_unrestricted(batches: Meeting, cutoffs: Cutoffs) -> bool:
-    """Whether a query's nearest points are all that it needs, once it leaves out itself."""
-    allowed = batches.allowed
-    if len(allowed.windows) or (batches.x.keys.keys() | batches.y.keys.keys()) & ROUND_KEYS:
-        return False
-    return not cutoffs.k or (not allowed.first.any() and allowed.stop.min() == len(batches.y))
-
-
-def _can_go_in_groups(placement: Placement, batches: Meeting, cutoffs: Cutoffs) -> bool:
-    """Whether a group's queries would share enough of the leaves that they visit."""
-    k, is_plain = cutoffs.k or 0, placement.geometry.p in NORMS and not cutoffs.clique
-    are_dense = share_leaves(len(batches.x), len(batches.y))
-    return is_plain and are_dense and k < MOST_WANTED and _is_unrestricted(batches, cutoffs)
-
-
-def _room_for(rows: int) -> Candidates:
-    room = 2 * rows + 2
-    return Candidates(np.empty(room, np.int32), np.empty(room, np.int32), np.empty(room))
 
 
 def _key_boxes(leaves: Leaves, keys: np.ndarray) -> np.ndarray:

@@ -204,9 +204,9 @@ class Searcher(Work):
             queries=max(queries, 1) if wanted else 1,
             corpus=corpus,
             features=evaluator.sizes.features,
-            k=min((wanted and wanted.k) or 1, corpus),
+            k=max(1, min((wanted and wanted.k) or 1, corpus)),
             is_self=self.schedule.is_self and self.reuse != "index",
-            is_plain=not (is_restricted or self.reuse == "index"),
+            goes_in_groups=not (is_restricted or self.reuse == "index"),
         )
         kernel = evaluator.preparation, evaluator.kernel.dtype, evaluator.is_absolute
         key, make = (
