@@ -33,7 +33,7 @@ with patch.dict(os.environ, NUMBA_CPU_NAME=sys.argv[1], NUMBA_CPU_FEATURES=sys.a
     processor()
 
 costs.Job.bytes_pay = costs.Job.mirroring_pays = True
-costs.Job.flat = lambda job: np.inf
+costs.Job.flat = lambda job: float("inf")
 texts, levels, compile, sweep = [], [], Code.compile, products._sweep
 Code.compile = lambda code: texts.append(" ".join(code.lines)) or compile(code)
 products._sweep = lambda level, *rest: levels.append(level.dtype.name) or sweep(level, *rest)
