@@ -11,7 +11,7 @@ from chunkdist.engine.reducers import Filling, KeepMatrix
 from chunkdist.engine.schedules import Matrix
 from chunkdist.engine.sinks import MatrixKey, Result, Sink, SquareArray, fill
 from chunkdist.engine.tiles import DenseTiling
-from chunkdist.kernels.kernel import Kernel
+from chunkdist.kernels.kernel import SHORT_ROW, Kernel
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.collections import lazy_array, lazy_outer_product
 from chunkdist.runtime.grid import Block, Grid
@@ -38,6 +38,8 @@ def _loop(
         evaluator = Unprepared(kernel, sizes)
     # A long side that passes a short one is used once, and had better stay in cache.
     batches = (height if height > tile else batch), (width if width > tile else batch)
+    if sizes.features <= SHORT_ROW and not (schedule.is_mirrored or kernel.largest_tile):
+        width = max(width, sizes.large_tile**2 // height)  # Or Python would take most of the time.
     tiling = DenseTiling(height, width)
     return TileLoop(schedule, KeepMatrix(kernel.dtype), evaluator, tiling, *batches)
 

@@ -162,7 +162,7 @@ class Sizes:
 
     def linear_block(self, length: int, across: int, is_streamed: bool) -> int:
         """The block of a pass that reads each value once, along `length` rows or features."""
-        least, most = max(1, 2**20 // max(across, 1)), max(1, 2**26 // max(across, 1))
+        least, most = max(1, 2**22 // (across + 4)), max(1, 2**26 // max(across, 1))
         return most if is_streamed else self.even(length, most, least)
 
     def row_results_block(self, rows: int, label_bytes: int, is_streamed: bool) -> int:

@@ -25,6 +25,7 @@ from chunkdist.runtime.sizes import LEAST_QUERIES
 from chunkdist.runtime.tasks import Call, shared, tree
 
 MOST_LOADS = 2**20  # Estimates that the calling process holds, for as many stretches of queries.
+LIKELY_ENTRIES = 24  # For a query within a threshold, until its search shows how many.
 TREE_VISITS = 400  # A query's work in a tree, as a number of pairs.
 
 
@@ -83,7 +84,7 @@ class AllPairs(Searcher):
             return super().grid()
         if not self.tiling.visits_all_pairs and len(self.corpus) > 32 * len(self.queries):
             return super().grid()  # Building the tree takes longer, so the corpus is shared out.
-        queries, entries = len(self.queries), self.entries_per_row or 1
+        queries, entries = len(self.queries), self.entries_per_row or LIKELY_ENTRIES
         rows = self.sizes.cached_queries(queries, self._visited, entries)
         if (
             not self.tiling.visits_all_pairs
