@@ -9,6 +9,7 @@ from chunkdist.engine.batches import Batch
 from chunkdist.engine.reducers import Filling, SearchReducer, Wanted, added
 from chunkdist.engine.tiles import Cutoffs, Meeting, Tile
 from chunkdist.loops.best import NOBODY, Best
+from chunkdist.loops.sorting import Edges, joined_in_order
 from chunkdist.rows.records import Records
 from chunkdist.rows.rows import Rows
 from chunkdist.runtime.grid import inside
@@ -89,7 +90,7 @@ class TooManyPairs(MemoryError):
 class EdgesSoFar:
     """The state of `WithinThreshold`."""
 
-    edges: list[Records] = field(default_factory=list)
+    edges: list[Edges] = field(default_factory=list)
     count: int = 0
 
 
@@ -116,16 +117,16 @@ class WithinThreshold(SearchReducer[EdgesSoFar]):
 
     def update(self, state: EdgesSoFar, tile: Tile) -> None:
         i, j, scores = tile.pairs_within(self.limit)
-        state.edges.append(
-            Records.edges(tile.batches.x.positions_of(i), tile.batches.y.positions_of(j), scores)
-        )
+        if len(i):
+            (x, y, *_), scores = tile.batches, scores.astype(float, copy=False)
+            state.edges.append((x.positions_of(i), y.positions_of(j), scores))
         state.count += len(i)
         self.require_room(state.count)
 
     def collect(self, state: EdgesSoFar) -> Records:
-        edges = Records.join([Records.edges(), *state.edges])
+        edges = joined_in_order(state.edges) if state.edges else ()
         state.edges, state.count = [], 0
-        return edges.in_order()
+        return Records.edges(*edges)
 
     def held(self, state: EdgesSoFar) -> int:
         return state.count

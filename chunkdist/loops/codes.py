@@ -30,8 +30,9 @@ NARROW_WORDS = 8
 another the last two. If the 16 codes of each have a norm of at most 181, then by Cauchy-Schwarz
 no product of two points overflows, and sums on the way there may wrap around."""
 NARROW_NORM = 178.9  # Rounding adds at most 2.
-SMALLEST_BYTE_NORM = 1e-15  # Squares that matter then do not underflow in float32.
-EXACT_RUN = 1024  # The squares of so many codes add up exactly in float32.
+WIDE_NORM = 46_000  # Likewise for sums of 32 bits. Rounding adds at most 128.
+SMALLEST_WHOLE_NORM = 1e-15  # Squares that matter then do not underflow in float32.
+EXACT_RUN = 1024  # The squares of so many bytes add up exactly in float32.
 
 
 @jit_sums
@@ -54,19 +55,19 @@ def _by_narrow_sum(own: Any) -> Any:
 
 
 @jit_inline
-def _step_for(point: np.ndarray, largest: int, is_narrow: bool) -> np.float32:
+def _step_for(point: np.ndarray, norm: float, largest: int, is_narrow: bool) -> np.float32:
     """The least step between codes at which they are small enough."""
     most = square = filled(point, 0)
     for at in range(0, len(point), 2 * LANES):
         a, b = load(point, at), load(point, at + LANES)
         most = greatest(greatest(magnitude(a), magnitude(b)), most)
         square = greatest(_by_narrow_sum(multiply_add(a, a, b * b)), square)
-    least_step = math.sqrt(greatest_lane(square)) / NARROW_NORM if is_narrow else 0.0
+    least_step = math.sqrt(greatest_lane(square)) / NARROW_NORM if is_narrow else norm / WIDE_NORM
     return np.float32(max(greatest_lane(most) / largest, least_step) * 1.00001)
 
 
 @jit_inline
-def _round_to_bytes(
+def _round_to_steps(
     point: np.ndarray, step: float, offset: int, out: np.ndarray, starts: np.ndarray
 ) -> tuple[float, float, float]:
     """Write the codes, and `starts` if it has room. Gives their sum, square and squared error."""
@@ -92,7 +93,7 @@ def _round_to_bytes(
 
 
 @jit
-def encode_as_bytes(
+def encode_as_integers(
     rows: np.ndarray,
     centre: np.ndarray,
     scale: np.ndarray,
@@ -114,14 +115,21 @@ def encode_as_bytes(
         norm = math.sqrt(_move(rows[i], centre, scale, unit, point))
         if not norm < LARGEST_NORM:
             found[3, i] = np.inf
-        elif norm < SMALLEST_BYTE_NORM:
+        elif norm < SMALLEST_WHOLE_NORM:
             found[3, i] = 2 * norm + SMALLEST_ERROR
         else:
-            step = np.float64(_step_for(point, largest, is_narrow))
-            total, steps, error = _round_to_bytes(point, step, offset, codes[i], starts[i])
+            step = np.float64(_step_for(point, norm, largest, is_narrow))
+            total, steps, error = _round_to_steps(point, step, offset, codes[i], starts[i])
             found[0, i], found[1, i], found[2, i] = step, total, steps * step * step
             found[3, i] = math.sqrt(error) * step * 1.00001 + 2.0**-22 * norm + SMALLEST_ERROR
     return found
+
+
+def roundings_of_a_square(codes: np.dtype, dimensions: int) -> int:
+    """How many roundings, at most, lie in a point's squared norm and in a product of its codes."""
+    if codes.kind == "f":
+        return 2 * dimensions
+    return 0 if codes.itemsize == 1 else min(dimensions, EXACT_RUN) // (2 * LANES) + 8
 
 
 @jit

@@ -1,7 +1,7 @@
 """Test a bound on every pair of some points, from their product, while it is still in registers.
 
-Points are held as codes: whole bytes, float32 or float64. A few rows of x meet groups of packed
-rows of y. What comes out is a bit for each pair, and the products, which stay in the first cache.
+Points are held as codes: whole numbers or floats. A few rows of x meet groups of packed rows of y.
+What comes out is a bit for each pair, and the products, which stay in the first cache.
 """
 
 from collections.abc import Callable
@@ -12,10 +12,11 @@ import numpy as np
 
 from chunkdist.loops.codes import NARROW_WORDS
 from chunkdist.loops.formula import Formula
-from chunkdist.loops.numerics import FLOAT32
+from chunkdist.loops.numerics import FLOAT32, FLOAT64
 from chunkdist.loops.vector import Code, Loop, Vectors, cache_loops, processor
 
 INT8: np.dtype = np.dtype("int8")
+INT16: np.dtype = np.dtype("int16")
 
 
 class ByteProducts(NamedTuple):
@@ -44,6 +45,16 @@ def byte_products() -> ByteProducts | None:
     return None
 
 
+def code_types() -> tuple[np.dtype, ...]:
+    """The types of codes that suit this processor, from the fastest to the finest.
+
+    x86 multiplies twice as many int16 as float32, and their exact sums bound a distance as well.
+    """
+    if (way := byte_products()) is None:
+        return FLOAT32, FLOAT64
+    return INT8, FLOAT32 if way.instruction == "sdot" else INT16, FLOAT64
+
+
 class Shape(NamedTuple):
     """The block of pairs whose sums are in registers at one time."""
 
@@ -58,7 +69,7 @@ class Shape(NamedTuple):
 
 def test_type(codes: np.dtype) -> np.dtype:
     """What the bound is computed in."""
-    return FLOAT32 if codes == INT8 else codes
+    return FLOAT32 if codes.kind == "i" else codes
 
 
 def is_narrow(codes: np.dtype) -> bool:
@@ -101,12 +112,16 @@ def _add_byte_products(work: Vectors, total: str, x: str, y: str) -> str:
     return _on_bits(work, "add", halves, (halves, total), (halves, pairs))
 
 
-def _add_halves(work: Vectors, total: str, narrow: str) -> str:
+def _add_int16_products(work: Vectors, total: str, x: str, y: str) -> str:
+    """Each lane of `x` and `y` holds two numbers. LLVM joins both steps where that is faster."""
     words, halves = work.ints, f"<{2 * work.lanes} x i16>"
-    ones = work.code(f"bitcast {halves} splat (i16 1) to {work.type}")
     name = "x86.avx512.pmaddw.d.512" if work.lanes == 16 else "x86.avx2.pmadd.wd"
-    widened = _on_bits(work, name, words, (halves, narrow), (halves, ones))
-    return _on_bits(work, "add", words, (words, total), (words, widened))
+    pairs = _on_bits(work, name, words, (halves, x), (halves, y))
+    return _on_bits(work, "add", words, (words, total), (words, pairs))
+
+
+def _add_float_products(work: Vectors, total: str, x: str, y: str) -> str:
+    return work.apply("fma", x, y, total)
 
 
 @cache_loops
@@ -126,6 +141,7 @@ def screen_loop(test: Formula, codes: np.dtype, terms: int, shape: Shape) -> Loo
     work = Vectors(code, test_type(codes), lanes)
     cells = [*product(range(height), range(vectors))]
     x_rows = [work.at("%x", code.add(0, row, "%depth")) for row in range(height)]
+    add = {INT8: _add_byte_products, INT16: _add_int16_products}.get(codes, _add_float_products)
 
     def add_products(totals: list[str], group: str, start: object, stop: object) -> list[str]:
         with code.loop(start, stop, 1, work.type, totals) as k:
@@ -133,10 +149,7 @@ def screen_loop(test: Formula, codes: np.dtype, terms: int, shape: Shape) -> Loo
             for n, (row, vector) in enumerate(cells):
                 if vector == 0:
                     u = work.broadcast(x_rows[row], k)
-                if codes == INT8:
-                    totals[n] = _add_byte_products(work, totals[n], u, v[vector])
-                else:
-                    totals[n] = work.apply("fma", u, v[vector], totals[n])
+                totals[n] = add(work, totals[n], u, v[vector])
         return totals
 
     def narrow_products(group: str) -> list[str]:
@@ -146,7 +159,8 @@ def screen_loop(test: Formula, codes: np.dtype, terms: int, shape: Shape) -> Loo
             first = code.add(0, stretch, NARROW_WORDS)
             starts = [work.broadcast("%starts", code.add(stretch, r, stretches)) for r, _ in cells]
             narrow = add_products(starts, group, first, code.add(first, NARROW_WORDS))
-            totals[:] = [_add_halves(work, *both) for both in zip(totals, narrow)]
+            ones = code(f"bitcast <{2 * lanes} x i16> splat (i16 1) to {work.type}")
+            totals[:] = [_add_int16_products(work, *both, ones) for both in zip(totals, narrow)]
         return totals
 
     def place(row: int, j: str, vector: int = 0) -> str:
@@ -160,7 +174,7 @@ def screen_loop(test: Formula, codes: np.dtype, terms: int, shape: Shape) -> Loo
             starts = [work.broadcast("%starts", row) for row, _ in cells]
             totals = add_products(starts, group, 0, "%depth")
         for n, (row, vector) in enumerate(cells):
-            if codes == INT8:
+            if codes.kind == "i":
                 whole = code(f"bitcast {work.type} {totals[n]} to {work.ints}")
                 totals[n] = code(f"sitofp {work.ints} {whole} to {work.type}")
             work.store(totals[n], "%products", place(row, j, vector))

@@ -34,12 +34,15 @@ from chunkdist.loops.lanes import (
 from chunkdist.loops.numerics import FLOAT32, borrow
 from chunkdist.loops.select import Allowed
 from chunkdist.loops.tree import first_point
+from chunkdist.loops.vector import processor
 
 ROUNDING = 1.01 * 2.0**-24
 FAR, UNDERFLOW = 1e14, 1e-17
 MOST_FEATURES = 4096  # Sums of squares then stay finite, and lose at most `UNDERFLOW` squared.
 NORMS = (1, 2, np.inf)
-TOGETHER, STRETCH = 4, 32  # Points that are measured at once, and between two new limits.
+IS_ONE_REGISTER = processor().vector_bytes == 4 * LANES
+TOGETHER = 8 if IS_ONE_REGISTER else 4  # Points measured at once, so that no sum has to wait.
+STRETCH, SPARE = 32, 8  # Points between two new limits, and after the last.
 CUTOFF, MARGIN, NORM, DOUBT, REACH, LIMIT = range(6)
 PRODUCT = 0  # In place of a norm's order.
 
@@ -106,7 +109,7 @@ class Group(NamedTuple):
 
     @classmethod
     def of(cls, dimensions: int, how: Sifting) -> "Group":
-        rows = how.room + STRETCH + TOGETHER
+        rows = how.room + STRETCH + SPARE
         ends = np.cumsum([dimensions, LIMIT + 1, how.wanted + 1, rows]).tolist()
         lines = borrow((ends[-1], LANES), FLOAT32)
         queries, bounds, least, met = (lines[a:b] for a, b in pairwise([0, *ends]))
@@ -120,8 +123,8 @@ def round_points(
     values: np.ndarray, rows: np.ndarray, frame: Frame
 ) -> tuple[np.ndarray, np.ndarray]:
     """The points of some rows, and spare ones, with their squared norms. Far ones come closer."""
-    squares = np.zeros(len(rows) + TOGETHER)
-    points = np.zeros((len(rows) + TOGETHER, values.shape[1]), np.float32)
+    squares = np.zeros(len(rows) + SPARE)
+    points = np.zeros((len(rows) + SPARE, values.shape[1]), np.float32)
     for n in range(len(rows)):
         prefetch(values, rows[min(n + LANES, len(rows) - 1)])
         for axis in range(values.shape[1]):
@@ -192,24 +195,44 @@ def _with_feature(total: Any, own: Any, theirs: float, p: float) -> Any:
 
 
 @jit_inline
+def _four_with_feature(
+    totals: Any, own: Any, points: np.ndarray, n: int, axis: int, p: float
+) -> Any:
+    return (
+        _with_feature(totals[0], own, points[unsigned(n), axis], p),
+        _with_feature(totals[1], own, points[unsigned(n + 1), axis], p),
+        _with_feature(totals[2], own, points[unsigned(n + 2), axis], p),
+        _with_feature(totals[3], own, points[unsigned(n + 3), axis], p),
+    )
+
+
+@jit_inline
 def _measure(group: Group, corpus: Rounded, start: int, stop: int, met: int, p: float) -> int:
     """Add those of some points that pass for any query to `group.met`, and count them."""
-    points = corpus.points
+    points, zero = corpus.points, filled(corpus.points, 0)
     for n in range(start, stop, TOGETHER):
-        a = b = c = d = filled(points, 0)
+        first = second = zero, zero, zero, zero
         axis, at = unsigned(0), 0
         while at < group.queries.size:  # LLVM would unroll a `for`, and run out of registers.
             own = load(group.queries, at)
-            a = _with_feature(a, own, points[unsigned(n), axis], p)
-            b = _with_feature(b, own, points[unsigned(n + 1), axis], p)
-            c = _with_feature(c, own, points[unsigned(n + 2), axis], p)
-            d = _with_feature(d, own, points[unsigned(n + 3), axis], p)
+            first = _four_with_feature(first, own, points, n, axis, p)
+            if IS_ONE_REGISTER:
+                second = _four_with_feature(second, own, points, n + 4, axis, p)
             axis, at = axis + unsigned(1), at + group.queries.shape[1]
-        met = _keep(group, corpus, a, n, met, p)
-        met = _keep(group, corpus, b, n + 1, met, p) if n + 1 < stop else met
-        met = _keep(group, corpus, c, n + 2, met, p) if n + 2 < stop else met
-        met = _keep(group, corpus, d, n + 3, met, p) if n + 3 < stop else met
+        met = _keep_four(group, corpus, first, n, stop, met, p)
+        if IS_ONE_REGISTER:
+            met = _keep_four(group, corpus, second, n + 4, stop, met, p)
     return met
+
+
+@jit_inline
+def _keep_four(
+    group: Group, corpus: Rounded, totals: Any, n: int, stop: int, met: int, p: float
+) -> int:
+    met = _keep(group, corpus, totals[0], n, met, p) if n < stop else met
+    met = _keep(group, corpus, totals[1], n + 1, met, p) if n + 1 < stop else met
+    met = _keep(group, corpus, totals[2], n + 2, met, p) if n + 2 < stop else met
+    return _keep(group, corpus, totals[3], n + 3, met, p) if n + 3 < stop else met
 
 
 @jit_inline
@@ -225,9 +248,9 @@ def _keep(group: Group, corpus: Rounded, totals: Any, place: int, met: int, p: f
 @jit_inline
 def _insert(group: Group, start: int, stop: int, mask: int) -> None:
     """Move some rows of `group.met` down the lists of the least, as far as they belong."""
-    for n in range(stop, stop + TOGETHER - 1):
+    for n in range(stop, stop + 3):
         store(group.met, n * LANES, filled(group.met, np.inf))
-    for n in range(start, stop, TOGETHER):
+    for n in range(start, stop, 4):
         a = tagged(load(group.met, n * LANES), mask, n)
         b = tagged(load(group.met, (n + 1) * LANES), mask, n + 1)
         c = tagged(load(group.met, (n + 2) * LANES), mask, n + 2)

@@ -1,5 +1,7 @@
 """Put edges in order, and guess where the least few of some scores end."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from chunkdist.loops.jit import count_bits, jit, jit_helper, jit_inline, unsigned
@@ -16,6 +18,7 @@ from chunkdist.loops.lanes import (
 )
 
 SHORT_RUN = 6
+SCATTERED = 16  # With more rows than this for each edge, counting by row costs more than sorting.
 
 
 @jit
@@ -105,22 +108,80 @@ def edge_order(i: np.ndarray, scores: np.ndarray, j: np.ndarray) -> np.ndarray:
     if not len(i):
         return np.empty(0, np.int64)
     first = i.min()
-    if (count := int(i.max() - first) + 1) > 16 * len(i):
+    if (count := int(i.max() - first) + 1) > SCATTERED * len(i):
         return np.lexsort((j, scores, i))
     order, starts = in_order_of(i - first, count)
     sort_runs(order, starts, np.ascontiguousarray(scores, float), np.ascontiguousarray(j))
     return order
 
 
-@jit
-def sort_runs(order: np.ndarray, starts: np.ndarray, scores: np.ndarray, j: np.ndarray) -> None:
+@jit_inline
+def _longest_run(starts: np.ndarray) -> int:
     longest = 0
     for run in range(len(starts) - 1):
         longest = max(longest, starts[run + 1] - starts[run])
-    work = np.empty(5 * longest, np.int64)
+    return longest
+
+
+@jit
+def sort_runs(order: np.ndarray, starts: np.ndarray, scores: np.ndarray, j: np.ndarray) -> None:
+    work = np.empty(5 * _longest_run(starts), np.int64)
     for run in range(len(starts) - 1):
         if starts[run + 1] - starts[run] > 1:
             sort_run(order[starts[run] : starts[run + 1]], scores, j, work)
+
+
+Edges = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""The arrays i, j and score."""
+
+
+def joined_in_order(parts: Sequence[Edges]) -> Edges:
+    """Some edges as one, in `edge_order`. Each is copied once, and sorted while in cache."""
+    first, last = min(i.min() for i, _, _ in parts), max(i.max() for i, _, _ in parts)
+    if last - first > SCATTERED * sum(len(i) for i, _, _ in parts):
+        i, j, scores = map(np.concatenate, zip(*parts))
+        order = edge_order(i, scores, j)
+        return i[order], j[order], scores[order]
+    starts = np.zeros(last - first + 3, np.int64)
+    for i, _, _ in parts:
+        _count_edges(i, first, starts[2:])
+    total = np.cumsum(starts, out=starts)[-1]
+    joined = np.empty(total, np.int64), np.empty(total, np.int64), np.empty(total)
+    for part in parts:
+        _deal_edges(part, first, starts[1:], joined)
+    _sort_dealt_edges(joined, first, starts[:-1])
+    return joined
+
+
+@jit
+def _count_edges(i: np.ndarray, first: int, counts: np.ndarray) -> None:
+    for row in i:
+        counts[unsigned(row - first)] += 1
+
+
+@jit
+def _deal_edges(part: Edges, first: int, places: np.ndarray, joined: Edges) -> None:
+    (i, j, scores), (_, all_j, all_scores) = part, joined
+    for n in range(len(i)):
+        at = unsigned(places[unsigned(i[n] - first)])
+        all_j[at], all_scores[at] = j[n], scores[n]
+        places[unsigned(i[n] - first)] += 1
+
+
+@jit
+def _sort_dealt_edges(joined: Edges, first: int, starts: np.ndarray) -> None:
+    (i, j, scores), longest = joined, _longest_run(starts)
+    order, own_j = np.empty((2, longest), np.int64)
+    own_scores, work = np.empty(longest), np.empty(5 * longest, np.int64)
+    for run in range(len(starts) - 1):
+        start, count = unsigned(starts[run]), unsigned(starts[run + 1] - starts[run])
+        for n in range(count):
+            order[n], own_j[n], own_scores[n] = n, j[start + n], scores[start + n]
+        if count > 1:
+            sort_run(order[:count], own_scores, own_j, work)
+        for n in range(count):
+            at = unsigned(order[n])
+            i[start + n], j[start + n], scores[start + n] = first + run, own_j[at], own_scores[at]
 
 
 @jit_inline

@@ -20,7 +20,7 @@ EDGE_BYTES = 160  # At the peak, with the candidates for it or the copies that s
 ROW_RESULT_BYTES = 200  # For one row's results, with the copies made in storing them.
 LABEL_COPIES = 3  # Of a label in a result: as picked, in the table, and as it is stored.
 SEARCH_TASK_WORK = 2**40  # Terms in a search task: some seconds, which a killed job loses.
-LEAST_TASK_WORK = 2**27  # Terms that make a task worth its cost, and its waits for Python's lock.
+LEAST_TASK_WORK = 2**28  # Terms that make a task worth its cost, and its waits for Python's lock.
 LEAST_QUERIES = 2048  # Fewer would spend much of a task on preparing the corpus.
 CORPUS_BATCH_CELLS = 2**22
 SPARSE_CORPUS_BATCH = 2**16
@@ -264,7 +264,7 @@ class Sizes:
     def cached_queries(self, queries: int, corpus: int, entries: int) -> int:
         """The queries in a block whose results stay in cache, and which gives all threads work."""
         most = max(16 * CACHE_CELLS // (self.features + 8 * entries + 16), LEAST_QUERIES)
-        least = max(LEAST_TASK_WORK // self._search_work(1, corpus + 100 * entries), 64)
+        least = max(LEAST_TASK_WORK // self._search_work(1, corpus + 250 * entries), 64)
         return self.even(queries, most, min(least, most), per_thread=1)
 
     def corpus_block(self, queries: int, query_blocks: int, corpus: int, is_coded: bool) -> int:

@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
+from itertools import accumulate, chain
 from operator import attrgetter
 from typing import Any
 
@@ -33,6 +33,7 @@ from chunkdist.storage.scratch import Scratch
 from chunkdist.storage.store import Store
 
 Form = RowTable | EdgeTable
+FEW_RECORDS = 2**18  # These are joined in less time than threads take to start.
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,38 +103,40 @@ class Result:
         if not work.goes_by_blocks or self.output.store:
             self.each(lambda page: keep(len(found), page))
             return last_step(Records.join([work.nothing(), *found.values()]).in_order())
-        calls = work.calls(grid := work.grid())
-        is_local = not self.output.runner.budget.is_remote
-        if (
-            is_local
-            and calls[1:]
-            and work.entries_per_row
-            and (like := work.nothing()).labels is None
-        ):
-            return self._side_by_side(grid, calls, last_step, last_step(like))
-        self.output.runner.run_all(calls, keep, work.title)
-        return last_step(Records.join([found[call] for call in calls]))
+        calls, like = work.calls(grid := work.grid()), work.nothing()
+        runner = self.output.runner
+        can_share = not runner.budget.is_remote and calls[1:] and like.labels is None
+        if can_share and (entries := work.entries_per_row):
+            sizes = [len(block.rows) * entries for block in grid]
+            return self._side_by_side(calls, sizes, last_step, like)
+        runner.run_all(calls, keep, work.title)
+        if not can_share or count < FEW_RECORDS:
+            return last_step(Records.join([found[call] for call in calls]))
+        sizes = [len(found[call]) for call in calls]
+        return self._side_by_side(
+            [Call(partial(found.pop, call)) for call in calls], sizes, last_step, like
+        )
 
     def _side_by_side(
         self,
-        grid: Grid,
         calls: list[Call[Records]],
+        sizes: list[int],
         last_step: Callable[[Records], Records],
         like: Records,
     ) -> Records:
-        """The records of blocks, which their threads copy into place while they are in cache."""
-        entries = self.work.entries_per_row or 0
-        size, arrays = len(self.work.queries) * entries, like.arrays.items()
+        """The records of blocks, each at most of its size, which threads copy into place."""
+        *starts, size = accumulate(sizes, initial=0)
+        arrays = last_step(like).arrays.items()
         whole = Records({name: np.empty((size, *own.shape[1:]), own.dtype) for name, own in arrays})
 
-        def put(block: Block, records: Records) -> slice:
-            span = slice(start := block.rows.start * entries, start + len(records))
+        def put(start: int, records: Records) -> slice:
+            span = slice(start, start + len(records))
             for name, array in last_step(records).arrays.items():
                 whole[name][span] = array
             return span
 
         filled: list[slice] = []
-        puts = [Call(put, block, call) for block, call in zip(grid, calls)]
+        puts = [Call(put, start, call) for start, call in zip(starts, calls)]
         self.output.runner.run_all(puts, lambda _, span: filled.append(span), self.work.title)
         if sum(span.stop - span.start for span in filled) == size:
             return whole

@@ -15,7 +15,7 @@ from searches import assert_nearest, chosen, reach_the_screens
 import chunkdist
 from chunkdist.engine import screens
 from chunkdist.engine.screens import directions, products, tree
-from chunkdist.loops.screen import byte_products
+from chunkdist.loops.screen import byte_products, code_types
 
 few = settings(max_examples=max(1, settings().max_examples // 4))
 seeds = st.integers(0, 2**32 - 1)
@@ -92,6 +92,11 @@ def rare_directions(x, random):
     return x
 
 
+def equal_magnitudes(x, random):
+    """Rows lie along one line, so that the products of their codes are the greatest possible."""
+    return np.sign(x[0]) * random.standard_normal((len(x), 1)) + 1e-3 * x
+
+
 TRAPS = [
     far_groups, one_loud_feature, unlike_norms, an_offset, ties, duplicates, a_thin_shell,
     roundings_that_add_up, rare_directions,
@@ -142,6 +147,21 @@ def test_products_of_codes_at_any_scale(trap, data, seed, features, exponent):
     with screened() as ran:
         assert_nothing_lost(data, x * scale, "euclidean", cdist(x, x) * scale)
     assert ran & {"int8", "float32"}
+
+
+@pytest.mark.parametrize("trap", [*TRAPS, equal_magnitudes])
+@few
+@given(st.data(), seeds, st.sampled_from([5, 70, 1100]), st.sampled_from(["euclidean", "dot"]))
+def test_the_codes_that_come_after_bytes(trap, data, seed, features, name):
+    x = trap_of(trap, 120, features, seed)
+    norms = np.linalg.norm(x, axis=1)
+    with screened() as ran, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(screens.Job, "bytes_pay", False)
+        if name == "dot":
+            assert_nothing_lost(data, x, name, -(x @ x.T), 1e-13 * np.outer(norms, norms), -1)
+        else:
+            assert_nothing_lost(data, x, name, cdist(x, x))
+    assert code_types()[-2].name in ran
 
 
 @pytest.mark.parametrize("trap", TRAPS)
@@ -233,7 +253,7 @@ def test_dot_products(data, trap, seed, features, exponent, are_opposed):
     assert ran & {"int8", "float32"}
 
 
-@pytest.mark.parametrize(("spread", "level"), [(1e-2, "float32"), (1e-7, "float64")])
+@pytest.mark.parametrize(("spread", "level"), [(1e-2, code_types()[-2].name), (1e-7, "float64")])
 @few
 @given(st.data(), seeds, st.booleans())
 def test_stepping_down_to_finer_codes(spread, level, data, seed, comes_late):

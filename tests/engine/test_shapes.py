@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from samples import normal
 from scipy import sparse
 from scipy.spatial.distance import cdist
-from searches import reach_the_screens
+from searches import assert_within, reach_the_screens
 from sklearn.cluster import DBSCAN
 
 import chunkdist
@@ -24,7 +24,8 @@ from chunkdist.engine.searches.all_pairs import AllPairs
 from chunkdist.kernels.sparse import SparseKernel
 from chunkdist.loops import numerics
 from chunkdist.loops.layouts import row_major
-from chunkdist.loops.sorting import edge_order
+from chunkdist.loops.sorting import edge_order, joined_in_order
+from chunkdist.space.results import FEW_RECORDS
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -97,7 +98,21 @@ def test_edges_are_sorted_with_ties_and_outliers(seed, run, values):
     i, j = random.integers(3, size=3 * run), random.permutation(3 * run)
     scores = random.integers(values + 1, size=3 * run) * random.choice([1, 1e200, -1], 3 * run)
     scores[0] = random.choice([scores[0], np.inf])
-    assert_array_equal(edge_order(i, scores, j), np.lexsort((j, scores, i)))
+    i, order = 7 + i * random.choice([1, 5, 10**9]), np.lexsort((j, scores, i))
+    assert_array_equal(edge_order(i, scores, j), order)
+    edges = i, j, scores.astype(float)
+    parts = [tuple(each[span] for each in edges) for span in (np.s_[:run], np.s_[run:])]
+    for found, each in zip(joined_in_order(parts), edges):
+        assert_array_equal(found, each[order])
+
+
+def test_threads_put_many_edges_in_their_places():
+    x, y = normal(9000, 2), normal(300, 2, 1)
+    full = cdist(x, y)
+    assert (full <= 1).sum() > FEW_RECORDS
+    edges = chunkdist.within(pd.DataFrame(x), 1, other=pd.DataFrame(y), memory="200MB")
+    assert_within(edges, full, 1, is_self=False)
+    assert_array_equal(edges[["source", "target"]], edges[["i", "j"]])
 
 
 @pytest.mark.parametrize("way", ["listing", "dense", "products", "tree"])

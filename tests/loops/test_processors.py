@@ -100,10 +100,10 @@ def test_the_intended_width_and_instruction_are_chosen(found):
 
 
 def test_searches_go_through_every_level_of_the_screen(found):
-    first = "int8" if found["intended"][1] else "float32"
+    first, second = ("int8", "int16") if found["intended"][1] else ("float32", "float32")
     for verb in ("nearest", "within"):
         assert found[(verb, "ordinary"), "levels"] == found[(verb, "signs"), "levels"] == {first}
-        assert found[(verb, "far groups"), "levels"] >= {first, "float32"}
+        assert found[(verb, "far groups"), "levels"] >= {first, second}
     assert "float64" in found[("nearest", "far groups"), "levels"]
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from chunkdist.loops.lanes import LANES
-from chunkdist.loops.screen import byte_products
+from chunkdist.loops.screen import INT16, byte_products, code_types
 from chunkdist.loops.vector import processor
 
 CANDIDATE = 60  # Bounding a pair that passed a screen, and tightening a cutoff by it.
@@ -23,6 +23,11 @@ def _on_vectors(cost: float) -> float:
 
 def _float_product(features: int) -> float:
     return _on_vectors(0.022 * features)
+
+
+def _fine_product(features: int) -> float:
+    """A product of the codes that come after bytes."""
+    return _float_product(features) / (2 if INT16 in code_types() else 1)
 
 
 def _byte_product(features: int) -> float:
@@ -81,8 +86,8 @@ class Job(NamedTuple):
         )
 
     @property
-    def _in_floats(self) -> float:
-        return self._products(_float_product(self.features), 1.4 * self.k)
+    def _in_fine_codes(self) -> float:
+        return self._products(_fine_product(self.features), 1.4 * self.k)
 
     @property
     def _in_bytes(self) -> float:
@@ -91,17 +96,17 @@ class Job(NamedTuple):
     @property
     def bytes_pay(self) -> bool:
         """Whether products of bytes save more than the pairs cost that they leave in doubt."""
-        return self._in_bytes < self._in_floats
+        return self._in_bytes < self._in_fine_codes
 
     @property
     def mirroring_pays(self) -> bool:
         """Whether half of the products cost more than columns' candidates, which come unsorted."""
-        pair = min(_float_product(self.features), _byte_product(self.features))
+        pair = min(_fine_product(self.features), _byte_product(self.features))
         candidates = self.k * math.log(self.corpus / self.k)
         return self.corpus * (_on_vectors(0.25) + pair) / 2 > candidates * CANDIDATE
 
     def products(self) -> float:
-        return min(self._in_floats, self._in_bytes)
+        return min(self._in_fine_codes, self._in_bytes)
 
     def tree(self, visited: float, leaves: int, leaf: int) -> float:
         """The cost, if a query visits so many of the `leaves` of a tree over a sample.
@@ -125,5 +130,5 @@ def share_leaves(queries: int, corpus: int) -> bool:
 
 def doubtful_share(dimensions: int, codes: np.dtype) -> float:
     """The share of all pairs that, left in doubt, costs as much as the next finer codes would."""
-    saved = _float_product(dimensions) * (0.6 if codes.itemsize == 1 else 1)
+    saved = 0.6 * _fine_product(dimensions) if codes.itemsize == 1 else _float_product(dimensions)
     return min(saved / (2 * CANDIDATE), 1 / 32)

@@ -5,7 +5,7 @@ e(u) + e(v) of ‖û − v̂‖, which follows from the product û·v̂. For the
 within e(u)·‖v‖ + ‖u‖·e(v) of û·v̂.
 
 The codes are bytes at first. Where too many pairs lie between their bounds, as in a tight group
-far from the centre, the screen steps down to float32 and then to float64.
+far from the centre, the screen steps down to int16 or float32, and then to float64.
 """
 
 from collections import Counter
@@ -37,14 +37,22 @@ from chunkdist.loops.candidates import (
     CodedRows,
     Sweep,
 )
-from chunkdist.loops.codes import NARROW_WORDS, SMALLEST_ERROR, encode_as_bytes, encode_as_floats
+from chunkdist.loops.codes import (
+    NARROW_WORDS,
+    SMALLEST_ERROR,
+    encode_as_floats,
+    encode_as_integers,
+    roundings_of_a_square,
+)
 from chunkdist.loops.formula import Formula, Operand, trace
 from chunkdist.loops.layouts import in_groups
 from chunkdist.loops.numerics import FLOAT32, FLOAT64, quietly
 from chunkdist.loops.reduce import dot
 from chunkdist.loops.screen import (
     INT8,
+    INT16,
     byte_products,
+    code_types,
     is_narrow,
     screen_loop,
     shape_for,
@@ -123,8 +131,8 @@ class Level:
     @property
     def rounding(self) -> float:
         """The error of a squared distance, relative to its points' squared norms."""
-        additions = 0 if self.dtype == INT8 else 2 * self.dimensions
-        return (additions + 16) * float(np.finfo(test_type(self.dtype)).eps) / 2
+        roundings = roundings_of_a_square(self.dtype, self.dimensions)
+        return (roundings + 16) * float(np.finfo(test_type(self.dtype)).eps) / 2
 
     def codes(self, rows: Batch) -> Codes:
         return rows.cache.get((Level.codes, self.name), partial(self._encode, rows))
@@ -132,7 +140,9 @@ class Level:
     @quietly
     def _encode(self, rows: Batch) -> Codes:
         placement, kind, way = self.placement, test_type(self.dtype), byte_products()
-        largest, offset = (way.largest, way.offset) if way and self.dtype == INT8 else (0, 0)
+        largest, offset = (
+            (way.largest, way.offset) if way and self.dtype == INT8 else (2**15 - 1, 0)
+        )
         narrow, dense = is_narrow(self.dtype), rows.data
         assert isinstance(dense, PreparedRows | PreparedOnDemand)
         at_once = kind.itemsize // self.dtype.itemsize * (NARROW_WORDS if narrow else 1)
@@ -149,8 +159,8 @@ class Level:
                 points, errors = placement.mapped(points, self.matrix)
                 centre, scale = np.zeros(self.dimensions), np.ones(self.dimensions)
             moving = points, centre, scale, placement.unit
-            if self.dtype == INT8:
-                found[:, span] = encode_as_bytes(
+            if self.dtype.kind == "i":
+                found[:, span] = encode_as_integers(
                     *moving, largest, offset, codes[span], starts[span]
                 )
             else:
@@ -205,15 +215,14 @@ class ProductScreen(Tiling):
     """A screen that multiplies codes, at the coarsest level that rules out enough pairs."""
 
     all_levels: tuple[Level, ...]
-    """The levels from the fastest to the finest, for processors with and without byte products."""
+    """The levels from the fastest to the finest, for any processor."""
     can_mirror: bool = True
 
     @property
     def levels(self) -> list[Level]:
         """The levels for this processor, which need not be the one that made the screen."""
-        if byte_products() is None:
-            return [each for each in self.all_levels if each.dtype != INT8]
-        return [each for each in self.all_levels if each.dtype == INT8 or each.directions is None]
+        usable = [each for each in self.all_levels if each.dtype in code_types()]
+        return [each for each in usable if each.directions is None or each is usable[0]]
 
     @classmethod
     @quietly
@@ -226,7 +235,7 @@ class ProductScreen(Tiling):
         sample: Callable[[int], np.ndarray],
     ) -> "ProductScreen":
         queries, corpus, limit = job.queries, job.corpus, wanted.limit
-        types = (INT8, FLOAT32, FLOAT64) if job.bytes_pay else (FLOAT32, FLOAT64)
+        types = [INT8] * job.bytes_pay + [INT16, FLOAT32, FLOAT64]
         is_large = queries * corpus * kernel.size >= directions.LEAST_TERMS
         seeks_directions = limit < np.inf and is_large and not geometry.is_product
         rows = sample(directions.SAMPLE_ROWS if seeks_directions else 64)

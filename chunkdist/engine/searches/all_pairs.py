@@ -82,13 +82,11 @@ class AllPairs(Searcher):
         is_shared = not self.runner.budget.is_remote and self.with_shelves(self.loop).y_shelf
         if not is_shared or self.queries.is_streamed or self.sizes.requested_rows:
             return super().grid()
-        if not self.tiling.visits_all_pairs and len(self.corpus) > 32 * len(self.queries):
-            return super().grid()  # Building the tree takes longer, so the corpus is shared out.
         queries, entries = len(self.queries), self.entries_per_row or LIKELY_ENTRIES
+        if not self.tiling.visits_all_pairs and len(self.corpus) > (32 + entries) * queries:
+            return super().grid()  # Building the tree takes longer, so the corpus is shared out.
         rows = self.sizes.cached_queries(queries, self._visited, entries)
-        if (
-            not self.tiling.visits_all_pairs
-        ):  # A block's queries have to share the leaves they read.
+        if not self.tiling.visits_all_pairs:  # A block's queries should share leaves.
             rows = max(
                 rows, self.sizes.even(queries, len(self.corpus), LEAST_QUERIES, per_thread=1)
             )
