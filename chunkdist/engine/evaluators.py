@@ -173,8 +173,8 @@ def sums_by_panels(
     evaluator: Evaluator, x: Rows, y: Rows, at: Pairs | None, work: float
 ) -> Call[Sums]:
     """The call for the sums of long rows, as a tree over spans of their features."""
-    cuts, handle = (y if y.is_streamed else x).task_cuts(evaluator.sizes, axis=1), shared(evaluator)
-    share, sums = work / len(cuts), []
+    cuts = (y if y.is_streamed else x).task_cuts(evaluator.sizes, axis=1, pairs=int(work))
+    handle, share, sums = shared(evaluator), work / len(cuts), []
     for cut in cuts:
         own = x[:, cut].deferred()
         theirs = None if y is x else y[:, cut].deferred()

@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     import dask.array as da
 
 TITLE = "Distances"
-FEW_PARTNERS = 3  # So many passes over a row cost less than preparing it.
 Shaped = tuple[Rows, tuple[int, ...]]
 
 
@@ -33,7 +32,8 @@ def _loop(
     tile = min(tile, kernel.largest_tile or tile)
     evaluator, batch = Evaluator.of(kernel, sizes), sizes.batch // tile * tile
     height, width = sizes.tile_shape(*shape, tile)
-    is_lopsided = min(shape) <= FEW_PARTNERS < max(shape) // 64
+    few = 3 + min(sizes.features // 32, 4)  # So many passes over a row cost less than preparing it.
+    is_lopsided = min(shape) <= few < max(shape) // 64
     if is_lopsided and sizes.layout is DENSE and kernel.shortcut():
         evaluator = Unprepared(kernel, sizes)
     # A long side that passes a short one is used once, and had better stay in cache.

@@ -13,8 +13,8 @@ from chunkdist.loops.elementwise import Finish, evaluate
 from chunkdist.loops.formula import Operand, trace
 from chunkdist.loops.gaps import few_features, sums_where_present
 from chunkdist.loops.lanes import LANES
-from chunkdist.loops.layouts import row_major
-from chunkdist.loops.numerics import FLOAT64, borrow, ratio
+from chunkdist.loops.layouts import row_major, transpose_into
+from chunkdist.loops.numerics import FLOAT32, FLOAT64, borrow, ratio
 
 
 class RowMoments(NamedTuple):
@@ -84,6 +84,10 @@ def from_raw_sums(finish: Finish, is_similarity: bool) -> Finish:
 
 # Long rows
 
+MOST_CANCELLING = {FLOAT32: 1.45, FLOAT64: 8}
+"""By how much a row's rough mean may raise its squares. In float32, that keeps the absolute error
+of a similarity below 1e-6."""
+
 
 class _Side(NamedTuple):
     """What is known of some features of long rows without gaps."""
@@ -101,10 +105,12 @@ class _Side(NamedTuple):
         (origin, total, squares), features = sums, rows.shape[1]
         offset = total * (is_centred / features)
         centred = squares - total * offset
-        is_sound = (centred > SAFE[dtype]) & (squares < 1 / SAFE[dtype]) & (8 * centred > squares)
+        is_sound = (centred > SAFE[dtype]) & (squares < 1 / SAFE[dtype])
+        is_sound &= MOST_CANCELLING[dtype] * centred > squares
         if (rows[~is_sound] != origin[~is_sound, None]).any():  # What leaves zeros is sound too.
             return None
-        roundings = long_rows.ROUNDINGS * np.finfo(dtype).eps + (features / 128 + 256) * EPSILON
+        roundings = long_rows.roundings(dtype) * np.finfo(dtype).eps
+        roundings += (features / 128 + 256) * EPSILON
         error = ratio(squares, centred) * (roundings / 2 / TOLERANCE[dtype])
         moments = RowMoments(origin, offset, np.sqrt(centred / features))
         return cls(moments, ratio(is_sound, np.sqrt(centred)), error)
@@ -153,24 +159,20 @@ class _Gappy(NamedTuple):
                 terms[1:] = rows * np.sqrt(w), is_present * w, is_present & (w > 0)
             # With an odd number of vectors, features do not compete for places in the cache.
             room = (-(-len(rows) // LANES) | 1) * LANES
-            by_feature, totals = (
-                np.zeros((len(terms), rows.shape[1], room)),
-                np.zeros((len(terms), room)),
-            )
-            for n, each in enumerate(terms):
-                by_feature[n, :, : len(rows)], totals[n, : len(rows)] = (
-                    each.T,
-                    each.sum(axis=1, dtype=float),
-                )
+            by_feature = borrow((len(terms), rows.shape[1], room), FLOAT64)
+            by_feature[:, :, len(rows) :] = 0
+            for plane, each in zip(by_feature, terms):
+                transpose_into(plane[:, : len(rows)], each.astype(float, copy=False))
+            totals = by_feature.sum(axis=1)
             return cls(
                 rows, reduce.pack(rows, FLOAT64), few_features(is_present), by_feature, totals
             )
 
         return batch.cache.get(_Gappy, make)
 
-    def sums_against(self, other: "_Gappy") -> np.ndarray:
-        """Its terms over the features that each row of `other` has: (terms, other's, own)."""
-        sums = borrow((len(self.terms), len(other.rows), len(self.rows)), FLOAT64)
+    def sums_against(self, other: "_Gappy", terms: int | None = None) -> np.ndarray:
+        """Its first terms over the features that each row of `other` has: (terms, other's, own)."""
+        sums = borrow((terms or len(self.terms), len(other.rows), len(self.rows)), FLOAT64)
         sums_where_present(self.terms, self.totals, other.few, sums)
         return sums
 
@@ -191,10 +193,11 @@ def shared_tile(
     assert x.summary is not None and y.summary is not None
     own, theirs = _Gappy.of(x, w), _Gappy.of(y, w)
     (uv,) = reduce.tile(reduce.PRODUCT, "add", own.rows, theirs.packed)
-    (vv, v, weight, *counts), turned = theirs.sums_against(own), own.sums_against(theirs)
-    uu, u, count = row_major(turned[0].T), row_major(turned[1].T), [weight, *counts][-1]
-    if w is not None:  # So that it rounds alike, whichever row comes first.
-        weight = (weight + turned[2].T) / 2
+    vv, v, weight, *counts = theirs.sums_against(own)
+    uu, u, *weights = (row_major(each.T) for each in own.sums_against(theirs, 2 + (w is not None)))
+    count = [weight, *counts][-1]
+    if weights:  # So that it rounds alike, whichever row comes first.
+        weight = (weight + weights[0]) / 2
     evaluate(Finish(_shared_square), uv, np.float64(is_centred), weight, uv, uu, vv, u, v)
 
     def moments(squares: np.ndarray, total: np.ndarray, whole: RowSummary) -> RowMoments:

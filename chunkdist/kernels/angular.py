@@ -38,7 +38,7 @@ from chunkdist.loops import reduce
 from chunkdist.loops.codes import EPSILON
 from chunkdist.loops.elementwise import Finish, evaluate
 from chunkdist.loops.formula import Operand
-from chunkdist.loops.numerics import FLOAT64, ratio
+from chunkdist.loops.numerics import FLOAT32, FLOAT64, ratio
 from chunkdist.loops.ranks import Ties, average_ranks, shared_rank_sums
 from chunkdist.loops.rows import unit_rows
 from chunkdist.runtime.cache import cached
@@ -147,9 +147,10 @@ class Cosine(Kernel[Angle]):
         """A tile comes from products of the rows nearly as they are, where that loses nothing."""
         if at is not None or self.w is not None or self.is_reproducible:
             return super().sum_panel(x, y, at)
-        is_single = self.allows_float32 and min(len(x), len(y)) > FEW_FOR_FLOAT64
-        dtype = np.result_type(x, y, self.dtype) if is_single else FLOAT64
-        if not (found := panel_angles(x, y, dtype, self.centred)):
+        is_single = np.result_type(x, y, self.dtype) == FLOAT32 and self.is_an_angle
+        types = [FLOAT32] * (is_single and min(len(x), len(y)) > FEW_FOR_FLOAT64) + [FLOAT64]
+        attempts = (panel_angles(x, y, dtype, self.centred) for dtype in types)
+        if not (found := next(filter(None, attempts), None)):
             return super().sum_panel(x, y, at)
         angle, is_doubtful = found
         square = angle.square

@@ -7,7 +7,7 @@ from chunkdist.loops.lanes import LANES, at_most, filled, load, store
 
 SQUARE, WEIGHT = 0, 2
 """The terms that a subtraction must not cancel."""
-COLUMNS = 4 * LANES  # Whose terms stay in cache while all rows go by.
+COLUMNS = 8 * LANES  # Whose terms stay in cache while all rows go by.
 
 
 @jit
@@ -35,11 +35,11 @@ def sums_where_present(
     """``out[:, i] = terms[:, is_present[i]].sum(axis=1)``, or NaN where too much of one cancelled.
 
     For a row with few gaps, it is `totals` less the terms of those. The last axis of `terms` and of
-    `totals` has room for a whole last vector.
+    `totals` has room for a whole last vector. `out` may lack the last terms.
     """
     (starts, features, are_values), (_, rows, columns), step = few, out.shape, terms.shape[2]
     last = np.empty(LANES)
-    for term in range(len(totals)):
+    for term in range(len(out)):
         own, whole, plane = terms[term], totals[term], out[term]
         is_count = term == WEIGHT == len(totals) - 1  # Whole numbers are exact.
         is_checked = term in (SQUARE, WEIGHT) and not is_count

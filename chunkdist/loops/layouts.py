@@ -4,49 +4,55 @@ import numpy as np
 
 from chunkdist.loops.jit import jit, unsigned
 from chunkdist.loops.numerics import borrow
-from chunkdist.loops.vector import Code, Loop, Vectors, cache_loops
+from chunkdist.loops.vector import Code, Loop, Vectors, cache_loops, processor
 
-SIDE = 4  # Of a square that is transposed in registers.
+SIDE = 4  # Of a square that is transposed in registers; twice that if they are wide.
 STRETCH = 128  # Columns that all rows go through before the next, so that they stay in cache.
 FEW_CELLS = 2**15  # NumPy copies these in less time than a new process takes to compile a loop.
 
 
 def _transposed(work: Vectors, rows: list[str]) -> list[str]:
     """A square of vectors, transposed by swapping ever smaller blocks across its diagonal."""
-    rows, size = rows.copy(), SIDE
+    rows, side, size = rows.copy(), len(rows), len(rows)
     while size := size // 2:
-        for upper in (n for n in range(SIDE) if not n & size):
+        for upper in (n for n in range(side) if not n & size):
             both = f"{work.type} {rows[upper]}, {work.type} {rows[upper + size]}"
             for shift in (0, size):
-                picks = (n + shift + (SIDE - size if n & size else 0) for n in range(SIDE))
+                picks = (n + shift + (side - size if n & size else 0) for n in range(side))
                 mask = ", ".join(f"i32 {pick}" for pick in picks)
-                rows[upper + shift] = work.code(f"shufflevector {both}, <{SIDE} x i32> <{mask}>")
+                rows[upper + shift] = work.code(f"shufflevector {both}, <{side} x i32> <{mask}>")
     return rows
 
 
 @cache_loops
-def _transposing_loop(source_type: np.dtype, target_type: np.dtype) -> Loop:
+def _transposing_loop(source_type: np.dtype, target_type: np.dtype, side: int) -> Loop:
     code = Code(
         "i64 %count, i64 %rows, i64 %columns, ptr %source, i64 %source_plane, i64 %source_step, "
         "ptr %target, i64 %target_plane, i64 %target_step"
     )
-    source, target = Vectors(code, source_type, SIDE), Vectors(code, target_type, SIDE)
-    last_top, last_left = code.add("%rows", -SIDE), code.add("%columns", -SIDE)
+    source, target = Vectors(code, source_type, side), Vectors(code, target_type, side)
+    last_top, last_left = code.add("%rows", -side), code.add("%columns", -side)
     with (
         code.loop(0, "%count", 1) as plane,
         code.loop(0, "%columns", STRETCH) as start,
-        code.loop(0, "%rows", SIDE) as row,
+        code.loop(0, "%rows", side) as row,
     ):
         top = code.least(row, last_top)  # The last squares overlap those before them.
         origin = code.add(code.add(0, plane, "%source_plane"), top, "%source_step")
         corner = code.add(top, plane, "%target_plane")
-        with code.loop(start, code.least(code.add(start, STRETCH), "%columns"), SIDE) as column:
+        with code.loop(start, code.least(code.add(start, STRETCH), "%columns"), side) as column:
             left = code.least(column, last_left)
-            places = [code.add(code.add(origin, left), n, "%source_step") for n in range(SIDE)]
+            places = [code.add(code.add(origin, left), n, "%source_step") for n in range(side)]
             square = [target.cast(source.load("%source", at), source) for at in places]
             for n, vector in enumerate(_transposed(target, square)):
                 target.store(vector, "%target", code.add(corner, code.add(left, n), "%target_step"))
     return code.compile()
+
+
+def transposing_loop(source: np.dtype, target: np.dtype, rows: int, columns: int) -> Loop:
+    """The loop for matrices of at least this shape, which has to be at least `SIDE` each way."""
+    is_wide = processor().vector_bytes == 64 and min(rows, columns) >= 2 * SIDE
+    return _transposing_loop(source, target, SIDE * (1 + is_wide))
 
 
 def transpose_into(out: np.ndarray, values: np.ndarray) -> None:
@@ -71,7 +77,7 @@ def transpose_into(out: np.ndarray, values: np.ndarray) -> None:
         (each.ctypes.data, each.strides[0] // each.itemsize, each.strides[1] // each.itemsize)
         for each in (values, out)
     )
-    _transposing_loop(values.dtype, out.dtype)(*values.shape, *source, *target)
+    transposing_loop(values.dtype, out.dtype, *values.shape[1:])(*values.shape, *source, *target)
 
 
 def copy_into(out: np.ndarray, values: np.ndarray) -> None:

@@ -12,18 +12,23 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from chunkdist.loops.jit import call_loop, jit, jit_sums, unsigned
-from chunkdist.loops.layouts import copy_into, mirror
-from chunkdist.loops.numerics import FLOAT64, borrow
+from chunkdist.loops.layouts import FEW_CELLS, SIDE, copy_into, mirror, transposing_loop
+from chunkdist.loops.numerics import FLOAT32, FLOAT64, borrow
 from chunkdist.loops.reduce import STEP_WORK
 from chunkdist.loops.vector import Code, Loop, Vectors, cache_loops, processor
 from chunkdist.runtime.grid import spans
 from chunkdist.runtime.progress import check_stop
 
-DEPTH = 128  # Vectors that are summed in a row, before their sum joins a total in float64.
-ROUNDINGS = DEPTH + 8
-SLAB = 48  # Rows of y that stay in the second cache while all rows of x go by.
+DEPTH = 64  # Vectors of a few rows that stay in the first cache, and are summed in a row.
+SINGLE_DEPTH = 8  # In float32, only so many are, before their sum joins a total in float64.
+SLAB = 96  # Rows of y that stay in the second cache while all rows of x go by.
 RUN = 4096
-STRETCH_CELLS = 2**14
+STRETCH_CELLS, SAMPLES = 2**14, 64
+
+
+def roundings(dtype: np.dtype) -> int:
+    """The most roundings in this type that lie between two values and the total of products."""
+    return DEPTH + 8 if dtype == FLOAT64 else SINGLE_DEPTH + 3
 
 
 def _cells_for(rows: int, length: int, dtype: np.dtype) -> np.ndarray:
@@ -57,14 +62,34 @@ def _product_loop(dtype: np.dtype, block: tuple[int, int]) -> Loop:
         "ptr %x, i64 %top, i64 %bottom, ptr %y, i64 %ny, i64 %d, i64 %is_upper, ptr %out, i64 %step"
     )
     (height, width), lanes = block, processor().vector_bytes // dtype.itemsize
-    wide, single, total = (
-        Vectors(code, *each) for each in ((dtype, lanes), (dtype, 1), (FLOAT64, 1))
-    )
+    wide, total = Vectors(code, dtype, lanes), Vectors(code, FLOAT64, 1)
+    double = Vectors(code, FLOAT64, processor().vector_bytes // 8)
+    spill = code(f"alloca {double.type}, i32 {height * width}")
 
     def rows_from(pointer: str, first: str, count: int, stop: str) -> list[str]:
         """Rows past the end repeat the last one. `%out` has room for their sums."""
         numbers = [code.least(code.add(first, n), code.add(stop, -1)) for n in range(count)]
         return [wide.at(pointer, code.add(0, number, "%d")) for number in numbers]
+
+    def products(start: str, stop: str) -> list[str]:
+        sums = [wide.constant(0)] * (height * width)
+        with code.loop(start, stop, lanes, wide.type, sums) as k:
+            theirs = [wide.load(row, k) for row in y_rows]
+            for row in range(height):
+                u, own = wide.load(x_rows[row], k), slice(row * width, (row + 1) * width)
+                sums[own] = [wide.apply("fma", u, *each) for each in zip(theirs, sums[own])]
+        return sums
+
+    def widened_products(start: str, stop: str) -> list[str]:
+        places = range(0, height * width * double.lanes, double.lanes)
+        for at in places:
+            double.store(double.constant(0), spill, at)
+        with code.loop(start, stop, SINGLE_DEPTH * lanes) as k:
+            run = products(k, code.least(code.add(k, SINGLE_DEPTH * lanes), stop))
+            for at, vector in zip(places, run):
+                half = double.cast(wide.halved("add", vector), wide.half)
+                double.store(double.apply("add", double.load(spill, at), half), spill, at)
+        return [double.load(spill, at) for at in places]
 
     with (
         code.loop(0, "%d", DEPTH * lanes) as k0,
@@ -78,15 +103,11 @@ def _product_loop(dtype: np.dtype, block: tuple[int, int]) -> Loop:
         )
         diagonal = code.add(0, code.add(0, code(f"udiv i64 {i}, {width}"), width), "%is_upper")
         with code.loop(code.greatest(j0, diagonal), j1, width) as j:
-            y_rows, sums = rows_from("%y", j, width, "%ny"), [wide.constant(0)] * (height * width)
-            with code.loop(k0, k1, lanes, wide.type, sums) as k:
-                theirs = [wide.load(row, k) for row in y_rows]
-                for row in range(height):
-                    u, own = wide.load(x_rows[row], k), slice(row * width, (row + 1) * width)
-                    sums[own] = [wide.apply("fma", u, *each) for each in zip(theirs, sums[own])]
+            y_rows = rows_from("%y", j, width, "%ny")
+            sums = products(k0, k1) if dtype == FLOAT64 else widened_products(k0, k1)
             for vector, (row, column) in zip(sums, product(range(height), range(width))):
                 at = code.add(code.add(j, column), code.add(i, row), "%step")
-                added = total.cast(wide.across_lanes("add", vector), single)
+                added = double.across_lanes("add", vector)
                 total.store(total.apply("add", total.load("%out", at), added), "%out", at)
     return code.compile()
 
@@ -97,7 +118,7 @@ def _room_for_products(rows: int, columns: int) -> np.ndarray:
 
 
 def own_products(strip: Strip) -> np.ndarray:
-    """``x @ x.T``, with at most `ROUNDINGS` in the strip's type between a term and its total."""
+    """``x @ x.T``, with no more error than its `roundings`."""
     (rows, features), cells = strip.cells.shape, strip.cells.ctypes.data
     out, loop = _room_for_products(rows, rows), _product_loop(strip.cells.dtype, _block(rows < 3))
     step = max(1, STEP_WORK // (features * rows) // SLAB) * SLAB
@@ -127,24 +148,35 @@ class _Side(NamedTuple):
     """Room for a stretch of them."""
     sums: np.ndarray
     """The fields of `RowSums`."""
+    turning: int
+    """The address of a loop that transposes a stretch of them, or 0."""
 
     @classmethod
-    def of(cls, rows: np.ndarray, dtype: np.dtype, stretch: int, is_centred: bool) -> "_Side":
+    def of(
+        cls, rows: np.ndarray, dtype: np.dtype, stretch: int, is_centred: bool
+    ) -> tuple["_Side", Loop | None]:
+        """The side, and its loop, whose code lasts only as long as the caller holds it."""
         if min(rows.strides) <= 0 or not rows.flags.aligned:
             rows = rows.copy()
         down, across = (stride // rows.itemsize for stride in rows.strides)
         span = (len(rows) - 1) * down + (rows.shape[1] - 1) * across + 1
         sums = np.zeros((3, len(rows)))
         if is_centred:
-            sums[0] = _typical(rows[:, :: max(1, rows.shape[1] // 32)].astype(float, order="C"))
+            samples = rows[:, :: max(1, rows.shape[1] // SAMPLES)].astype(float)
+            # Less this, a constant row is zeros.
+            sums[0] = samples.mean(axis=1).clip(samples.min(axis=1), samples.max(axis=1))
         flat = as_strided(rows, (span,), (rows.itemsize,))
-        return cls(flat, (down, across), _cells_for(len(rows), stretch, dtype), sums)
+        is_large = len(rows) >= SIDE and rows.size >= FEW_CELLS and stretch >= 2 * SIDE
+        can_turn = down == 1 < across and is_large and rows.dtype in (FLOAT32, FLOAT64)
+        loop = transposing_loop(rows.dtype, dtype, len(rows), stretch) if can_turn else None
+        cells = _cells_for(len(rows), stretch, dtype)
+        return cls(flat, (down, across), cells, sums, loop.address if loop else 0), loop
 
 
 def moved_products(
     x: np.ndarray, y: np.ndarray, dtype: np.dtype, is_centred: bool
 ) -> tuple[np.ndarray, RowSums, RowSums] | None:
-    """The products of rows, each less a typical value if centred; None if one has a gap.
+    """The products of rows, each less a rough mean if centred; None if one has a gap.
 
     They round as `own_products` do. A stretch of features at a time goes through the cache.
     """
@@ -152,8 +184,8 @@ def moved_products(
     length, rows = x.shape[1], len(x) if y is x else len(x) + len(y)
     unit = DEPTH * processor().vector_bytes // dtype.itemsize
     stretch = min(max(1, STRETCH_CELLS // rows // unit) * unit, length)
-    own = _Side.of(x, dtype, stretch, is_centred)
-    theirs = own if y is x else _Side.of(y, dtype, stretch, is_centred)
+    sides = [_Side.of(each, dtype, stretch, is_centred) for each in ((x,) if y is x else (x, y))]
+    own, theirs = sides[0][0], sides[-1][0]
     out, loop = (
         _room_for_products(len(x), len(y)),
         _product_loop(dtype, _block(min(len(x), len(y)) < 3)),
@@ -191,21 +223,16 @@ def _move(
 
 
 @jit
-def _typical(samples: np.ndarray) -> np.ndarray:
-    """Of each row's values, the closest to their mean. Less that, a constant row is zeros."""
-    found = samples[:, 0].copy()
-    for i in range(len(samples)):
-        mean = samples[i].mean()
-        for value in samples[i]:
-            found[i] = value if abs(value - mean) < abs(found[i] - mean) else found[i]
-    return found
-
-
-@jit
 def _take_stretch(side: _Side, start: int, length: int) -> bool:
     """Copy and move some features of the rows, and add to their sums. Says if those are finite."""
-    flat, (down, across), cells, sums = side
-    if across > 1:  # A few features at a time, while the lines that hold them stay in cache.
+    flat, (down, across), cells, sums, turning = side
+    if turning and length >= 2 * SIDE:
+        source = np.int64(flat.ctypes.data) + start * across * flat.itemsize
+        call_loop(turning, (
+            np.int64(1), length, len(cells), source, np.int64(0), across,
+            np.int64(cells.ctypes.data), np.int64(0), cells.shape[1],
+        ))  # fmt: skip
+    elif across > 1:  # A few features at a time, while the lines that hold them stay in cache.
         for first in range(0, length, 32):
             for i in range(len(cells)):
                 for k in range(first, min(first + 32, length)):

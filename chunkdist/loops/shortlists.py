@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chunkdist.loops.candidates import LOOSER
-from chunkdist.loops.jit import jit, jit_helper, jit_inline, prefetch, unsigned
+from chunkdist.loops.jit import jit, jit_helper, jit_inline, jit_sums, prefetch, unsigned
 from chunkdist.loops.lanes import (
     LANES,
     as_single,
@@ -119,19 +119,29 @@ class Group(NamedTuple):
 
 
 @jit
+def _coordinate(value: float, centre: float, scale: float) -> float:
+    exact = (value * 0.5 - centre) * scale  # Apart, so that no sum's freedom reorders it.
+    return min(max(exact, -100 * FAR), 100 * FAR)
+
+
+@jit_sums
 def round_points(
-    values: np.ndarray, rows: np.ndarray, frame: Frame
-) -> tuple[np.ndarray, np.ndarray]:
-    """The points of some rows, and spare ones, with their squared norms. Far ones come closer."""
-    squares = np.zeros(len(rows) + SPARE)
-    points = np.zeros((len(rows) + SPARE, values.shape[1]), np.float32)
+    values: np.ndarray, rows: np.ndarray, frame: Frame, points: np.ndarray
+) -> np.ndarray:
+    """Write the points of some rows, and `SPARE` zeros, and give their squared norms.
+
+    Far ones come closer.
+    """
+    squares, (centre, scale) = np.zeros(len(rows) + SPARE, np.float32), frame
     for n in range(len(rows)):
         prefetch(values, rows[min(n + LANES, len(rows) - 1)])
+        row, square = unsigned(rows[n]), 0.0
         for axis in range(values.shape[1]):
-            exact = (values[unsigned(rows[n]), axis] * 0.5 - frame.centre[axis]) * frame.scale[axis]
-            points[n, axis] = min(max(exact, -100 * FAR), 100 * FAR)
-            squares[n] += np.float64(points[n, axis]) ** 2
-    return points, squares.astype(np.float32)
+            own = np.float32(_coordinate(values[row, axis], centre[axis], scale[axis]))
+            points[n, axis], square = own, square + np.float64(own) * own
+        squares[n] = square
+    points[len(rows) :] = 0
+    return squares
 
 
 @jit_inline

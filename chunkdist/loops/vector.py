@@ -280,15 +280,22 @@ class Vectors:
             return self.apply("add", total, value)
         return self.apply("where", self.apply("greater", total, value), total, value)
 
+    @property
+    def half(self) -> "Vectors":
+        return Vectors(self.code, self.dtype, self.lanes // 2)
+
+    def halved(self, reducer: str, total: str) -> str:
+        """A vector's two halves, reduced to one."""
+        half = self.lanes // 2
+        picks = [", ".join(f"i32 {n + at}" for n in range(half)) for at in (0, half)]
+        shuffle = f"shufflevector {self.type} {total}, {self.type} poison, <{half} x i32>"
+        return self.half.reduce(reducer, *(self.code(f"{shuffle} <{pick}>") for pick in picks))
+
     def across_lanes(self, reducer: str, total: str) -> str:
         """A vector's lanes, reduced in pairs to one."""
-        for half in (self.lanes >> n for n in range(1, self.lanes.bit_length())):
-            kind = f"<{2 * half} x {self.scalar}>"
-            picks = [", ".join(f"i32 {n + at}" for n in range(half)) for at in (0, half)]
-            shuffle = f"shufflevector {kind} {total}, {kind} poison, <{half} x i32>"
-            halves = [self.code(f"{shuffle} <{pick}>") for pick in picks]
-            total = Vectors(self.code, self.dtype, half).reduce(reducer, *halves)
-        return total
+        if self.lanes == 1:
+            return total
+        return self.half.across_lanes(reducer, self.halved(reducer, total))
 
     def cast(self, value: str, source: "Vectors") -> str:
         if source.bits == self.bits:

@@ -206,10 +206,11 @@ class Rows:
             cuts += spans(stop, -(-(stop - start) // count), start)
         return cuts
 
-    def task_cuts(self, sizes: Sizes, axis: int = 0) -> list[slice]:
-        """The spans for the tasks of a pass that reads each value once."""
+    def task_cuts(self, sizes: Sizes, axis: int = 0, pairs: int = 0) -> list[slice]:
+        """The spans for the tasks of a pass that reads each value once, and sums so many pairs."""
         shape = len(self), self.width if sizes.layout is SPARSE else len(self.features)
-        return self.cuts(sizes.linear_block(shape[axis], shape[1 - axis], self.is_streamed), axis)
+        block = sizes.linear_block(shape[axis], shape[1 - axis], self.is_streamed, pairs)
+        return self.cuts(block, axis)
 
     def calls(self, function: Callable[..., T], sizes: Sizes, *arguments: Any) -> list[Call[T]]:
         """A pass that reads each value once: ``function(some_rows, *arguments)`` in each task."""

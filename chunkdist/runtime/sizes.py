@@ -124,11 +124,6 @@ class Sizes:
     @property
     def passing_batch(self) -> int:
         """The same, for rows that each meet few others, where a batch costs little but Python."""
-        return min(self.batch, 2 * self.cached_batch)
-
-    @property
-    def listed_batch(self) -> int:
-        """The same, for a corpus that few queries meet, where Python's share has to stay small."""
         return min(self.batch, 4 * self.cached_batch)
 
     @property
@@ -147,7 +142,7 @@ class Sizes:
         rows = max(rows, 2)
         # Panels of few rows are wider, since each costs some Python. A power of two would make
         # the rows compete for the same places in the cache.
-        wanted = max(PANEL, 4 * CACHE_CELLS // rows // 1000 * 1000)
+        wanted = 1000 * max(12, 4 * CACHE_CELLS // rows // 1000)
         return max(64, min(wanted, self.budget.task_bytes // 2 // (CELL_BYTES * rows)))
 
     # Blocks
@@ -160,10 +155,11 @@ class Sizes:
             blocks = max(blocks, min(turns * slots, rows // least))
         return max(1, _divide_up(rows, max(blocks, 1)))
 
-    def linear_block(self, length: int, across: int, is_streamed: bool) -> int:
+    def linear_block(self, length: int, across: int, is_streamed: bool, pairs: int = 0) -> int:
         """The block of a pass that reads each value once, along `length` rows or features."""
-        least, most = max(1, 2**22 // (across + 4)), max(1, 2**26 // max(across, 1))
-        return most if is_streamed else self.even(length, most, least)
+        least = max(1, 2**22 // (across + 4 + min(pairs // PREPARING, 2 * across)))
+        most = max(1, 2**26 // max(across, 1))
+        return most if is_streamed else self.even(length, most, least, 1 if pairs else 2)
 
     def row_results_block(self, rows: int, label_bytes: int, is_streamed: bool) -> int:
         """The rows in a block of a result that has one entry a row."""

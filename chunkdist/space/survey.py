@@ -256,7 +256,7 @@ def survey_rows(rows: Rows, request: SurveyRequest, sizes: Sizes) -> Survey:
         return _Panel.of(values, request, rows.features).as_survey(request)
 
     # Each run costs some Python, and merging covariances features² on top.
-    least = max(sizes.listed_batch, 1024 if request.moments == "covariance" else 1)
+    least = max(sizes.passing_batch, 1024 if request.moments == "covariance" else 1)
     runs = rows.read_in_cache(sizes, least) if len(rows) else [np.empty((0, len(rows.features)))]
     return replace(fold(Survey.followed_by, map(survey_run, runs)), distinct=frozenset(distinct))
 

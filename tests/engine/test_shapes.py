@@ -22,7 +22,7 @@ from chunkdist.engine import screens
 from chunkdist.engine.screens.costs import Job
 from chunkdist.engine.searches.all_pairs import AllPairs
 from chunkdist.kernels.sparse import SparseKernel
-from chunkdist.loops import numerics
+from chunkdist.loops import long_rows, numerics
 from chunkdist.loops.layouts import row_major
 from chunkdist.loops.sorting import edge_order, joined_in_order
 from chunkdist.space.results import FEW_RECORDS
@@ -82,6 +82,28 @@ def test_long_columns(hard_rows, order):
     assert_array_equal(found, found.T)
     some = table.iloc[:, :2].dist.pairwise("correlation", other=table, between="columns")
     assert_allclose(some, exact_correlation(x[:2], x), 1e-10, 1e-21)
+
+
+@pytest.mark.parametrize("has_misleading_samples", [False, True])
+@pytest.mark.parametrize("order", "CF")
+def test_similarities_of_long_columns_in_single_precision(
+    has_misleading_samples, order, monkeypatch
+):
+    """Equal terms round alike, so their errors add up; and the halves of a sum then cancel."""
+    x = np.random.default_rng(0).uniform(1, 2, (41, 1)) * np.sign(normal(1, 9000, 1))
+    x[20:, 4500:] *= -1
+    x[:8] += 0.3 * normal(8, 9000)
+    x[1], x[2] = x[0], x[2] + 1e4
+    if has_misleading_samples:
+        x[3, :: 9000 // long_rows.SAMPLES] = 50
+    x, types, products = x.astype("float32"), set(), long_rows.moved_products
+    monkeypatch.setattr(
+        long_rows, "moved_products", lambda *a: types.add(a[2].name) or products(*a)
+    )
+    found = chunkdist.pairwise(np.asarray(x.T, order=order), "pearson", between="columns")
+    assert_allclose(found, 1 - exact_correlation(x, x), 2e-7, 1e-6)
+    assert found[0, 1] == 1
+    assert types == ({"float32", "float64"} if has_misleading_samples else {"float32"})
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -10,9 +10,10 @@ from chunkdist.engine.screens.placement import ROUND_KEYS, Placement
 from chunkdist.engine.tiles import Cutoffs, Meeting, Tile, listed
 from chunkdist.kernels.prepared import Geometry, PreparedRows
 from chunkdist.loops.lanes import LANES
-from chunkdist.loops.numerics import borrow
+from chunkdist.loops.numerics import FLOAT32, borrow
 from chunkdist.loops.shortlists import (
     NORMS,
+    SPARE,
     Frame,
     Group,
     Queries,
@@ -40,7 +41,8 @@ class Corpus(NamedTuple):
     def of(cls, placement: Placement, batch: Batch, rows: np.ndarray, axes: np.ndarray) -> "Corpus":
         """The points of `rows`, which are in the order of a tree that splits along `axes`."""
         values, frame, error = _framed(placement, batch.prepared)
-        points, squares = round_points(values, rows, frame)
+        points = borrow((len(rows) + SPARE, values.shape[1]), FLOAT32)
+        squares = round_points(values, rows, frame, points)
         boxes = node_boxes(points, np.arange(len(rows) * (len(axes) > 1)), len(axes))
         ids = batch.ids.take(rows)
         return cls(

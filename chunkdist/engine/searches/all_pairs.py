@@ -55,7 +55,7 @@ class AllPairs(Searcher):
             first = partial(sizes.index_batch, len(self.corpus), not tiling.visits_all_pairs)
             y_batch = self.cache.get((Batch, self.evaluator.preparation), first)
         elif isinstance(tiling, ListedTiling):
-            y_batch = sizes.listed_batch
+            y_batch = sizes.passing_batch
         else:
             y_batch = sizes.batch
             if tiling.visits_all_pairs:
@@ -83,8 +83,8 @@ class AllPairs(Searcher):
         if not is_shared or self.queries.is_streamed or self.sizes.requested_rows:
             return super().grid()
         queries, entries = len(self.queries), self.entries_per_row or LIKELY_ENTRIES
-        if not self.tiling.visits_all_pairs and len(self.corpus) > (32 + entries) * queries:
-            return super().grid()  # Building the tree takes longer, so the corpus is shared out.
+        if len(self.corpus) > (32 + entries) * queries:
+            return super().grid()  # Preparing the corpus takes longer, so that is shared out.
         rows = self.sizes.cached_queries(queries, self._visited, entries)
         if not self.tiling.visits_all_pairs:  # A block's queries should share leaves.
             rows = max(
