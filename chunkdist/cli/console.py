@@ -10,7 +10,7 @@ import threading
 import traceback
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import click
@@ -53,6 +53,23 @@ def supervised(given: dict[str, Any]) -> Iterator[None]:
             refused = isinstance(error, REFUSALS)
             say(f"Error: {error}" if refused else f"Error: {type(error).__name__}: {error}")
             sys.exit(2 if refused else 1)
+
+
+def telling_of_compiling() -> AbstractContextManager:
+    """Say so, once, if code has to be compiled. The wait would look like a hang."""
+    from numba.core import event
+
+    class FirstCompile(event.Listener):
+        has_told = False
+
+        def on_start(self, _: object) -> None:
+            if not self.has_told:
+                self.has_told = True
+                click.echo("Compiling for this machine. Later runs reuse the code.", err=True)
+
+        def on_end(self, _: object) -> None: ...
+
+    return event.install_listener("numba:compile", FirstCompile())
 
 
 def redact(text: str) -> str:

@@ -2,6 +2,7 @@
 
 import logging
 import signal
+import sys
 import time
 import warnings
 from collections.abc import Iterable
@@ -40,6 +41,8 @@ def run(verb: str, given: dict[str, Any]) -> None:
 
         given = with_defaults(given)
         given["progress"] = "slow" if given["progress"] is None else given["progress"]
+        if given["progress"] and sys.stderr.isatty():
+            cleanup.enter_context(console.telling_of_compiling())
 
         # What can fail quickly comes before the reading of a long CSV.
         metric = lookup(given.get("metric", "mahalanobis"))

@@ -102,6 +102,10 @@ class Runner:
                     _on_this_thread(wave, watched, on_result)
                 elif self.in_process and _are_apart(wave):
                     _side_by_side(self.budget.threads, wave, watched, on_result)
+                elif self.in_process and (branches := _few_branches(wave, self.budget.threads)):
+                    known: dict[Call, Any] = {}
+                    _side_by_side(self.budget.threads, branches, watched, known.__setitem__)
+                    on_result(wave[0], _evaluate(watched, wave[0], known))
                 else:
                     _on_threads(self.budget.threads, wave, watched, on_result)
                 if time.monotonic() - start > LONG_WAVE_SECONDS:
@@ -227,12 +231,33 @@ def _on_this_thread(calls: Sequence[Call[T]], run: Run, on_result: OnResult[T]) 
         on_result(call, _evaluate(run, call))
 
 
-def _evaluate(run: Run, node: Any) -> Any:
-    """The result of a chain."""
+def _evaluate(run: Run, node: Any, known: dict[Call, Any] | None = None) -> Any:
+    """The result of a chain, or of a tree whose branches are `known`."""
     if not isinstance(node, Call):
         return node
-    arguments = [_evaluate(run, each) for each in node.arguments]
+    if known and node in known:
+        return known.pop(node)
+    arguments = [_evaluate(run, each, known) for each in node.arguments]
     return progress.as_part_of(run, node.work, node.function, *arguments)
+
+
+def _few_branches(calls: Sequence[Call], threads: int) -> list[Call]:
+    """The chains that a sole call merges, if they are apart, and few enough to hold all results."""
+    branches, pending, merges = list[Call](), list(calls), list[Call]()
+    while pending and len(calls) == 1 and len(branches) <= 2 * threads:
+        if _is_chain(call := pending.pop()):
+            branches.append(call)
+        elif call.reads_source or call in merges:
+            return []
+        else:
+            merges.append(call)
+            pending += _busy_arguments(call)
+    is_few = not pending and len(branches) <= 2 * threads
+    return branches[::-1] if is_few and _are_apart(branches) else []
+
+
+def _busy_arguments(call: Call) -> list[Call]:
+    return [each for each in call.arguments if isinstance(each, Call) and not each.is_value]
 
 
 def _are_apart(calls: Sequence[Call]) -> bool:
@@ -247,5 +272,5 @@ def _are_apart(calls: Sequence[Call]) -> bool:
 
 def _is_chain(call: Call) -> bool:
     """Whether it is all our own, and no two steps of it could run at the same time."""
-    busy = [each for each in call.arguments if isinstance(each, Call) and not each.is_value]
+    busy = _busy_arguments(call)
     return not call.reads_source and len(busy) <= 1 and all(map(_is_chain, busy))

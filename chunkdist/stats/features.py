@@ -56,6 +56,12 @@ class FeatureStatistics:
         is_too_few = distinct <= rank + 1 or (distinct < features and distinct <= 2 * (rank + 1))
         # The 0/1 columns of a category have few different rows by nature.
         is_category = features <= distinct <= rows // 2 and moments.two_valued.all()
+        if rows == 1:
+            raise ValueError(
+                "One complete row is too few for a covariance. To measure it against other rows, "
+                "use the metric chunkdist.fit(rows, 'mahalanobis'). For outliers, give those rows "
+                "as reference=."
+            )
         if is_too_few and not is_category:
             repeats = f", of which {distinct} differ," if distinct < rows else ""
             raise ValueError(

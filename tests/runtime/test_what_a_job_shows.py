@@ -6,6 +6,7 @@ from importlib.metadata import version
 
 import dask
 import dask.dataframe as dd
+import numba
 import pytest
 from click.testing import CliRunner
 from dask.callbacks import Callback
@@ -13,7 +14,7 @@ from dask.utils import key_split
 from samples import normal, table
 
 import chunkdist
-from chunkdist.cli import main
+from chunkdist.cli import console, main
 from chunkdist.runtime import progress, runner
 
 DF = table(normal(60, 3))
@@ -46,6 +47,16 @@ def test_the_command_logs_long_steps_unasked(tmp_path, monkeypatch):
     monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
     assert "Result: 100% after" in CliRunner().invoke(main, words).stderr
     assert "left" not in CliRunner().invoke(main, [*words, "--no-progress"]).stderr
+
+
+def test_compiling_is_told_of_once(capsys):
+    compiled = numba.njit(lambda x: x + 1)
+    compiled(1)
+    with console.telling_of_compiling():
+        compiled(2)
+        assert not capsys.readouterr().err
+        compiled(2.5), compiled(2j)
+    assert capsys.readouterr().err.count("Compiling") == 1
 
 
 def test_tasks_are_named_for_their_verb_and_step(tmp_path):

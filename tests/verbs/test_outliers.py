@@ -176,3 +176,8 @@ def test_one_streamed_partition_against_a_reference():
     ]
     got = chunkdist.outliers(frames[0], reference=frames[1], memory="4kB").compute()
     assert_allclose(got["distance"], from_centre(x, good), rtol=1e-10)
+
+
+def test_one_row_is_told_to_name_a_reference():
+    with pytest.raises(ValueError, match=r"One complete row is too few.*reference="):
+        chunkdist.outliers(np.array([[1.0, 2.0, 3.0]]))

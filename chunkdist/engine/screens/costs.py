@@ -50,7 +50,7 @@ class Job(NamedTuple):
 
     @property
     def _listed_pair(self) -> float:
-        return 20 + 0.14 * self.features
+        return 20 + _on_vectors(0.14 * self.features)
 
     def _shared(self, for_a_row: float) -> float:
         """A query's share of making the corpus ready."""
@@ -75,7 +75,7 @@ class Job(NamedTuple):
         return self._shared(20 + 2 * self.features) + self._in_groups(unmirrored * self.corpus)
 
     def _products(self, pair: float, candidates: float) -> float:
-        coding = 20 + 2 * self.features
+        coding = 20 + _on_vectors(2 * self.features)
         sifting = candidates * (CANDIDATE + self._listed_pair)
         return (
             self._shared(2 * coding)

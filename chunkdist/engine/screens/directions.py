@@ -11,7 +11,7 @@ from chunkdist.loops.reduce import dot
 
 CHOICES = (16, 32, 48, 64, 96, 128)
 SAMPLE_ROWS = 1280
-LEAST_TERMS = 2**33  # In a search, for it to be worth looking for directions.
+LEAST_TERMS = 2**33  # In a search's first 128 features, to repay looking for directions.
 # Costs in units of one product of bytes.
 PAIR_COST, PROJECTION_COST, DIRECT_COST, LISTING_COST = 32, 16, 128, 16_000
 ROUNDING_SHARE = 0.02  # Of a typical norm: about what codes of one byte add to the threshold.

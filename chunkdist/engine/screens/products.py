@@ -236,7 +236,7 @@ class ProductScreen(Tiling):
     ) -> "ProductScreen":
         queries, corpus, limit = job.queries, job.corpus, wanted.limit
         types = [INT8] * job.bytes_pay + [INT16, FLOAT32, FLOAT64]
-        is_large = queries * corpus * kernel.size >= directions.LEAST_TERMS
+        is_large = queries * corpus * min(kernel.size, 128) >= directions.LEAST_TERMS
         seeks_directions = limit < np.inf and is_large and not geometry.is_product
         rows = sample(directions.SAMPLE_ROWS if seeks_directions else 64)
         placement = Placement.of(kernel, geometry, rows)
