@@ -220,6 +220,7 @@ def _four_with_feature(
 def _measure(group: Group, corpus: Rounded, start: int, stop: int, met: int, p: float) -> int:
     """Add those of some points that pass for any query to `group.met`, and count them."""
     points, zero = corpus.points, filled(corpus.points, 0)
+    bounds = load(group.bounds, NORM * LANES), load(group.bounds, LIMIT * LANES)
     for n in range(start, stop, TOGETHER):
         first = second = zero, zero, zero, zero
         axis, at = unsigned(0), 0
@@ -229,30 +230,34 @@ def _measure(group: Group, corpus: Rounded, start: int, stop: int, met: int, p: 
             if IS_ONE_REGISTER:
                 second = _four_with_feature(second, own, points, n + 4, axis, p)
             axis, at = axis + unsigned(1), at + group.queries.shape[1]
-        met = _keep_four(group, corpus, first, n, stop, met, p)
+        met = _keep_four(group, corpus, first, bounds, n, stop, met, p)
         if IS_ONE_REGISTER:
-            met = _keep_four(group, corpus, second, n + 4, stop, met, p)
+            met = _keep_four(group, corpus, second, bounds, n + 4, stop, met, p)
     return met
 
 
 @jit_inline
 def _keep_four(
-    group: Group, corpus: Rounded, totals: Any, n: int, stop: int, met: int, p: float
+    group: Group, corpus: Rounded, totals: Any, bounds: Any, n: int, stop: int, met: int, p: float
 ) -> int:
-    met = _keep(group, corpus, totals[0], n, met, p) if n < stop else met
-    met = _keep(group, corpus, totals[1], n + 1, met, p) if n + 1 < stop else met
-    met = _keep(group, corpus, totals[2], n + 2, met, p) if n + 2 < stop else met
-    return _keep(group, corpus, totals[3], n + 3, met, p) if n + 3 < stop else met
+    met += _passes(group, corpus, totals[0], bounds, n, met, p) & (n < stop)
+    met += _passes(group, corpus, totals[1], bounds, n + 1, met, p) & (n + 1 < stop)
+    met += _passes(group, corpus, totals[2], bounds, n + 2, met, p) & (n + 2 < stop)
+    return met + (_passes(group, corpus, totals[3], bounds, n + 3, met, p) & (n + 3 < stop))
 
 
 @jit_inline
-def _keep(group: Group, corpus: Rounded, totals: Any, place: int, met: int, p: float) -> int:
+def _passes(
+    group: Group, corpus: Rounded, totals: Any, bounds: Any, place: int, met: int, p: float
+) -> bool:
+    """Write a point's distances after the last in `group.met`, and say whether they should stay."""
+    norms, limits = bounds
     if p == PRODUCT:
-        norms = load(group.bounds, NORM * LANES) + corpus.squared_norms[unsigned(place)]
+        norms = norms + corpus.squared_norms[unsigned(place)]
         totals = greatest(multiply_add(totals, filled(totals, -2), norms), 0)
     store(group.met, met * LANES, totals)
     group.places[unsigned(met)] = place
-    return met + (at_most(totals, load(group.bounds, LIMIT * LANES)) != 0)
+    return at_most(totals, limits) != 0
 
 
 @jit_inline
@@ -358,7 +363,7 @@ def _prefetch_query(queries: Queries, allowed: Allowed, i: int) -> None:
     prefetch(allowed.x_ids, i)
 
 
-@jit_helper
+@jit_inline
 def _sift_group(
     corpus: Rounded, queries: Queries, own: np.ndarray, how: Sifting, allowed: Allowed,
     group: Group, found: np.ndarray, count: int,
@@ -408,18 +413,16 @@ def sift(
     Queries with the same home follow each other. A group tries the first of the `ways`, unless that
     often falls short. Returns the numbers of queries and of pairs.
     """
-    (first, how), count, failures = ways, 0, 0
+    count, failures = 0, 0
     for done in range(0, len(order), LANES):
-        if count + LANES * how.room > found.shape[1]:
+        if count + LANES * ways[0].room > found.shape[1]:
             return done, count
         for n in range(done + LANES, min(done + 2 * LANES, len(order))):
             _prefetch_query(queries, allowed, order[n])
         own = order[done : done + LANES]
-        more = -1
-        if 4 * failures <= 4 + done // LANES:
-            more = _sift_group(corpus, queries, own, first, allowed, group, found, count)
-            failures += more < 0
-        if more < 0:
-            more = _sift_group(corpus, queries, own, how, allowed, group, found, count)
+        more, way = -1, int(4 * failures > 4 + done // LANES)
+        while more < 0:
+            more = _sift_group(corpus, queries, own, ways[way], allowed, group, found, count)
+            failures, way = failures + (more < 0), 1
         count = more
     return len(order), count
