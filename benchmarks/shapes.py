@@ -156,7 +156,7 @@ def timed_job(random):
     return verb.__name__, job, peer, times[peer] / own
 
 
-def main(seed=0, jobs=60):
+def main(seed=2, jobs=60):
     results = [timed_job(np.random.default_rng([seed, number])) for number in range(jobs)]
     speeds = defaultdict(list)
     for verb, _, _, speed in sorted(results):

@@ -11,14 +11,13 @@ from chunkdist.kernels.kernel import Kernel
 from chunkdist.kernels.prepared import Pairs, PreparedRows, Sums, pairs_of_tile
 from chunkdist.loops.layouts import row_major, transpose_into
 from chunkdist.loops.numerics import borrow, quietly
-from chunkdist.loops.reduce import lane_waste
 from chunkdist.rows.rows import Rows, as_float
 from chunkdist.runtime.grid import spans
 from chunkdist.runtime.progress import advance
 from chunkdist.runtime.sizes import CACHE_CELLS, LONG, Sizes
 from chunkdist.runtime.tasks import Call, fold, shared, tree
 
-NARROW = 24  # So few columns fill vectors badly, and a tile of them is summed on its side.
+NARROW = 16  # So few columns fill vectors badly, and a tile of them is summed on its side.
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,9 +101,8 @@ class Evaluator:
     def write_tile(self, x: Any, y: Any, work: float, out: np.ndarray) -> None:
         """The values of all pairs."""
         kernel = self.kernel
-        is_narrow = len(y) < NARROW or lane_waste(len(y), out.dtype) > 1.2
         can_turn = kernel.metric.symmetric and not kernel.is_reproducible
-        if is_narrow and can_turn and len(x) > 8 * max(len(y), NARROW):
+        if can_turn and len(y) < NARROW < len(x) // 8:
             turned = borrow(out.shape[::-1], out.dtype)
             kernel.write_tile(y, x, turned)
             transpose_into(out, turned)

@@ -52,7 +52,7 @@ class Definition:
     distance_twin: str | None = None
     """For a similarity, the distance that orders pairs the same way."""
     float32: bool = False
-    """Whether float32 arithmetic is accurate enough for a float32 result."""
+    """Whether tiles may be summed in float32 for a float32 result."""
     bit_gap: int | None = None
     """For truth values, which of the gaps in `loops.bits` puts pairs in the same order, if any."""
 

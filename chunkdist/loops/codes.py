@@ -30,7 +30,7 @@ NARROW_WORDS = 8
 another the last two. If the 16 codes of each have a norm of at most 181, then by Cauchy-Schwarz
 no product of two points overflows, and sums on the way there may wrap around."""
 NARROW_NORM = 178.9  # Rounding adds at most 2.
-WIDE_NORM = 46_000  # Likewise for sums of 32 bits. Rounding adds at most 128.
+WIDE_NORM = 46_000  # Likewise for sums of 32 bits. Rounding 2**16 features adds at most 128.
 SMALLEST_WHOLE_NORM = 1e-15  # Squares that matter then do not underflow in float32.
 EXACT_RUN = 1024  # The squares of so many bytes add up exactly in float32.
 

@@ -5,7 +5,6 @@ in a tile goes through the same operations in the same order, so its value does 
 where it stands.
 """
 
-import math
 from itertools import product
 from typing import NamedTuple
 
@@ -43,11 +42,6 @@ def _group(dtype: np.dtype) -> tuple[int, int]:
     """Vectors in a group of packed rows, and rows in a vector."""
     cpu = processor()
     return cpu.registers // 8, cpu.vector_bytes // dtype.itemsize
-
-
-def lane_waste(rows: int, dtype: np.dtype) -> float:
-    """How many times longer a tile with so many columns takes, for filling its last group."""
-    return 1 + -rows % math.prod(_group(dtype)) / rows
 
 
 def pack(rows: np.ndarray, dtype: np.dtype, factor: float = 1) -> Packed:

@@ -18,7 +18,6 @@ from chunkdist.loops.lanes import (
 )
 
 SHORT_RUN = 6
-SCATTERED = 16  # With more rows than this for each edge, counting by row costs more than sorting.
 
 
 @jit
@@ -103,12 +102,17 @@ def sort_run(
         gap //= 3
 
 
+def _are_scattered(rows: int, edges: int) -> bool:
+    """Whether counting the edges of each row costs more than sorting them."""
+    return rows > 16 * edges
+
+
 def edge_order(i: np.ndarray, scores: np.ndarray, j: np.ndarray) -> np.ndarray:
     """The order of i, then score, then j."""
     if not len(i):
         return np.empty(0, np.int64)
     first = i.min()
-    if (count := int(i.max() - first) + 1) > SCATTERED * len(i):
+    if _are_scattered(count := int(i.max() - first) + 1, len(i)):
         return np.lexsort((j, scores, i))
     order, starts = in_order_of(i - first, count)
     sort_runs(order, starts, np.ascontiguousarray(scores, float), np.ascontiguousarray(j))
@@ -138,7 +142,7 @@ Edges = tuple[np.ndarray, np.ndarray, np.ndarray]
 def joined_in_order(parts: Sequence[Edges]) -> Edges:
     """Some edges as one, in `edge_order`. Each is copied once, and sorted while in cache."""
     first, last = min(i.min() for i, _, _ in parts), max(i.max() for i, _, _ in parts)
-    if last - first > SCATTERED * sum(len(i) for i, _, _ in parts):
+    if _are_scattered(last - first + 1, sum(len(i) for i, _, _ in parts)):
         i, j, scores = map(np.concatenate, zip(*parts))
         order = edge_order(i, scores, j)
         return i[order], j[order], scores[order]

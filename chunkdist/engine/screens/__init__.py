@@ -33,7 +33,7 @@ from chunkdist.runtime.sizes import BITS, DENSE, LONG, SPARSE
 
 LARGE_K = 128  # From here on, tiles may rank pairs even if they round unlike listed ones.
 PROBED_ROWS, PROBE_COST = 1056, 1e6
-MOST_SCREENED_FEATURES = 2**16  # Sums of more products of bytes could overflow.
+MOST_SCREENED_FEATURES = 2**16  # Sums of more products of codes could overflow.
 
 
 Sample = Callable[[int], np.ndarray]
